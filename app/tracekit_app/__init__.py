@@ -1,0 +1,1 @@
+"""The Streamlit dashboard. Pages lay out tables and figures, and compute nothing."""

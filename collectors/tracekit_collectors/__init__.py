@@ -1,0 +1,1 @@
+"""Runs inside the training process, with only the standard library and torch."""

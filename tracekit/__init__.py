@@ -1,0 +1,21 @@
+"""Why is my training step slow, which rank is to blame, and what would I gain by fixing it?"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that `tracekit --help` and a training script import neither numpy nor pandas.
+_PUBLIC = {
+    "Run": "tracekit.run",
+    "TracekitError": "tracekit.errors",
+    "load": "tracekit.run",
+    "profile": "tracekit.launch.profile",
+}
+__all__ = ["Run", "TracekitError", "load", "profile"]  # noqa: F822
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'tracekit' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)

@@ -1,0 +1,42 @@
+"""The `tracekit` command. Command modules import what is heavy inside their functions."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tracekit import __version__
+from tracekit.errors import TracekitError
+from tracekit.text import printable
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"tracekit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Why is my training step slow, which rank is to blame, and what would I gain by fixing it?"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="tracekit")
+    except TracekitError as error:
+        lines = "\n".join(printable(line) for line in str(error).split("\n"))
+        print(f"error: {lines}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

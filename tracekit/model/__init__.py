@@ -1,0 +1,1 @@
+"""The trace as columns, and the arithmetic that every analysis shares."""

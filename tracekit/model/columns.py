@@ -1,0 +1,28 @@
+"""A table as a dataclass of equally long arrays: a DataFrame's shape without its cost per call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Table = TypeVar("Table", bound="Columns")
+
+
+@dataclass
+class Columns:
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def take(self: Table, rows: Array | slice) -> Table:
+        """The rows picked by a mask, indices or a slice."""
+        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
+
+    @classmethod
+    def concat(cls: type[Table], tables: Sequence[Table]) -> Table:
+        return cls(**{f.name: np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)})

@@ -1,0 +1,175 @@
+"""One trace file as columns.
+
+Times are int64 nanoseconds after `TraceInfo.origin_ns`, so never negative. `name` indexes `Trace.names`,
+`args` indexes `Trace.args`, and `thread` indexes `TraceInfo.threads`; all three are int32. An id that the
+file does not give is -1.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from tracekit.model.columns import Array, Columns
+
+
+class HostCategory(IntEnum):
+    OPERATOR = 0  # cpu_op; in old files annotations come as operators too
+    ANNOTATION = 1  # user_annotation
+    RUNTIME = 2  # cuda_runtime, and its ROCm and XPU equals
+    DRIVER = 3  # cuda_driver
+    OVERHEAD = 4  # the profiler's own notes, such as `Command Buffer Full`
+
+
+class DeviceCategory(IntEnum):
+    KERNEL = 0
+    MEMCPY = 1
+    MEMSET = 2
+
+
+@dataclass
+class HostEvents(Columns):
+    """Spans on host threads, Python frames aside. Sorted by thread, then start, then longest first."""
+
+    start: Array
+    end: Array
+    name: Array
+    category: Array  # int8 HostCategory
+    thread: Array
+    correlation: Array  # int64; ties a runtime or driver call to its device work
+    external_id: Array  # int64 `External id`
+    sequence: Array  # int64: `Seq` of a collective, else autograd's `Sequence number`
+    args: Array
+
+
+@dataclass
+class Frames(Columns):
+    """Python frames (`python_function`), sorted as host events are."""
+
+    start: Array
+    end: Array
+    name: Array
+    thread: Array
+
+
+@dataclass
+class DeviceEvents(Columns):
+    """Kernels, memcpys and memsets, sorted by start."""
+
+    start: Array
+    end: Array
+    name: Array
+    category: Array  # int8 DeviceCategory
+    device: Array  # int32
+    stream: Array  # int64
+    correlation: Array
+    external_id: Array
+    sequence: Array  # int64 `Seq` of a collective
+    args: Array
+
+
+@dataclass
+class SyncEvents(Columns):
+    """`cuda_sync` events, sorted by start."""
+
+    start: Array
+    end: Array
+    name: Array  # `Stream Wait Event`, `Event Sync`, `Stream Sync` or `Context Sync`
+    stream: Array  # int64; the stream that waits or is synchronised
+    correlation: Array  # of the runtime call that asked for the wait
+    wait_on_stream: Array  # int64
+    record_correlation: Array  # of the call that recorded the awaited event
+
+
+@dataclass
+class MemoryEvents(Columns):
+    """`[memory]` instants, sorted by time."""
+
+    time: Array
+    thread: Array
+    device_type: Array  # int8; 0 is the CPU
+    device: Array  # int32
+    address: Array  # int64
+    bytes: Array  # int64; negative for a release
+    allocated: Array  # int64 `Total Allocated`
+    reserved: Array  # int64 `Total Reserved`
+
+
+@dataclass(frozen=True)
+class TraceWarning:
+    """Something about the input that limits the answers."""
+
+    code: str
+    message: str
+
+
+@dataclass
+class ProcessGroup:
+    ranks: list[int]  # global ranks; empty where the file does not list them all
+    size: int
+    description: str = ""  # `default_pg`, `mesh_dp`, ...
+    threads: list[int] = field(default_factory=list)  # tids of its gloo workers, where `collect` saw them
+
+
+@dataclass
+class Thread:
+    pid: str
+    tid: str
+    name: str = ""
+
+
+@dataclass
+class TraceInfo:
+    """What a file says about itself."""
+
+    path: str
+    origin_ns: int = 0  # the file's clock at the first event kept, `baseTimeNanoseconds` included
+    length_ns: int = 0  # from there to the end of the last event
+    rank: int | None = None  # as the file states it; not taken from its name
+    world_size: int | None = None
+    backend: str = ""
+    host: str = ""
+    profiler_steps: list[int] = field(default_factory=list)  # numbers of the host's ProfilerStep markers
+    threads: list[Thread] = field(default_factory=list)
+    groups: dict[str, ProcessGroup] = field(default_factory=dict)  # by group name
+    devices: list[dict[str, Any]] = field(default_factory=list)  # `deviceProperties`
+    collector: dict[str, Any] = field(default_factory=dict)  # the `tracekit` key: see docs/collecting.md
+    warnings: list[TraceWarning] = field(default_factory=list)
+
+
+# Arguments that repeat from event to event. Each distinct combination is stored once, in `Trace.args`.
+KEPT_ARGS = (
+    "Input Dims",
+    "Input type",
+    "Concrete Inputs",
+    "Call stack",
+    "Fwd thread id",
+    "Collective name",
+    "In msg nelems",
+    "Out msg nelems",
+    "dtype",
+    "Group size",
+    "Process Group Name",
+    "Process Group Description",
+    "Process Group Ranks",
+    "Global rank start",
+    "Global rank stride",
+    "Src Rank",
+    "Dst Rank",
+    "bytes",
+    "grid",
+    "block",
+    "blocks per SM",
+    "est. achieved occupancy %",
+)
+
+
+@dataclass
+class Trace:
+    info: TraceInfo
+    names: list[str]
+    args: list[dict[str, Any]]  # the first is empty
+    host: HostEvents
+    frames: Frames
+    device: DeviceEvents
+    syncs: SyncEvents
+    memory: MemoryEvents

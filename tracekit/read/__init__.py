@@ -1,0 +1,1 @@
+"""Files to traces: discovery, decoding, repair and the cache."""

@@ -1,0 +1,56 @@
+"""Numbers and untrusted names as words for people."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters, line separators and the marks that reorder text on screen.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with nothing left that a terminal would act on."""
+    return _UNPRINTABLE.sub("?", text)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def duration(us: float) -> str:
+    """Microseconds in the handiest unit, to three digits."""
+    for unit, scale in (("s", 1e6), ("ms", 1e3), ("us", 1.0)):
+        value = us / scale
+        if abs(value) >= 0.9995 or unit == "us":
+            decimals = 0 if abs(value) >= 99.95 or not value else 1 if abs(value) >= 9.995 else 2
+            return f"{value:.{decimals}f} {unit}"
+    raise AssertionError("the last unit takes every value")
+
+
+def size(count: float) -> str:
+    """Bytes in binary units."""
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if abs(count) >= scale:
+            return f"{count / scale:.{0 if abs(count) >= 100 * scale else 1}f} {unit}"
+    return f"{count:.0f} B"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def ranges(numbers: Iterable[int], most: int = 8) -> str:
+    """`0-3, 7, 9`, cut after `most` pieces."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and number == runs[-1][1] + 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    pieces = [str(a) if a == b else f"{a}, {b}" if b == a + 1 else f"{a}-{b}" for a, b in runs]
+    return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
+
+
+def rank_list(ranks: Iterable[int]) -> str:
+    """`rank 2` or `ranks 0-3`."""
+    distinct = set(ranks)
+    return f"rank{'s' * (len(distinct) != 1)} {ranges(distinct)}"

@@ -1,0 +1,43 @@
+"""The names under which the profiler's versions and back ends write the same things."""
+
+from enum import IntEnum
+
+from tracekit.model.trace import DeviceCategory, HostCategory
+
+
+class Table(IntEnum):
+    """Where an event goes. native/scanner.h numbers them alike."""
+
+    HOST = 0
+    FRAMES = 1
+    DEVICE = 2
+    SYNCS = 3
+    MEMORY = 4
+    IGNORED = 5
+
+
+def _all(table: Table, code: int, *categories: str) -> dict[str, tuple[int, int]]:
+    return dict.fromkeys(categories, (int(table), int(code)))
+
+
+_VENDORS = ("cuda", "hip", "xpu", "mtia", "privateuse1")
+
+# A span's `cat`, in lower case -> its table, and its category there.
+CATEGORIES = {
+    **_all(Table.HOST, HostCategory.OPERATOR, "cpu_op", "operator"),
+    **_all(Table.HOST, HostCategory.ANNOTATION, "user_annotation"),
+    **_all(Table.HOST, HostCategory.RUNTIME, "runtime", *(f"{vendor}_runtime" for vendor in _VENDORS)),
+    **_all(Table.HOST, HostCategory.DRIVER, *(f"{vendor}_driver" for vendor in _VENDORS)),
+    **_all(Table.HOST, HostCategory.OVERHEAD, "overhead"),
+    **_all(Table.FRAMES, 0, "python_function"),
+    **_all(Table.DEVICE, DeviceCategory.KERNEL, "kernel"),
+    **_all(Table.DEVICE, DeviceCategory.MEMCPY, "gpu_memcpy", "memcpy"),
+    **_all(Table.DEVICE, DeviceCategory.MEMSET, "gpu_memset", "memset"),
+    **_all(Table.SYNCS, 0, "cuda_sync"),
+    **_all(Table.IGNORED, 0, "gpu_user_annotation", "trace", "cpu_instant_event", "external_correlation"),
+    **_all(Table.IGNORED, 0, "cuda_event", "cuda_profiler_range"),
+}
+
+# The old autograd profiler writes no `cat`. Its rows under this pid time operators, not kernels.
+LEGACY_DEVICE_PID = "CUDA functions"
+MEMORY_EVENT = "[memory]"

@@ -1,0 +1,143 @@
+"""One file to one `Trace`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tracekit.errors import TracekitError
+from tracekit.model.trace import (
+    DeviceEvents,
+    Frames,
+    HostEvents,
+    MemoryEvents,
+    SyncEvents,
+    Thread,
+    Trace,
+    TraceWarning,
+)
+from tracekit.read import ordering
+from tracekit.read.document import Document
+from tracekit.read.events import Events
+from tracekit.read.header import base_time_ns, describe
+from tracekit.read.limits import NotATrace, OtherJson, Refused
+from tracekit.read.source import Source
+from tracekit.read.tables import Tables
+from tracekit.read.window import Window
+from tracekit.text import plural
+
+__all__ = ["NotATrace", "read_trace"]
+
+CHUNK_BYTES = 2**20
+_STEP_MARKER = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
+_ABSOLUTE_NS = 10**18  # a time past 2001 already counts from 1970, whatever base the file names
+
+
+def read_trace(path: Path) -> Trace:
+    """Raises `NotATrace` for other JSON, and `TracekitError` for a file that cannot be read."""
+    try:
+        return _read(path)
+    except OtherJson as cause:
+        raise NotATrace(f"{path} is not a trace: {cause}. Give a file that torch.profiler wrote.") from None
+    except Refused as cause:
+        raise TracekitError(f"Cannot read {path}: {cause}") from None
+    except OSError as error:
+        cause_text = error.strerror or error
+        raise TracekitError(
+            f"Cannot read {path}: {cause_text}. Check the path and its permissions."
+        ) from None
+    except MemoryError:
+        raise TracekitError(
+            f"Cannot read {path}: out of memory. Use fewer --jobs, or record fewer steps."
+        ) from None
+
+
+def _read(path: Path) -> Trace:
+    tables = Tables()
+    events = Events(tables)
+    with path.open("rb", buffering=0) as file:
+        source = Source(file, CHUNK_BYTES)
+        document = Document(Window(source.chunks()), events, None)
+        try:
+            document.read()
+        except Refused:
+            if not source.gzip_fault:
+                raise
+    events.pair_halves()
+    columns = tables.release()
+    events.dropped["stamped with time zero, long before the rest"] += ordering.drop_unstamped(columns)
+    events.dropped["that could not be parsed"] += events.not_events
+    origin, length = ordering.start_at_zero(columns)
+    host, frames, device, syncs, memory = columns
+    for table in (host, frames):
+        ordering.sort_by_thread(table, length)
+    for table in (device, syncs, memory):
+        ordering.sort_by_time(table)
+
+    info = describe(path, document.header)
+    info.origin_ns = origin + (base_time_ns(document.header) if origin < _ABSOLUTE_NS else 0)
+    info.length_ns = length
+    info.threads = [Thread(*key, events.thread_names.get(key, "")) for key in tables.threads]
+    trace = Trace(
+        info,
+        list(tables.names),
+        tables.args,
+        HostEvents(**host),
+        Frames(**frames),
+        DeviceEvents(**device),
+        SyncEvents(**syncs),
+        MemoryEvents(**memory),
+    )
+    kept = sum(map(len, (trace.host, trace.frames, trace.device, trace.syncs, trace.memory)))
+    if not kept:
+        raise Refused(_why_nothing(source, document, events))
+    info.profiler_steps = _profiler_steps(trace)
+    info.warnings = list(_warnings(path, source, document, events, kept))
+    return trace
+
+
+def _profiler_steps(trace: Trace) -> list[int]:
+    used = np.zeros(len(trace.names), bool)
+    used[trace.host.name] = True
+    markers = (_STEP_MARKER.fullmatch(trace.names[name]) for name in np.flatnonzero(used).tolist())
+    return sorted({int(marker[1]) for marker in markers if marker})
+
+
+def _dropped(events: Events) -> str:
+    reasons = (+events.dropped).most_common(4)
+    return "; ".join(f"{plural(count, 'event')} {reason}" for reason, count in reasons)
+
+
+def _why_nothing(source: Source, document: Document, events: Events) -> str:
+    if source.gzip_fault or not document.complete:
+        cause = source.gzip_fault or "it is cut off or malformed"
+        return f"{cause} before its first event. If it is still being written, wait; else copy it again."
+    if dropped := _dropped(events):
+        return f"it holds only {dropped}. Give a file that torch.profiler wrote."
+    return "its list of events is empty. Check that the profiler was active during at least one step."
+
+
+def _warnings(
+    path: Path, source: Source, document: Document, events: Events, kept: int
+) -> Iterator[TraceWarning]:
+    if not document.complete:
+        yield TraceWarning(
+            "truncated",
+            f"{path} ends early{f' ({source.gzip_fault})' if source.gzip_fault else ''}. The "
+            f"{plural(kept, 'event')} before the cut were kept; what is missing can look like idle time.",
+        )
+    elif source.gzip_fault:
+        yield TraceWarning(
+            "truncated", f"{path} could not be verified: {source.gzip_fault}. Copy the file again."
+        )
+    if events.repaired:
+        yield TraceWarning(
+            "repaired", f"{path} is not valid JSON; {plural(events.repaired, 'event')} had to be repaired."
+        )
+    if dropped := _dropped(events):
+        yield TraceWarning("dropped_events", f"{path}: left out {dropped}.")
+    if document.trailing_text:
+        yield TraceWarning(
+            "dropped_events", f"{path}: left out the text after the end of the trace. Keep one trace a file."
+        )

@@ -1,0 +1,69 @@
+"""Columns and interned values as they grow, in file order and on the file's own clock."""
+
+from collections.abc import Hashable
+from dataclasses import fields
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from tracekit.model.columns import Array, Columns
+from tracekit.model.trace import KEPT_ARGS, DeviceEvents, Frames, HostEvents, MemoryEvents, SyncEvents
+
+Key = TypeVar("Key", bound=Hashable)
+
+# In the order of `dialects.Table`. A row holds its table's fields in order, each as an int64.
+TYPES: tuple[type[Columns], ...] = (HostEvents, Frames, DeviceEvents, SyncEvents, MemoryEvents)
+FIELDS = tuple(tuple(field.name for field in fields(kind)) for kind in TYPES)
+_NARROW = {"category": np.int8, "device_type": np.int8} | dict.fromkeys(
+    ("name", "thread", "args", "device"), np.int32
+)
+
+
+class Numbering(dict[Key, int], Generic[Key]):
+    """Numbers keys in order of first use."""
+
+    def __missing__(self, key: Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.names: Numbering[str] = Numbering()
+        self.threads: Numbering[tuple[str, str]] = Numbering()
+        self.args: list[dict[str, Any]] = [{}]
+        self._args_numbers = {b"{}": 0}
+        # A bytearray grows in place, so a column never exists twice.
+        self._columns = [{name: bytearray() for name in names} for names in FIELDS]
+
+    def thread_number(self, pid: object, tid: object) -> int:
+        return self.threads[thread_key(pid, tid)]
+
+    def args_number(self, text: bytes) -> int:
+        """The number of a JSON object of kept arguments, however it is spaced and ordered."""
+        try:
+            given = msgspec.json.decode(text)
+        except ValueError:  # a number beyond float64
+            return 0
+        kept = {key: given[key] for key in KEPT_ARGS if given.get(key) is not None}
+        number = self._args_numbers.setdefault(msgspec.json.encode(kept), len(self.args))
+        if number == len(self.args):
+            self.args.append(kept)
+        return number
+
+    def append(self, table: int, columns: list[Array]) -> None:
+        for (name, stored), column in zip(self._columns[table].items(), columns, strict=True):
+            stored += column.astype(_NARROW.get(name, np.int64)).data
+
+    def release(self) -> list[dict[str, Array]]:
+        """Hands over every table's columns, and keeps no reference to them."""
+        tables, self._columns = self._columns, []
+        return [
+            {name: np.frombuffer(stored, _NARROW.get(name, np.int64)) for name, stored in table.items()}
+            for table in tables
+        ]
+
+
+def thread_key(pid: object, tid: object) -> tuple[str, str]:
+    return "" if pid is None else str(pid), "" if tid is None else str(tid)

@@ -1,0 +1,99 @@
+"""A sliding window over the text, and the extent of one JSON value in it."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tracekit.read import limits
+
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+# Builds nothing: only the place where a value ends is wanted.
+_SKIPPER = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=len, strict=False)
+_LONGEST_TOKEN = 16
+
+
+def bracket_depth(text: bytes) -> int:
+    """The deepest nesting, counting brackets inside strings too."""
+    steps = np.frombuffer(text.translate(_STEPS, _NOT_BRACKETS), np.int8)
+    return int(steps.cumsum(dtype=np.int32).max(initial=0))
+
+
+class Window:
+    """`text[at:]` is what has been read and not yet used."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self.text = b""
+        self.at = 0
+
+    def __len__(self) -> int:
+        return len(self.text) - self.at
+
+    def fill(self, count: int) -> bool:
+        """Reads until `count` bytes lie ahead; false if the text ends first."""
+        missing = count - len(self)
+        if missing > 0:
+            pieces = [self.text[self.at :]]
+            while missing > 0 and (chunk := next(self._chunks, None)) is not None:
+                pieces.append(chunk)
+                missing -= len(chunk)
+            if len(pieces) > 1:
+                self.text, self.at = b"".join(pieces), 0
+        return missing <= 0
+
+    def ahead(self, count: int) -> bytes:
+        self.fill(count)
+        return self.text[self.at : self.at + count]
+
+    def peek(self) -> bytes:
+        """Skips whitespace, and gives the next byte; empty at the end."""
+        while not (found := _NOT_SPACE.search(self.text, self.at)):
+            self.at = len(self.text)
+            if not self.fill(1):
+                return b""
+        self.at = found.start()
+        return found[0]
+
+    def growing(self) -> Iterator[tuple[bytes, bool]]:
+        """Ever longer views ahead, each with whether it reaches the end, up to the limit on one value."""
+        count = min(1024, limits.MAX_VALUE_BYTES)
+        while True:
+            view = self.ahead(count)
+            yield view, len(view) < count
+            if count == limits.MAX_VALUE_BYTES:
+                raise limits.too_long()
+            count = min(count * 8, limits.MAX_VALUE_BYTES)
+
+    def value(self) -> bytes | None:
+        """The text of the value ahead, not yet consumed; None if it is malformed or cut off."""
+        for view, last in self.growing():
+            try:
+                end = _SKIPPER.raw_decode(view.decode("latin-1"))[1]
+            except RecursionError:
+                raise limits.too_deep() from None
+            except json.JSONDecodeError as error:
+                cut = error.pos > len(view) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
+                if last or not cut:
+                    break
+                continue
+            if last or end < len(view) - _LONGEST_TOKEN:
+                text = view[:end]
+                crowded = text.count(b"[") + text.count(b"{") > limits.MAX_NESTING
+                if crowded and bracket_depth(_STRING.sub(b"", text)) > limits.MAX_NESTING:
+                    raise limits.too_deep()
+                return text
+        return None
+
+    def until(self, pattern: re.Pattern[bytes]) -> tuple[bytes, bool]:
+        """The text ahead, through the first match of `pattern` or to the end; and whether it matched."""
+        for view, last in self.growing():
+            if found := pattern.search(view):
+                return view[: found.end()], True
+            if last:
+                break
+        return view, False

@@ -1,0 +1,174 @@
+"""What to simulate: the layout, the model, and how the job is recorded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Group:
+    """A process group. `dimension` is "world", "dp", "replicate", "shard", "tp" or "pp"."""
+
+    name: str
+    dimension: str
+    ranks: range
+
+    @property
+    def description(self):
+        return "default_pg" if self.dimension == "world" else f"mesh_{self.dimension}"
+
+
+class Layout:
+    def mesh(self):
+        """The size of each dimension, outermost first. Empty where all ranks form one group."""
+        return {}
+
+    def groups(self, rank):
+        """The groups that hold `rank`, by dimension. A dimension of size one has none."""
+        groups = {"world": Group("0", "world", range(self.ranks))}
+        stride, number = self.ranks, 1
+        for dimension, size in self.mesh().items():
+            stride //= size
+            if size > 1:
+                first = rank - rank // stride % size * stride
+                index = first // (stride * size) * stride + first % stride
+                members = range(first, first + size * stride, stride)
+                groups[dimension] = Group(str(number + index), dimension, members)
+                number += self.ranks // size
+        return groups
+
+
+@dataclass(frozen=True)
+class DDP(Layout):
+    """One bucket a layer, all-reduced in `comm_ms` while backward goes on. One rank communicates nothing."""
+
+    ranks: int = 4
+    comm_ms: float = 10
+
+
+@dataclass(frozen=True)
+class FSDP(Layout):
+    """FSDP2 with one unit a layer; each all-gather and reduce-scatter takes `comm_ms`.
+
+    Without `prefetch`, backward's all-gathers queue behind the reduce-scatters, and both are exposed;
+    forward still overlaps, since the host runs ahead. In `series` nothing overlaps. `prelude_ms` is
+    unrelated compute at the start of each step: the first all-gather waits for it, unless
+    `post_optim_event` is set.
+    """
+
+    ranks: int = 4
+    comm_ms: float = 10
+    prefetch: bool = True
+    series: bool = False
+    reshard_after_forward: bool = True
+    prelude_ms: float = 0
+    post_optim_event: bool = False
+
+
+@dataclass(frozen=True)
+class HSDP(FSDP):
+    """FSDP within blocks of consecutive ranks; an all-reduce across blocks follows each reduce-scatter."""
+
+    ranks: int = 8
+    replicas: int = 2
+    all_reduce_ms: float = 4
+
+    def mesh(self):
+        if self.ranks % self.replicas:
+            raise ValueError(f"{self.ranks} ranks do not divide into {self.replicas} replicas")
+        return {"replicate": self.replicas, "shard": self.ranks // self.replicas}
+
+
+@dataclass(frozen=True)
+class TP(Layout):
+    """Tensor parallelism: a blocking all-reduce of `comm_ms` after each layer, forward and backward."""
+
+    ranks: int = 4
+    comm_ms: float = 0.5
+
+
+@dataclass(frozen=True)
+class Pipeline(Layout):
+    """Each stage runs the whole `Model` on each microbatch; rank = (stage * dp + replica) * tp + shard.
+
+    1F1B batches a send with the receive from the same neighbour, as Megatron and torch do, and that
+    kernel has no arguments. After the last backward come one all-reduce a layer over `dp` and, with
+    `clip_grad_norm`, a tiny one across the stages. `annotated` adds the collector's spans and metadata.
+    """
+
+    stages: int = 4
+    microbatches: int = 8
+    schedule: Literal["GPipe", "1F1B"] = "1F1B"
+    dp: int = 1
+    tp: int = 1
+    annotated: bool = True
+    clip_grad_norm: bool = True
+    p2p_ms: float = 0.1
+    dp_ms: float = 2
+    tp_ms: float = 0.2
+
+    @property
+    def ranks(self):
+        return self.stages * self.dp * self.tp
+
+    def mesh(self):
+        return {"pp": self.stages, "dp": self.dp, "tp": self.tp}
+
+    def stage(self, rank):
+        return rank // (self.dp * self.tp)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Device time of one layer, split evenly over its `kernels`, and of the whole optimizer step."""
+
+    layers: int = 3
+    forward_ms: float = 25
+    backward_ms: float = 50
+    kernels: int = 4
+    optimizer_ms: float = 3
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What the files show. None of it changes what happened.
+
+    `collective_args`: "seq" has group and `Seq`, "group" no `Seq`, "none" no arguments at all. As in
+    torch, a send's or receive's `Seq` counts on its own rank, and need not equal its partner's.
+    `decorations` are flow arrows and the copies of annotations on GPU rows.
+    """
+
+    collective_args: Literal["seq", "group", "none"] = "seq"
+    sync_events: bool = False
+    decorations: bool = True
+    step_markers: bool = True
+    clock_offset_us: Mapping[int, float] = field(default_factory=dict)
+    clock_drift_ppm: Mapping[int, float] = field(default_factory=dict)
+    ranks: Sequence[int] | None = None
+    gpus_per_host: int = 8
+    gzip: bool = True
+
+
+@dataclass(frozen=True)
+class Job:
+    """`warmup` steps run unrecorded, so the recorded ones are numbered from `warmup` on.
+
+    `sync_each_step` ends each step with `loss.item()`; without it only `launch_queue` holds the host
+    back. `jitter` is the relative deviation of every duration. `overhead` scales all small fixed costs:
+    host time, launch latency, gaps between kernels and helper kernels.
+    """
+
+    layout: Layout = field(default_factory=DDP)
+    model: Model = field(default_factory=Model)
+    faults: Sequence = ()
+    steps: int = 4
+    warmup: int = 1
+    sync_each_step: bool = True
+    launch_queue: int = 1024
+    jitter: float = 0.005
+    overhead: float = 1.0
+    seed: int = 0
+    recording: Recording = field(default_factory=Recording)
+
+    def faults_on(self, rank, kind):
+        return [f for f in self.faults if isinstance(f, kind) and (f.ranks is None or rank in f.ranks)]

@@ -13,7 +13,7 @@ from tracekit.read.limits import Refused
 _GZIP = b"\x1f\x8b"
 _UNPACK = "Unpack it first; tracekit reads plain and gzipped JSON."
 _FOREIGN = {
-    b"version https://git-lfs": "it is a Git LFS pointer, not the trace itself. Fetch it with `git lfs pull`.",
+    b"version https://git-lfs": "it is a Git LFS pointer, not the trace. Fetch it with `git lfs pull`.",
     b"PK\x03\x04": f"it is a zip archive. {_UNPACK}",
     b"\x28\xb5\x2f\xfd": f"it is compressed with zstd. {_UNPACK}",
     b"\xfd7zXZ": f"it is compressed with xz. {_UNPACK}",
@@ -83,7 +83,7 @@ class Source:
         if total > min(allowed, limits.MAX_TEXT_BYTES):
             raise Refused(
                 f"it unpacks to more than {limits.MAX_EXPANSION} times its size or to more than "
-                f"{limits.MAX_TEXT_BYTES // 2**40} TiB, which no trace does. If you trust it, gunzip it first."
+                f"{limits.MAX_TEXT_BYTES // 2**40} TiB, as no trace does. If you trust it, gunzip it first."
             )
 
 

@@ -54,15 +54,19 @@ class Tables:
 
     def append(self, table: int, columns: list[Array]) -> None:
         for (name, stored), column in zip(self._columns[table].items(), columns, strict=True):
-            stored += column.astype(_NARROW.get(name, np.int64)).data
+            stored += column.astype(column_type(name)).data
 
     def release(self) -> list[dict[str, Array]]:
         """Hands over every table's columns, and keeps no reference to them."""
         tables, self._columns = self._columns, []
         return [
-            {name: np.frombuffer(stored, _NARROW.get(name, np.int64)) for name, stored in table.items()}
+            {name: np.frombuffer(stored, column_type(name)) for name, stored in table.items()}
             for table in tables
         ]
+
+
+def column_type(name: str) -> Any:
+    return _NARROW.get(name, np.int64)
 
 
 def thread_key(pid: object, tid: object) -> tuple[str, str]:

@@ -1,0 +1,139 @@
+"""Parsed traces and what is derived from them, kept between runs."""
+
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+from isal.isal_zlib import crc32
+
+from tracekit.errors import TracekitError
+from tracekit.model.trace import Trace
+from tracekit.read import parquet
+from tracekit.read.reader import read_trace
+from tracekit.read.store import Store
+
+Value = TypeVar("Value")
+
+_DEFAULT_GB = 8.0
+_SAMPLE_BYTES = 4096
+_PACKAGE = Path(__file__).parent.parent
+_READER_CODE = ("read/*.py", "model/trace.py", "_native*.so", "_native*.pyd")
+_ALL_CODE = ("**/*.py", "**/*.toml", "_native*.so", "_native*.pyd")
+
+
+class Cache:
+    """Never the cause of a failure: whatever cannot be stored or loaded is built again."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._store = Store(_folder() / "entries", _limit_bytes()) if enabled else None
+
+    def trace(self, path: Path) -> Trace:
+        if self._store is None:
+            return read_trace(path)
+        return self._fetch([path], _code(_READER_CODE), lambda: read_trace(path), parquet.load, parquet.save)
+
+    def derived(self, paths: Sequence[Path], key: str, build: Callable[[], Value]) -> Value:
+        """`build()`, which must depend only on the files, `key` and tracekit's code."""
+        if self._store is None:
+            return build()
+        return self._fetch(paths, (key, _code(_ALL_CODE), _libraries()), build, _unpickle, _pickle)
+
+    def _fetch(
+        self,
+        paths: Sequence[Path],
+        recipe: object,
+        build: Callable[[], Value],
+        load: Callable[[Path], Value],
+        save: Callable[[Value, Path], None],
+    ) -> Value:
+        key = _key(paths, recipe)
+        if self._store is None or key is None or not self._store.is_usable():
+            return build()
+        for value in self._store.get(key, load):
+            return value
+        value = build()
+        if _key(paths, recipe) == key:  # else a file was still being written
+            with suppress(UnicodeError):  # a path that is not UTF-8
+                self._store.put(key, lambda folder: save(value, folder))
+        return value
+
+
+def _folder() -> Path:
+    given = os.environ.get("TRACEKIT_CACHE_DIR") or platformdirs.user_cache_dir("tracekit")
+    return Path(os.path.expanduser(given)).absolute()
+
+
+def _limit_bytes() -> int:
+    given = os.environ.get("TRACEKIT_CACHE_GB") or _DEFAULT_GB
+    try:
+        return int(float(given) * 1e9)
+    except (ValueError, OverflowError):
+        raise TracekitError(f"TRACEKIT_CACHE_GB is `{given}`. Set it to a number, such as 8.") from None
+
+
+def _key(paths: Sequence[Path], recipe: object) -> str | None:
+    digest = hashlib.blake2b(ascii(recipe).encode(), digest_size=20)
+    try:
+        for path in paths:
+            with open(path, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                # The path as spelled is part of the result. The samples catch rewrites within one clock tick.
+                identity = (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                digest.update(ascii(identity).encode() + file.read(_SAMPLE_BYTES))
+                file.seek(max(status.st_size - _SAMPLE_BYTES, 0))
+                digest.update(file.read(_SAMPLE_BYTES))
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+@cache
+def _code(patterns: tuple[str, ...]) -> str:
+    digest = hashlib.blake2b(digest_size=20)
+    for path in sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern)):
+        with suppress(OSError):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def _libraries() -> list[object]:
+    """Changes with any installation of numpy or pandas, without the cost of importing them."""
+    origins = [spec.origin for spec in map(find_spec, ("numpy", "pandas")) if spec and spec.origin]
+    return [sys.version, *((origin, os.stat(origin).st_ctime_ns) for origin in origins)]
+
+
+def _pickle(value: object, folder: Path) -> None:
+    # Arrays go out of band, so that they are neither copied nor, once loaded, read-only.
+    buffers: list[pickle.PickleBuffer] = []
+    body = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    parts = [memoryview(body), *(buffer.raw() for buffer in buffers)]
+    checksum = 0
+    with (folder / "value").open("wb") as file:
+        for part in parts:
+            file.write(part)
+            checksum = crc32(part, checksum)
+    (folder / "index").write_text(" ".join(map(str, [checksum, *map(len, parts)])))
+
+
+def _unpickle(folder: Path) -> Any:
+    expected, *sizes = map(int, (folder / "index").read_text().split())
+    if sum(sizes) != (folder / "value").stat().st_size:
+        raise ValueError("wrong size")
+    parts = [bytearray(size) for size in sizes]
+    checksum = 0
+    with (folder / "value").open("rb") as file:
+        for part in parts:
+            file.readinto(part)
+            checksum = crc32(part, checksum)
+    if checksum != expected:
+        raise ValueError("wrong checksum")
+    return pickle.loads(parts[0], buffers=parts[1:])

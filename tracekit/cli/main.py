@@ -7,12 +7,14 @@ from typing import Annotated
 import typer
 
 from tracekit import __version__
+from tracekit.cli import collect
 from tracekit.errors import TracekitError
 from tracekit.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
 
 
 def _show_version(wanted: bool) -> None:

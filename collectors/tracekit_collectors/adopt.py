@@ -1,0 +1,72 @@
+"""Copies the windows of a profiler that the script runs itself."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import weakref
+from typing import Any
+
+from tracekit_collectors.spans import Spans
+from tracekit_collectors.status import Status
+
+MOST_ADOPTED = 10
+
+
+class Adopter:
+    """A recording can be exported once, and that once is the script's.
+
+    So we copy the file that the script exports, and export a recording ourselves only when the script no
+    longer can: it has dropped the profiler, or the process is ending.
+    """
+
+    def __init__(self, status: Status) -> None:
+        self.live: weakref.WeakSet[Any] = weakref.WeakSet()  # warming up or recording
+        self.spans: Spans | None = None
+        self._status = status
+        self._adopted = {True: 0, False: 0}  # by whether they hold training, so that neither crowds out
+        self._unexported: list[tuple[weakref.ref[Any], Any, dict[str, Any]]] = []
+
+    def started(self) -> None:
+        self.detach()
+        self.spans = Spans(profiled_thread=None)
+
+    def detach(self) -> Spans | None:
+        spans, self.spans = self.spans, None
+        if spans is not None:
+            spans.detach()
+        return spans
+
+    def stopped(self, profiler: Any, window: dict[str, Any]) -> None:
+        results = getattr(profiler, "kineto_results", None)
+        if results is None:
+            return
+        self._adopted[window["trained"]] += 1
+        if self._adopted[window["trained"]] <= MOST_ADOPTED:
+            self._unexported.append((weakref.ref(profiler), results, window))
+        elif window["trained"]:
+            self._status.note(f"only the first {MOST_ADOPTED} windows of the script's profiler were copied")
+
+    def exported(self, profiler: Any, path: Any) -> bool:
+        for entry in self._unexported:
+            if entry[1] is profiler.kineto_results and os.path.isfile(path):
+                self._unexported.remove(entry)
+                self._status.add_window(entry[2], lambda copy: shutil.copyfile(path, copy))
+                return True
+        return False
+
+    def export_abandoned(self, *, ending: bool = False) -> bool:
+        abandoned = [
+            entry
+            for entry in self._unexported
+            if ending or getattr(entry[0](), "kineto_results", None) is not entry[1]
+        ]
+        for entry in abandoned:
+            self._unexported.remove(entry)
+            self._status.add_window(entry[2], entry[1].save)
+        return bool(abandoned)
+
+    def forget(self) -> None:
+        """Leaves the recordings to a script that goes on without us."""
+        self.detach()
+        self._unexported.clear()

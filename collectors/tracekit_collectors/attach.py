@@ -1,0 +1,42 @@
+"""What happens in every Python process of the job: next to nothing, until it imports torch."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from tracekit_collectors.imports import when_imported
+
+OPTIONS_VARIABLE = "TRACEKIT_COLLECT_OPTIONS"
+STAGING_VARIABLE = "TRACEKIT_COLLECT_STAGING"
+SAW_PYTHON = "saw-python"
+SAW_TORCH = "saw-torch"
+
+
+def attach() -> None:
+    staging, options = os.environ.get(STAGING_VARIABLE), os.environ.get(OPTIONS_VARIABLE)
+    if not staging or not options:
+        return
+
+    def start(_torch: object) -> None:
+        _leave_mark(staging, SAW_TORCH)
+        try:
+            from tracekit_collectors import hooks
+            from tracekit_collectors.options import Options
+
+            hooks.start(Options.from_json(options), staging)
+        except Exception as error:
+            sys.stderr.write(
+                f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n"
+            )
+
+    _leave_mark(staging, SAW_PYTHON)
+    when_imported("torch", start)
+
+
+def _leave_mark(staging: str, name: str) -> None:
+    """Tells the parent how far we got, for when it has to explain an empty result."""
+    try:
+        os.close(os.open(os.path.join(staging, name), os.O_CREAT | os.O_WRONLY, 0o666))
+    except OSError:
+        return

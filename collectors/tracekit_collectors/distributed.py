@@ -1,0 +1,143 @@
+"""Which rank this is, which job it belongs to, and its process groups."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+_RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+    ("PMIX_RANK",),
+)
+_JOB_VARIABLES = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "SLURM_STEP_ID")
+_GLOO_WORKER = "pt_gloo_runloop"
+FAREWELL_SECONDS = 120.0
+
+_threads: dict[str, list[int]] = {}
+_mesh_names: dict[str, str] = {}
+
+
+def initialized() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def identity() -> dict[str, Any]:
+    """Ranks of one job agree on `job_key`. It is a digest, since it comes from the environment."""
+    if initialized():
+        rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    else:
+        rank, world_size = _from_environment()
+    meeting_point = _store_address() or [os.environ.get(name) for name in _JOB_VARIABLES]
+    key = hashlib.sha256(repr((world_size, meeting_point)).encode()).hexdigest()[:16]
+    return {"rank": rank, "world_size": world_size, "job_key": key}
+
+
+def _from_environment() -> tuple[int, int | None]:
+    for rank, *sizes in _RANK_VARIABLES:
+        if os.environ.get(rank, "").isdecimal():
+            known = [int(os.environ[size]) for size in sizes if os.environ.get(size, "").isdecimal()]
+            return int(os.environ[rank]), known[0] if known else None
+    return 0, 1
+
+
+def _store_address() -> Any:
+    with suppress(AttributeError, RuntimeError, ValueError):
+        store = torch.distributed.distributed_c10d._get_default_store()
+        while hasattr(store, "underlying_store"):
+            store = store.underlying_store
+        return store.port if hasattr(store, "port") else os.path.basename(store.path)
+    return None
+
+
+def _group_names() -> dict[Any, str]:
+    world = getattr(getattr(torch.distributed, "distributed_c10d", None), "_world", None)
+    return dict(getattr(world, "pg_names", {}))
+
+
+def _thread_ids() -> set[int]:
+    with suppress(OSError):
+        return {int(name) for name in os.listdir("/proc/self/task")}
+    return set()
+
+
+def _thread_name(thread: int) -> str:
+    with suppress(OSError), open(f"/proc/self/task/{thread}/comm", errors="replace") as file:
+        return file.read().strip()
+    return ""
+
+
+def creating_group(*_: Any) -> Callable[[bool], None]:
+    """Gloo's events name no group, but each group starts worker threads of its own."""
+    groups_before, threads_before = _group_names(), _thread_ids()
+
+    def created(_returned: bool) -> None:
+        new = [(group, name) for group, name in _group_names().items() if group not in groups_before]
+        if len(new) == 1 and "gloo" in str(torch.distributed.get_backend_config(new[0][0])):
+            _threads[new[0][1]] = sorted(_thread_ids() - threads_before)
+
+    return created
+
+
+def mesh_built(mesh: Any) -> None:
+    groups = getattr(mesh, "_dim_group_names", None)
+    if groups is None:
+        groups = [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]
+    for group, dimension in zip(groups, getattr(mesh, "mesh_dim_names", None) or ()):  # noqa: B905
+        _mesh_names.setdefault(group, f"mesh_{dimension}")
+
+
+def forget_groups() -> None:
+    """Names start over with the next default group."""
+    _threads.clear()
+    _mesh_names.clear()
+
+
+def groups() -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for group, name in _group_names().items():
+        with suppress(KeyError, RuntimeError, ValueError):
+            found[name] = {"ranks": [int(rank) for rank in torch.distributed.get_process_group_ranks(group)]}
+            description = _mesh_names.get(name) or getattr(group, "group_desc", "")
+            if description and description != "undefined":
+                found[name]["description"] = description
+            if _threads.get(name):  # Older versions do not name their workers.
+                workers = [thread for thread in _threads[name] if _thread_name(thread) == _GLOO_WORKER]
+                found[name]["threads"] = workers or _threads[name]
+    return found
+
+
+def p2p_span_name(direction: str, group: Any, group_peer: Any) -> str | None:
+    world = getattr(torch.distributed.distributed_c10d, "_world", None)
+    name = getattr(world, "pg_names", {}).get(group)
+    if name is None or not isinstance(group_peer, int) or not 0 <= group_peer < group.size():
+        return None
+    return (
+        f"tracekit::p2p {direction} group={name} peer={torch.distributed.get_global_rank(group, group_peer)}"
+    )
+
+
+def wait_for_peers() -> None:
+    """Before `--stop` ends this rank. Goes through the store, since the job's collectives are not ours.
+
+    Rank 0 often hosts the store, so it leaves last.
+    """
+    if not initialized():
+        return
+    deadline = time.monotonic() + FAREWELL_SECONDS
+    with suppress(AttributeError, RuntimeError):
+        store = torch.distributed.distributed_c10d._get_default_store()
+        for key, waits in (("tracekit/written", True), ("tracekit/left", torch.distributed.get_rank() == 0)):
+            count = store.add(key, 1)
+            while waits and count < torch.distributed.get_world_size() and time.monotonic() < deadline:
+                time.sleep(0.05)
+                count = store.add(key, 0)

@@ -1,0 +1,113 @@
+"""Wraps torch's functions so that neither our errors nor torch.compile can reach the job through us."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+# An `Enter` gets a call's args and kwargs. What it returns, unless None, is called after the call
+# with whether that returned (True) or raised.
+if TYPE_CHECKING:
+    Enter = Callable[..., Any]
+
+failure_handlers: list[Callable[[Exception], None]] = []
+
+_wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+_frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+_set_eval_frame = getattr(_frames, "set_eval_frame", lambda callback: None)
+_being_traced = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: False)
+
+
+def never_compile(code: CodeType) -> None:
+    """Has torch.compile run this code as it is, and treat the functions that it calls as usual."""
+    frames: Any = _frames
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(code)
+
+
+def shielded(function: Callable[..., Any], *args: Any) -> Any:
+    """Runs our own code out of torch.compile's sight. If it fails, the job hears a warning and no more."""
+    compiler = _set_eval_frame(None)
+    try:
+        return function(*args)
+    except Exception as error:
+        for handler in failure_handlers:
+            handler(error)
+        return None
+    finally:
+        _set_eval_frame(compiler)
+
+
+never_compile(shielded.__code__)
+
+
+def wrap(function: Any, enter: Enter) -> Any:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if _being_traced():  # Inside a compiled graph we add nothing, not even a graph break.
+            return function(*args, **kwargs)
+        leave = shielded(enter, args, kwargs)
+        if leave is None:
+            return function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except BaseException:
+            shielded(leave, False)
+            raise
+        shielded(leave, True)
+        return result
+
+    never_compile(wrapper.__code__)  # type: ignore[attr-defined]
+    _wrappers.add(wrapper)
+    return wrapper
+
+
+def patch(owner: Any, name: str, enter: Enter, *aliases: Any) -> bool:
+    """Wraps `owner.name` once, also in the modules that re-export it. False if this torch lacks it."""
+    function = getattr(owner, name, None)
+    if function is None:
+        return False
+    if function not in _wrappers:
+        wrapper = wrap(function, enter)
+        for holder in (owner, *aliases):
+            if getattr(holder, name, None) is function:
+                setattr(holder, name, wrapper)
+    return True
+
+
+def patch_native(owner: Any, name: str, enter: Enter) -> None:
+    """Wraps a virtual C++ method.
+
+    For Python subclasses, pybind11 takes the wrapper for an override and calls it again, without end,
+    unless the calling frame has the method's name and the object as its first argument.
+    """
+    method = getattr(owner, name, None)
+    if method is None:
+        return
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return method(self, *args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=name)
+    call.__name__, call.__doc__ = name, method.__doc__
+    never_compile(call.__code__)
+    setattr(owner, name, wrap(call, enter))
+
+
+def afterwards(action: Callable[[Any], None]) -> Enter:
+    """Calls `action` with the first argument (`self`, for a method) once the call has returned."""
+    return lambda args, kwargs: lambda returned: action(args[0]) if returned and args else None
+
+
+def argument(
+    args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str, default: Any = None
+) -> Any:
+    return args[index] if len(args) > index else kwargs.get(name, default)

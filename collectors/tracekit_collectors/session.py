@@ -1,0 +1,305 @@
+"""One rank's part in one job: counts its steps, and opens and closes the windows."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from tracekit_collectors import distributed, settings
+from tracekit_collectors.adopt import Adopter
+from tracekit_collectors.options import Options
+from tracekit_collectors.sigterm import SigtermGuard
+from tracekit_collectors.spans import Spans
+from tracekit_collectors.status import Status, warn
+from tracekit_collectors.steps import Rule, rule_for
+from tracekit_collectors.window import Window, capturing_graph, drain_device
+
+MOST_TIMED = 20
+# A window is held back while so many more steps are timed, but no longer than this.
+TRAILING_STEPS = 11
+TRAILING_SECONDS = 30.0
+MOST_RETAKES = 3
+OTHER_THREAD_SECONDS = 60.0
+
+
+class Session:
+    def __init__(self, options: Options, staging: str) -> None:
+        self.options = options
+        self.staging = staging
+        self.status = Status(staging, str(torch.__version__))
+        self.rule = rule_for(options.step_on, self)
+        self.adopter = Adopter(self.status)
+        self.window: Window | None = None
+        self.registered = False
+        self.active = True
+        self._guard = SigtermGuard(lambda: self.finish(ending=True))
+        self._step = 0  # the one now running
+        self._step_began: float | None = None  # None: this step's time would mislead
+        self._timed: deque[float] = deque(maxlen=MOST_TIMED)
+        self._starts_at = options.first_recorded
+        self._ends_at: int | None = None
+        self._windows_left = options.repeat
+        self._retakes = 0
+        self._release_at: tuple[int, float] | None = None
+        self._groups: dict[str, Any] = {}
+        self._calls_before = 0
+        for optimizer in list(settings.optimizers):
+            self.rule.optimizer_built(optimizer)
+
+    @property
+    def spans(self) -> Spans | None:
+        return self.adopter.spans if self.window is None else self.window.spans
+
+    def register(self) -> None:
+        """This process is a rank, not a launcher or a worker: the parent should know of it."""
+        if not self.registered:
+            self.registered = True
+            self.status.fields.update(distributed.identity(), began=time.time())
+            self._report()
+
+    def step_by_hand(self) -> None:
+        if self.rule.name != "manual":
+            self.rule = Rule(self, "manual")
+            self.count_again()
+        self.register()
+        self.rule.returned("manual")
+        self.step_ended()
+
+    # What the step rule tells us.
+
+    def step_ended(self) -> None:
+        now = time.perf_counter()
+        if self._step_began is not None and self._step > 0:
+            self._timed.append(round((now - self._step_began) * 1e6, 1))
+        self._step += 1
+        settled = True
+        if self._windows_left and self._step >= self._starts_at - self.options.warmup:
+            if capturing_graph():
+                self._step_began = None
+                return
+            with self._guard.postponed():
+                settled = self._follow_schedule()
+        elif self._windows_left and self._step & (self._step - 1) == 0:
+            self._report()  # Should the job be killed, the parent can still say how far it got.
+        if self.adopter.export_abandoned():
+            settled = self._hold_back()
+        if self._release_at and (self._step >= self._release_at[0] or now >= self._release_at[1]):
+            self._release()
+        if self.options.stop and not self._windows_left:
+            self._stop_job()
+        unprofiled = settled and self.window is None and not self.adopter.live
+        self._step_began = time.perf_counter() if unprofiled else None
+
+    def steps_missed(self, count: int, last_ended_at: float) -> None:
+        self._step += count
+        if self._step_began is not None or self._step == count:
+            self._step_began = None if self.adopter.live else last_ended_at
+        if self._ends_at is None:
+            return
+        if self._retakes < MOST_RETAKES:  # The open step spans several iterations.
+            self._retakes += 1
+            self._retake(self._step + 1 + max(self.options.warmup, 1))
+        else:
+            self.status.note("some recorded steps span several iterations; choose a rule with --step-on")
+
+    def count_again(self) -> None:
+        if self._windows_left == self.options.repeat:
+            self._step = 0
+            self._timed.clear()
+        self._step_began = None
+        self._retake(self._step + max(self.options.first_recorded, 2 if self.window else 1))
+
+    # The schedule.
+
+    def _follow_schedule(self) -> bool:
+        """False when a window has just ended: the next step waits for peers that are still exporting."""
+        if self.window is not None:
+            self.window.end_step()
+        ended = self._ends_at is not None and self._step >= self._ends_at
+        if ended:
+            self._windows_left -= 1
+            self._starts_at, self._ends_at = self._step + self.options.wait + self.options.warmup, None
+            self._close_window()
+        if self._windows_left and self._ends_at is None:
+            if self.window is None and self._step >= self._starts_at - self.options.warmup:
+                self._warm_up()
+            if self._step >= self._starts_at:
+                self._ends_at = self._step + self.options.active
+                if self.window is not None:
+                    self._window_begins()
+                    self._guard.arm()
+                    self.window.record()
+        if self.window is not None and self._ends_at is not None:
+            self.window.begin_step(self._step)
+        return not ended
+
+    def _warm_up(self) -> None:
+        ranks = self.options.ranks
+        if ranks is not None and self.status.fields["rank"] not in ranks:
+            return
+        if self.adopter.live or torch.autograd._profiler_enabled():
+            self.status.fields["gave_way"] = True
+            return
+        self._release()
+        self.window = Window(self.options)
+        self.window.warm_up()
+
+    def _window_begins(self) -> None:
+        self._groups = distributed.groups()
+        self._calls_before = sum(self.rule.calls.values())
+
+    def _retake(self, starts_at: int) -> None:
+        self._starts_at, self._ends_at = starts_at, None
+        self._close_window(keep=False)
+
+    def _close_window(self, *, keep: bool = True, ending: bool = False) -> None:
+        window = self.window
+        if window is None or window.thread != threading.get_ident():
+            return
+        with self._guard.postponed():
+            try:
+                try:
+                    window.stop(ending=ending, last=not self._windows_left)
+                finally:
+                    self.window = None
+                if keep and window.spans is not None:
+                    options = self.options
+                    entry = self._describe(window.spans, options.shapes, options.stacks, options.memory)
+                    if window.open_step is not None:
+                        entry["metadata"]["partial_step"] = window.open_step
+                    self.status.add_window({**entry, "steps": window.steps}, window.export)
+                    self._hold_back()
+            finally:
+                self._guard.disarm()
+
+    def _describe(self, spans: Spans, shapes: bool, stacks: bool, memory: bool) -> dict[str, Any]:
+        metadata = {"step_rule": self.rule.name, "shapes": shapes, "stacks": stacks, "memory": memory}
+        return {
+            "iteration": self._step,
+            "trained": sum(self.rule.calls.values()) > self._calls_before,
+            "spans": spans.logged,
+            "metadata": {**metadata, "groups": self._groups, **settings.snapshot()},
+        }
+
+    def _hold_back(self) -> bool:
+        self._release_at = (self._step + TRAILING_STEPS, time.perf_counter() + TRAILING_SECONDS)
+        self._step_began = None
+        self._report()
+        return False
+
+    def _release(self) -> None:
+        self._release_at = None
+        self.status.fields["ready"] = len(self.status.fields["windows"])
+        self._report()
+
+    def _report(self) -> None:
+        if self.registered:
+            self.status.fields.update(
+                steps=self._step,
+                needed=self._starts_at + 1,
+                step_rule=self.rule.name,
+                calls=dict(self.rule.calls),
+                unprofiled_step_us=list(self._timed),
+            )
+            self.status.write()
+
+    # A profiler of the script's own. Two at once crash the process, so ours gives way.
+
+    def script_prepares(self, profiler: Any) -> None:
+        deadline = time.monotonic() + OTHER_THREAD_SECONDS
+        self.adopter.live.add(profiler)
+        self._step_began = None
+        if self.window is not None:
+            self.status.fields["gave_way"] = True
+            self._close_window(keep=bool(self.window.steps))
+        while self.window is not None and time.monotonic() < deadline:
+            time.sleep(0.01)  # Only the training thread may stop it.
+        if self.adopter.export_abandoned():
+            self._hold_back()
+
+    def script_records(self) -> None:
+        self.register()
+        if self.options.ranks is None or self.status.fields["rank"] in self.options.ranks:
+            self._window_begins()
+            self.adopter.started()
+
+    def script_stopped(self, profiler: Any) -> None:
+        self.adopter.live.discard(profiler)
+        spans = self.adopter.detach()
+        if spans is not None:
+            flags = [
+                bool(getattr(profiler, name, 0)) for name in ("record_shapes", "with_stack", "profile_memory")
+            ]
+            entry = self._describe(spans, *flags)
+            entry["metadata"]["step_rule"] = "script"
+            self.adopter.stopped(profiler, {**entry, "adopted": True})
+
+    def script_exported(self, profiler: Any, path: Any) -> None:
+        if self.adopter.exported(profiler, path):
+            self._hold_back()
+
+    # Endings.
+
+    def interrupt(self) -> None:
+        """Training is over, though the process may go on."""
+        self._step_began = None
+        self._close_window(ending=True)
+
+    def finish(self, *, ending: bool) -> None:
+        """`ending`: the process is, too."""
+        if not self.active:
+            return
+        with self._guard.postponed():
+            try:
+                self._close_window(ending=ending)
+                self.adopter.export_abandoned(ending=ending)
+            except Exception as error:
+                self.fail(error)
+            self.active = False
+            self.adopter.forget()
+            self.status.fields["ended"] = time.time()
+            self._release()
+
+    def fail(self, error: Exception) -> None:
+        """Gives up on this rank and leaves the job running."""
+        if not self.active:
+            return
+        self.active = False
+        self.status.fields["error"] = f"{type(error).__name__}: {error}"[:500]
+        rank = self.status.fields.get("rank", "?")
+        warn(f"rank {rank} is no longer profiled, and the job goes on ({self.status.fields['error']})")
+        self.adopter.forget()
+        with suppress(Exception):
+            self._close_window(keep=False, ending=True)
+        with suppress(Exception):
+            self.register()
+            self._release()
+
+    def disarm(self) -> None:
+        """In a forked child."""
+        self.active = False
+        self.adopter.detach()
+        self._guard.disarm()
+        if self.window is not None:
+            self.window.disarm()
+
+    def _stop_job(self) -> None:
+        self.status.fields["stopped"] = True
+        self.options = Options(**{**vars(self.options), "stop": False})  # once, should the script catch it
+        self._release()
+        drain_device()
+        distributed.wait_for_peers()
+        atexit.register(_destroy_group)
+        raise SystemExit(0)
+
+
+def _destroy_group() -> None:
+    """The script's own call was skipped by the early exit."""
+    if distributed.initialized():
+        torch.distributed.destroy_process_group()

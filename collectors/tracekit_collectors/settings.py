@@ -1,0 +1,62 @@
+"""How the job is set up, so that the report does not recommend what is already on."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from typing import Any
+
+MOST_OPTIMIZERS = 16
+
+optimizers: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # a weak set, in order
+_seen: dict[str, Any] = {}
+_pipeline: dict[str, Any] = {}
+
+
+def loader_used(loader: Any) -> None:
+    for key, attribute, kind in (("loader_workers", "num_workers", int), ("pin_memory", "pin_memory", bool)):
+        value = getattr(loader, attribute, None)
+        if isinstance(value, int):
+            _seen[key] = kind(value)
+
+
+def ddp_built(model: Any) -> None:
+    if isinstance(getattr(model, "bucket_bytes_cap", None), int):
+        _seen["bucket_cap_mb"] = model.bucket_bytes_cap / 2**20
+
+
+def schedule_used(schedule: Any) -> None:
+    stages = getattr(schedule, "_stages", None) or [getattr(schedule, "_stage", None)]
+    _pipeline.update(
+        schedule=type(schedule).__name__,
+        stages=getattr(stages[0], "num_stages", None),
+        microbatches=getattr(schedule, "_n_microbatches", None),
+        local_stages=[stage.stage_index for stage in stages if hasattr(stage, "stage_index")],
+    )
+
+
+def forget_pipeline() -> None:
+    _pipeline.clear()
+
+
+def _describe(optimizer: Any) -> dict[str, Any]:
+    """`None` is torch's own default: foreach on a GPU, a plain loop on the CPU."""
+    group = next(iter(getattr(optimizer, "param_groups", ())), {})
+    flags = {flag: None if group.get(flag) is None else bool(group[flag]) for flag in ("foreach", "fused")}
+    return {"name": type(optimizer).__name__, **flags}
+
+
+def snapshot() -> dict[str, Any]:
+    described: list[dict[str, Any]] = []
+    for optimizer in map(_describe, list(optimizers)):
+        if optimizer not in described:
+            described.append(optimizer)
+    settings = {
+        "gc_enabled": gc.isenabled() and gc.get_threshold()[0] > 0,
+        # Python 3.12 starts with a few hundred of its own objects frozen; torch alone has 100,000.
+        "gc_frozen": gc.get_freeze_count() > 5000,
+        "optimizers": described[:MOST_OPTIMIZERS],
+        **_seen,
+    }
+    pipeline = {key: value for key, value in _pipeline.items() if value is not None}
+    return {"settings": settings, **({"pipeline": pipeline} if pipeline else {})}

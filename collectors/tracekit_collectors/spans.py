@@ -1,0 +1,78 @@
+"""The `tracekit::` spans of one window."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracekit_collectors.patching import never_compile
+
+MOST_LOGGED = 200_000
+
+
+def annotate(name: str) -> Callable[..., None]:
+    """Opens a span in the running profiler, and returns what closes it."""
+    native = torch._C._autograd
+    if hasattr(native, "_record_function_with_args_enter"):  # Cheaper, and unseen by dispatch modes.
+        handle = native._record_function_with_args_enter(name)
+        return lambda *_: native._record_function_with_args_exit(handle)
+    span = torch.autograd.profiler.record_function(name).__enter__()
+    return lambda *_: span.__exit__(None, None, None)
+
+
+class Spans:
+    """Spans go through the profiler where it is ours and watches the thread.
+
+    The rest are logged by the wall clock, as the profiler's own are, and the parent adds them to the file.
+    That keeps them out of a script's own traces and tables, and keeps torch out of the collector's callback.
+    """
+
+    def __init__(self, profiled_thread: int | None) -> None:
+        self.logged: list[tuple[str, int, int, int]] = []  # name, thread, start and end in nanoseconds
+        self._profiled_thread = profiled_thread
+        self._open: set[Callable[..., None]] = set()
+        self._collection_began = 0
+        gc.callbacks.append(self._on_collection)
+
+    def begin(self, name: str) -> Callable[..., None]:
+        if threading.get_ident() != self._profiled_thread:
+            began = time.time_ns()
+            return lambda *_: self._log(name, began)
+        close = annotate(name)
+        self._open.add(close)
+
+        def end(*_: Any) -> None:
+            if close in self._open:
+                self._open.remove(close)
+                close()
+
+        return end
+
+    def close(self) -> None:
+        """Ends what is still open: a span that outlives its window crashes the next one."""
+        self.detach()
+        while self._open:
+            self._open.pop()()
+
+    def detach(self) -> None:
+        if self._on_collection in gc.callbacks:
+            gc.callbacks.remove(self._on_collection)
+
+    def _log(self, name: str, began: int) -> None:
+        if len(self.logged) < MOST_LOGGED:
+            self.logged.append((name, threading.get_native_id(), began, time.time_ns()))
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            self._collection_began = time.time_ns()
+        elif self._collection_began:
+            self._log(f"tracekit::gc generation={info['generation']}", self._collection_began)
+
+
+never_compile(Spans._on_collection.__code__)
+never_compile(Spans._log.__code__)

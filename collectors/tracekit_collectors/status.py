@@ -1,0 +1,66 @@
+"""What one process hands to the parent: plain traces and a status file, in the staging folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+STATUS_SUFFIX = ".status"
+MOST_NOTES = 10
+
+
+def warn(message: str) -> None:
+    with suppress(Exception):
+        sys.stderr.write(f"tracekit: warning: {message}\n")
+
+
+class Status:
+    def __init__(self, staging: str, torch_version: str) -> None:
+        self._staging = staging
+        self._stem = os.path.join(staging, f"{os.getpid()}-{os.urandom(6).hex()}")
+        self._write_failed = False
+        self.fields: dict[str, Any] = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "python": platform.python_version(),
+            "torch": torch_version,
+            "began": time.time(),
+            "ended": None,
+            "windows": [],
+            "ready": 0,  # so many windows wait for nothing more, and may be published
+            "notes": [],
+            "error": None,
+        }
+
+    def note(self, message: str) -> None:
+        """For the parent to pass on, once for all ranks."""
+        if message not in self.fields["notes"] and len(self.fields["notes"]) < MOST_NOTES:
+            self.fields["notes"].append(message)
+
+    def add_window(self, window: dict[str, Any], export: Callable[[str], object]) -> None:
+        stem = f"{self._stem}-{len(self.fields['windows'])}"
+        os.makedirs(self._staging, exist_ok=True)  # The script may have cleared its output folder.
+        export(stem + ".json")
+        if not os.path.isfile(stem + ".json") or not os.path.getsize(stem + ".json"):
+            raise OSError(f"the profiler wrote nothing to {self._staging}; is the disk full?")
+        with open(stem + ".spans", "w", encoding="utf-8") as file:
+            json.dump(window.pop("spans"), file)
+        self.fields["windows"].append({**window, "stem": os.path.basename(stem)})
+
+    def write(self) -> None:
+        try:
+            os.makedirs(self._staging, exist_ok=True)
+            with open(self._stem + ".part", "w", encoding="utf-8") as file:
+                json.dump(self.fields, file)
+            os.replace(self._stem + ".part", self._stem + STATUS_SUFFIX)
+        except OSError as error:
+            if not self._write_failed:
+                warn(f"cannot write to {self._staging} ({error.strerror}); the job goes on")
+            self._write_failed = True

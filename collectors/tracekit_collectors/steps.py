@@ -1,0 +1,180 @@
+"""Decides where one iteration ends, from the calls that the job makes. Knows nothing of torch."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections import Counter
+from typing import Any, Protocol
+
+# So many passes with no optimizer step are no longer taken for gradient accumulation.
+PATIENCE = 256
+# So many steps of one optimizer with no pass between them are no longer taken for one update.
+LONGEST_UPDATE = 1024
+
+
+class Listener(Protocol):
+    def step_ended(self) -> None: ...
+
+    def steps_missed(self, count: int, last_ended_at: float) -> None:
+        """Steps turn out to have ended earlier, the last of them at this `perf_counter` time."""
+
+    def count_again(self) -> None:
+        """What was counted so far was set-up, not training."""
+
+
+class Rule:
+    """Hears the outermost calls of the training thread, each as it returns. This one ignores them all."""
+
+    def __init__(self, listener: Listener, name: str) -> None:
+        self.name = name
+        self.calls: Counter[str] = Counter()
+        self._listener = listener
+
+    def optimizer_built(self, optimizer: Any) -> None:
+        pass
+
+    def inner_optimizer_stepped(self, optimizer: Any) -> None:
+        """One that another optimizer, a scaler or a backward hook drives."""
+
+    def gradients_cleared(self) -> None:
+        pass
+
+    def returned(self, kind: str, subject: Any = None, in_closure: bool = False) -> None:
+        """`kind` is optimizer, pipeline, backward, forward, or grad, which stands in for backward."""
+        self.calls[kind] += 1
+        if kind == "grad" and self.calls["backward"]:
+            return
+        if kind == "backward" and self.calls[kind] == 1 and self.calls["grad"]:
+            self._forget("backward")
+        self._heard("backward" if kind == "grad" else kind, subject, in_closure)
+
+    def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
+        pass
+
+    def _forget(self, kind: str) -> None:
+        pass
+
+
+class Counted(Rule):
+    """`backward:2`: every second backward pass ends a step."""
+
+    def __init__(self, listener: Listener, name: str) -> None:
+        super().__init__(listener, name)
+        self._kind, _, every = name.partition(":")
+        self._every = int(every or 1)
+        self._count = 0
+
+    def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
+        if kind == self._kind:
+            self._count += 1
+            if self._count % self._every == 0:
+                self._listener.step_ended()
+
+    def _forget(self, kind: str) -> None:
+        if kind == self._kind:
+            self._count = 0
+            self._listener.count_again()
+
+
+class Automatic(Rule):
+    """Ends a step when the last optimizer returns; where none steps, at each pipeline or backward pass.
+
+    The end must be known as it happens, so "the last optimizer" is a prediction. At first it is the one
+    that leaves no optimizer unused. From then on, it is the one that completes `_regular`: the optimizer
+    calls that every iteration so far has made. An iteration is over for certain once a pass has run and
+    either its end was announced or one of its optimizers comes round again; if it was not announced, the
+    listener hears that it was missed. An optimizer's first step starts the learning afresh.
+    """
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener, "auto")
+        self._unused: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._regular: set[tuple[int, int]] = set()
+        self._iteration: set[tuple[int, int]] = set()  # (optimizer, its nth call in this iteration)
+        self._announced = False
+        self._seen_pass = False
+        self._passes = 0  # since the last optimizer step
+        self._most_passes = 0
+        self._gradients_unused = False
+        self._updated_at = self._passed_at = 0.0
+
+    def optimizer_built(self, optimizer: Any) -> None:
+        if optimizer not in self._numbers:
+            self._unused.add(optimizer)
+
+    def inner_optimizer_stepped(self, optimizer: Any) -> None:
+        self._unused.discard(optimizer)
+
+    def gradients_cleared(self) -> None:
+        self._gradients_unused = self._passes > 0
+
+    def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
+        if kind == "optimizer":
+            self._optimizer_stepped(subject)
+        elif kind != "forward":
+            self._passed(kind, in_closure)
+
+    def _forget(self, kind: str) -> None:
+        if self.name == kind:
+            self.name, self._passes = "auto", 0
+            self._regular, self._iteration, self._announced = set(), set(), False
+            self._listener.count_again()
+
+    def _passed(self, kind: str, in_closure: bool) -> None:
+        if not self._seen_pass:  # Loading a checkpoint steps the optimizers once, to create their state.
+            self._seen_pass = True
+            self._unused.update(self._numbers)
+            self._forget("optimizer")
+        if kind == "pipeline":
+            self._forget("backward")
+        elif self.name == "pipeline":
+            return
+        self._passes += 1
+        previous, self._passed_at = self._passed_at, time.perf_counter()
+        if self.name != kind:
+            if in_closure or self._expects_optimizer():
+                return
+            self.name = kind
+            if self._passes > 1:
+                self._listener.steps_missed(self._passes - 1, previous)
+        self._listener.step_ended()
+
+    def _expects_optimizer(self) -> bool:
+        if self._passes > max(PATIENCE, 4 * self._most_passes):
+            return False
+        return self.name == "optimizer" or (len(self._unused) > 0 and not self._gradients_unused)
+
+    def _optimizer_stepped(self, optimizer: Any) -> None:
+        after_pass = self._passes > 0 or not self._seen_pass or len(self._iteration) > LONGEST_UPDATE
+        self._most_passes = max(self._most_passes, self._passes)
+        if self.name not in ("auto", "optimizer"):
+            self._forget(self.name)
+        self.name, self._passes, self._gradients_unused = "optimizer", 0, False
+        self._unused.discard(optimizer)
+        is_new = optimizer not in self._numbers
+        number = self._numbers.setdefault(optimizer, self.calls["optimizer"])
+
+        if after_pass and (self._announced or (number, 0) in self._iteration):
+            if not self._announced:
+                self._listener.steps_missed(1, self._updated_at)
+            self._regular = self._regular & self._iteration or self._iteration
+            self._iteration, self._announced = set(), False
+        if is_new:
+            self._regular = set()
+        nth = 0
+        while (number, nth) in self._iteration:
+            nth += 1
+        self._iteration.add((number, nth))
+        self._updated_at = time.perf_counter()
+
+        if not self._announced and (self._regular <= self._iteration if self._regular else not self._unused):
+            if self._regular:
+                self._unused.clear()
+            self._announced = True
+            self._listener.step_ended()
+
+
+def rule_for(step_on: str, listener: Listener) -> Rule:
+    return Automatic(listener) if step_on == "auto" else Counted(listener, step_on)

@@ -1,0 +1,141 @@
+"""One run of torch's profiler: warm up, record, stop, export."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from tracekit_collectors.options import Options
+from tracekit_collectors.patching import wrap
+from tracekit_collectors.spans import Spans
+
+DRAIN_SECONDS = 2.0
+
+
+def devices_in_use() -> list[str]:
+    """Those that the job has initialised; we must not initialise one for it. ROCm counts as cuda."""
+    modules = {name: getattr(torch, name, None) for name in ("cuda", "xpu", "mtia")}
+    return [name for name, module in modules.items() if getattr(module, "is_initialized", bool)()]
+
+
+def capturing_graph() -> bool:
+    """Stopping the profiler synchronises the device, which would spoil a CUDA graph capture."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def drain_device() -> None:
+    """Waits a little for queued work. A job that is ending may have a collective that never will."""
+    deadline = time.monotonic() + DRAIN_SECONDS
+    with suppress(RuntimeError):
+        while "cuda" in devices_in_use() and time.monotonic() < deadline:
+            if torch.cuda.current_stream().query():
+                return
+            time.sleep(0.005)
+
+
+def profiler_arguments(options: Options) -> dict[str, Any]:
+    kinds = torch.profiler.ProfilerActivity
+    devices = [getattr(kinds, name.upper(), None) for name in devices_in_use()]
+    supported = torch.profiler.supported_activities() if devices else ()
+    arguments = {
+        "activities": [kinds.CPU, *(device for device in devices if device in supported)],
+        "record_shapes": options.shapes,
+        "with_stack": options.stacks,
+        "profile_memory": options.memory,
+    }
+    if kinds.CUDA in arguments["activities"]:  # type: ignore[operator]
+        with suppress(AttributeError, TypeError):
+            config = torch._C._profiler._ExperimentalConfig(enable_cuda_sync_events=True)
+            arguments["experimental_config"] = config
+    return arguments
+
+
+def can_release_cupti() -> bool:
+    """Left attached, CUPTI slows the rest of the job. Before CUDA 12.6, detaching crashed CUDA graphs."""
+    if "TEARDOWN_CUPTI" in os.environ or "cuda" not in devices_in_use() or not torch.version.cuda:
+        return False
+    return tuple(int(part) for part in torch.version.cuda.split(".")[:2]) >= (12, 6)
+
+
+class Window:
+    """Only the thread that made a window may start or stop it; anything else crashes the process."""
+
+    def __init__(self, options: Options) -> None:
+        self.thread = threading.get_ident()
+        self.steps: list[int] = []  # the whole ones
+        self.open_step: int | None = None
+        self.spans: Spans | None = None
+        self._end_step: Callable[..., None] | None = None
+        self._annotations: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._plain_enter: Any = None
+        self._stacks = options.stacks
+        self._profiler = torch.profiler.profile(**profiler_arguments(options))
+
+    def owns(self, profiler: Any) -> bool:
+        return profiler is self._profiler.profiler
+
+    def warm_up(self) -> None:
+        self._profiler.prepare_trace()
+
+    def record(self) -> None:
+        self._profiler.start_trace()
+        self.spans = Spans(self.thread)
+        annotation = torch.autograd.profiler.record_function
+        self._plain_enter = annotation.__enter__
+        annotation.__enter__ = wrap(self._plain_enter, lambda args, _: self._annotations.add(args[0]))
+
+    def begin_step(self, number: int) -> None:
+        assert self.spans is not None
+        self.open_step = number
+        self._end_step = self.spans.begin(f"ProfilerStep#{number}")
+
+    def end_step(self) -> None:
+        if self._end_step is not None and self.open_step is not None:
+            self._end_step()
+            self.steps.append(self.open_step)
+            self.open_step = None
+
+    def stop(self, *, ending: bool = False, last: bool = False) -> None:
+        """`ending`: the job is on its way out, so never block on its device."""
+        inner = self._profiler.profiler
+        if self.spans is None:
+            self._profiler.start_trace()  # A prepared profiler has no other way out.
+        else:
+            self._close_annotations()
+            self.spans.close()
+        if ending:
+            drain_device()
+            inner.use_device = None
+        elif last and can_release_cupti():
+            os.environ["TEARDOWN_CUPTI"] = "1"
+        # Older versions turn every event into a Python object here, which takes long and serves only tables.
+        inner._parse_kineto_results = lambda *args, **kwargs: []
+        self._profiler.stop_trace()
+
+    def export(self, path: str) -> None:
+        self._profiler.export_chrome_trace(path)
+
+    def disarm(self) -> None:
+        """In a forked child, such as a loader worker, which would otherwise gather events for ever."""
+        if self.spans is not None:
+            self.spans.detach()
+            torch.autograd.profiler.record_function.__enter__ = self._plain_enter
+            torch.autograd._enable_record_function(False)
+            if self._stacks:
+                sys.setprofile(None)
+
+    def _close_annotations(self) -> None:
+        """The script's spans crash a later window if they end in it. Ending one twice does nothing."""
+        torch.autograd.profiler.record_function.__enter__ = self._plain_enter
+        for annotation in list(self._annotations):
+            if annotation.run_callbacks_on_exit and annotation.record is not None:
+                with torch._C.DisableTorchFunctionSubclass():
+                    torch.ops.profiler._record_function_exit._RecordFunction(annotation.record)

@@ -1,0 +1,99 @@
+"""`tracekit collect`."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit.errors import TracekitError
+from tracekit.text import plural, printable
+from tracekit_collectors.options import Options
+
+# Everything from the command's first word on is the command's, with or without `--`.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def collect(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you run it.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the traces.")] = Path(
+        "profilers"
+    ),
+    skip: Annotated[int, typer.Option(help="Steps to let pass first.")] = Options.skip,
+    wait: Annotated[int, typer.Option(help="Unprofiled steps before each window.")] = Options.wait,
+    warmup: Annotated[int, typer.Option(help="Steps in which the profiler warms up.")] = Options.warmup,
+    active: Annotated[int, typer.Option(help="Steps recorded in each window.")] = Options.active,
+    repeat: Annotated[int, typer.Option(help="Number of windows.")] = Options.repeat,
+    ranks: Annotated[str | None, typer.Option(help="Ranks to record, as in 0,4-7.  [default: all]")] = None,
+    step_on: Annotated[
+        str,
+        typer.Option(
+            help="What ends a step: auto, optimizer, backward, pipeline or forward; backward:2 counts two."
+        ),
+    ] = Options.step_on,
+    shapes: Annotated[bool, typer.Option(help="Record tensor shapes, which give message sizes.")] = True,
+    stacks: Annotated[bool, typer.Option("--stacks", help="Record Python frames (slows the step).")] = False,
+    memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="End the job once the traces are written.")] = False,
+    run_id: Annotated[str | None, typer.Option(help="The same on every node that shares the folder.")] = None,
+    analyze: Annotated[bool, typer.Option(help="End with a short verdict.")] = True,
+) -> None:
+    """Profile an unmodified training job."""
+    from tracekit.launch import collect as launch
+    from tracekit.launch.process import exit_like
+
+    schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
+    options = launch.checked_options(
+        _parse_ranks(ranks),
+        step_on=step_on,
+        shapes=shapes,
+        stacks=stacks,
+        memory=memory,
+        stop=stop,
+        **schedule,
+    )
+    result = launch.collect(command, output, options, run_id, _tell)
+    if result.outcome.why_nothing:
+        _tell(f"warning: nothing was captured: {result.outcome.why_nothing}")
+    folders = [_as_typed(folder, output) for folder in result.outcome.files]
+    for folder, files in zip(folders, result.outcome.files.values(), strict=True):
+        _tell(f"wrote {plural(len(files), 'trace')} to {folder}")
+    if folders and analyze and not result.interrupted:
+        _show_verdict(folders[0])
+    for folder in folders:
+        _tell(f"next: tracekit analyze {shlex.quote(str(folder))}")
+    exit_like(result.status)
+
+
+def _parse_ranks(text: str | None) -> list[int] | None:
+    if text is None or text == "all":
+        return None
+    ranks: list[int] = []
+    for piece in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", piece)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise TracekitError(f"--ranks cannot read {piece!r}; give numbers and ranges, as in 0,4-7")
+        ranks += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return ranks
+
+
+def _as_typed(folder: Path, output: Path) -> Path:
+    return output / os.path.relpath(folder, output.absolute())
+
+
+def _show_verdict(folder: Path) -> None:
+    try:
+        from tracekit.report.terminal import verdict_text
+        from tracekit.run import load
+
+        typer.echo(verdict_text(load(folder)))
+    except (Exception, KeyboardInterrupt) as error:
+        _tell(f"warning: the traces are saved, but there is no verdict: {error}")
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):
+        typer.echo(f"tracekit: {printable(message)}", err=True)

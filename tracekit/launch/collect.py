@@ -1,0 +1,106 @@
+"""Runs a command with the collector inside each of its Python processes."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tracekit_collectors
+from tracekit.errors import TracekitError
+from tracekit.launch.process import Job
+from tracekit.launch.publish import Outcome, Publisher
+from tracekit.launch.redact import redact
+from tracekit_collectors.attach import OPTIONS_VARIABLE, STAGING_VARIABLE
+from tracekit_collectors.options import Options
+
+POLL_SECONDS = 0.5
+MOST_RANKS = 16384  # The list travels in an environment variable.
+
+
+@dataclass
+class Result:
+    status: int  # negative for a signal
+    interrupted: bool
+    outcome: Outcome
+
+
+def checked_options(ranks: Iterable[int] | None, **others: Any) -> Options:
+    try:
+        chosen = None if ranks is None else sorted({int(rank) for rank in ranks})
+        if chosen is not None and (not 0 < len(chosen) <= MOST_RANKS or chosen[0] < 0):
+            raise ValueError(f"give 1 to {MOST_RANKS} ranks, none negative, or leave ranks out to record all")
+        return Options(ranks=chosen, **others)
+    except (TypeError, ValueError) as error:
+        raise TracekitError(str(error)) from None
+
+
+def collect(
+    command: Sequence[str], output: Path, options: Options, run_id: str | None, tell: Callable[[str], None]
+) -> Result:
+    environment = dict(os.environ)
+    publisher = None
+    try:
+        publisher = Publisher(output, options, redact(command, environment), tell, run_id, _launcher_key())
+    except OSError as error:
+        tell(
+            f"warning: cannot write to {output} ({error.strerror}); the job runs unprofiled. Choose another -o"
+        )
+    else:
+        boot = Path(tracekit_collectors.__file__).parent / "boot"
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(boot), environment.get("PYTHONPATH")]))
+        environment[OPTIONS_VARIABLE] = options.to_json()
+        environment[STAGING_VARIABLE] = str(publisher.staging.path)
+    try:
+        try:
+            job = Job(command, environment)
+        except OSError as error:
+            tell(f"error: cannot run {command[0]}: {error.strerror}")
+            return Result(127 if isinstance(error, FileNotFoundError) else 126, False, Outcome())
+        try:
+            return (
+                _follow(job, publisher, tell) if publisher else Result(job.wait(), job.interrupted, Outcome())
+            )
+        finally:
+            job.close()
+    finally:
+        if publisher is not None:
+            publisher.staging.remove()
+
+
+def _follow(job: Job, publisher: Publisher, tell: Callable[[str], None]) -> Result:
+    """Publishes from a thread, so that compressing a large trace never delays a signal."""
+    over = threading.Event()
+
+    def keep_publishing() -> None:
+        with suppress(Exception):  # What goes wrong here goes wrong again at the end, and is reported there.
+            publisher.make_room()
+            while not over.wait(POLL_SECONDS):
+                publisher.publish_ready()
+
+    thread = threading.Thread(target=keep_publishing, daemon=True)
+    thread.start()
+    status = job.wait()
+    over.set()
+    thread.join()
+    try:
+        outcome = publisher.finish(status)
+    except Exception as error:
+        tell(f"warning: cannot finish writing {publisher.output}: {error}")
+        outcome = Outcome()
+    return Result(status, job.interrupted, outcome)
+
+
+def _launcher_key() -> str | None:
+    """Collectors that one srun, mpirun or torchrun started share a run without being told."""
+    for names in (
+        ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+        ("PMIX_NAMESPACE",),
+        ("TORCHELASTIC_RUN_ID", "MASTER_PORT"),
+    ):
+        if all(name in os.environ for name in names):
+            return hashlib.sha256(repr([os.environ[name] for name in names]).encode()).hexdigest()[:16]
+    return None

@@ -1,0 +1,51 @@
+"""Says why a rank, or a whole command, left no trace."""
+
+from tracekit.launch.staging import RankStatus, Staging
+from tracekit.text import plural, ranges
+from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH
+from tracekit_collectors.options import Options
+
+
+def is_selected(status: RankStatus, options: Options) -> bool:
+    return options.ranks is None or status["rank"] in options.ranks
+
+
+def why_no_trace(status: RankStatus, options: Options) -> str:
+    steps, needed, calls = status["steps"], status["needed"], status["calls"]
+    if status["error"]:
+        return f"the collector failed ({status['error']})"
+    if status.get("handed_over"):
+        return "the script calls tracekit.profile, which took over and wrote its own traces"
+    if status.get("gave_way"):
+        return "the script's own profiler was running during our window, and finished no trace; try --skip"
+    if status["ended"] is None:
+        return f"the process was killed before it could save a window, after at least {plural(steps, 'step')}"
+    if steps:
+        return f"saw {plural(steps, 'step')}, needed {needed}; run more steps, or lower --skip, --wait or --warmup"
+    seen = ", ".join(plural(count, f"{kind} call") for kind, count in sorted(calls.items()))
+    if options.step_on != "auto":
+        return f"saw 0 steps by the rule {options.step_on} ({seen or 'no calls'}); try another --step-on"
+    if calls:
+        kind = "pipeline" if "pipeline" in calls else "backward"
+        return f"saw {seen}, but no iteration in which every optimizer stepped; try --step-on {kind}"
+    return "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+
+
+def why_nothing(staging: Staging, options: Options) -> str:
+    statuses = [status for job in staging.jobs for status in job.ranks.values()]
+    selected = [status for status in statuses if is_selected(status, options)]
+    if any(job.lost for job in staging.jobs):
+        return "the traces could not be written"
+    if selected:
+        furthest = max(selected, key=lambda s: (bool(s["error"]), bool(s.get("handed_over")), s["steps"]))
+        return why_no_trace(furthest, options)
+    if statuses:
+        return f"--ranks names none of the ranks that ran here ({ranges(s['rank'] for s in statuses)})"
+    if (staging.path / SAW_TORCH).exists():
+        if options.step_on.startswith("forward"):
+            return "saw 0 steps: no module with parameters was called outside a compiled function"
+        return "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+    unseen = "python -I, -E and -S, a replaced PYTHONPATH, ssh and containers all hide a process from us"
+    if (staging.path / SAW_PYTHON).exists():
+        return f"no process imported torch ({unseen})"
+    return f"no process imported torch, and no Python process was seen ({unseen})"

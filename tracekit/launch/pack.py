@@ -1,0 +1,60 @@
+"""Turns a rank's plain trace into the published file: compressed, with our metadata and logged spans."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from isal import igzip
+
+_CHUNK = 1 << 22
+_EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
+_BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d+)')
+
+
+def pack(source: Path, target: Path, metadata: Mapping[str, Any], spans: Sequence[Any], pid: int) -> bool:
+    """False if the trace was cut short. It is streamed, never parsed: torch does not always write valid JSON."""
+    with source.open("rb") as raw:
+        compressed = raw.read(2) == b"\x1f\x8b"  # A script's own export may be.
+    with igzip.open(source, "rb") if compressed else source.open("rb") as trace:
+        head = trace.read(_CHUNK)
+        base = _BASE_TIME.search(head)
+        if base is None and not compressed:  # Older versions write it last.
+            trace.seek(max(source.stat().st_size - 4096, 0))
+            base = _BASE_TIME.search(trace.read())
+            trace.seek(len(head))
+        chunk = _with_metadata(_with_spans(head, spans, pid, int(base[1]) if base else 0), metadata)
+        with target.open("wb") as file, igzip.IGzipFile("", "wb", 2, file) as packed:
+            while following := trace.read(_CHUNK):
+                if len(following) < _CHUNK:
+                    chunk += following
+                else:
+                    packed.write(chunk)
+                    chunk = following
+            # The trace names the path that it was first written to, which is about to vanish.
+            packed.write(chunk.replace(bytes(source), f"rank{metadata['rank']}_trace.json".encode()))
+    return chunk.rstrip().endswith(b"}") and b"]" in chunk[-4096:]
+
+
+def _with_metadata(head: bytes, metadata: Mapping[str, Any]) -> bytes:
+    if not head.lstrip().startswith(b"{"):
+        return head
+    return head.replace(b"{", b'{\n  "tracekit": ' + json.dumps(metadata).encode() + b",", 1)
+
+
+def _with_spans(head: bytes, spans: Sequence[Any], pid: int, base_ns: int) -> bytes:
+    opening = _EVENTS.search(head)
+    if opening is None or head[opening.end() :].startswith(b"]"):
+        return head
+    events = "".join(
+        f'{{"ph": "X", "cat": "user_annotation", "name": {json.dumps(name)}, "pid": {pid}, "tid": {thread}, '
+        f'"ts": {_us(start - base_ns)}, "dur": {_us(end - start)}, "args": {{}}}},\n  '
+        for name, thread, start, end in spans
+        if base_ns <= start <= end
+    )
+    return head[: opening.end()] + events.encode() + head[opening.end() :]
+
+
+def _us(ns: int) -> str:
+    return f"{ns // 1000}.{ns % 1000:03d}"

@@ -1,0 +1,110 @@
+"""`tracekit.profile`: the collector, from inside a script."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tracekit.errors import TracekitError
+from tracekit.launch.collect import checked_options
+from tracekit.launch.publish import Publisher
+from tracekit.launch.redact import redact
+from tracekit.text import printable
+from tracekit_collectors.options import Options
+
+_open_blocks: list["Profile"] = []
+
+
+class Profile:
+    """What `with tracekit.profile() as run` gives. After the block, `files` lists this rank's traces."""
+
+    def __init__(self) -> None:
+        self.files: list[Path] = []
+
+    def step(self) -> None:
+        """Ends a step. Optional: once it is called, steps are no longer detected."""
+        hooks: Any = sys.modules.get("tracekit_collectors.hooks")
+        if self in _open_blocks and hooks is not None:
+            hooks.step_by_hand()
+
+
+@contextmanager
+def profile(
+    output: str | os.PathLike[str] = "profilers",
+    *,
+    skip: int = Options.skip,
+    wait: int = Options.wait,
+    warmup: int = Options.warmup,
+    active: int = Options.active,
+    repeat: int = Options.repeat,
+    ranks: Iterable[int] | None = None,
+    step_on: str = Options.step_on,
+    shapes: bool = Options.shapes,
+    stacks: bool = Options.stacks,
+    memory: bool = Options.memory,
+    stop: bool = Options.stop,
+    run_id: str | None = None,
+) -> Iterator[Profile]:
+    """Profiles the training loop inside the block, as `tracekit collect` would. Use it on every rank.
+
+    The arguments are that command's options. Steps count from the start of the block, and the files
+    appear when it ends.
+    """
+    schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
+    options = checked_options(
+        ranks, step_on=step_on, shapes=shapes, stacks=stacks, memory=memory, stop=stop, **schedule
+    )
+    if _open_blocks:
+        raise TracekitError("tracekit.profile is already running in this process; use one block at a time")
+    run, pid, publisher = Profile(), os.getpid(), None
+    try:
+        from tracekit_collectors import hooks
+
+        publisher = Publisher(Path(output), options, redact(sys.orig_argv, os.environ), _tell, run_id)
+        hooks.start(options, str(publisher.staging.path), late=True)
+    except Exception as error:
+        _tell(f"warning: cannot profile into {output}, and the job goes on: {error}")
+        if publisher is not None:
+            publisher.staging.remove()
+        publisher = None
+    if publisher is None:
+        yield run
+        return
+    _open_blocks.append(run)
+    status = 1
+    try:
+        yield run
+        status = 0
+    except SystemExit as leaving:
+        status = int(bool(leaving.code))
+        raise
+    finally:
+        _open_blocks.clear()
+        if os.getpid() == pid:
+            hooks.stop(failed=status != 0)
+            run.files = _publish(publisher, options, status, shared_key=run_id is None)
+
+
+def _publish(publisher: Publisher, options: Options, status: int, shared_key: bool) -> list[Path]:
+    try:
+        publisher.staging.refresh()
+        if shared_key and publisher.staging.jobs:  # Each rank publishes for itself, and must find the others.
+            publisher.run_key = publisher.staging.jobs[0].key
+        outcome = publisher.finish(status)
+        ranks = {rank for job in publisher.staging.jobs for rank in job.ranks}
+        left_out = bool(ranks) and options.ranks is not None and ranks.isdisjoint(options.ranks)
+        if outcome.why_nothing and not left_out:
+            _tell(f"warning: nothing was captured: {outcome.why_nothing}")
+        return [path for paths in outcome.files.values() for path in paths]
+    except Exception as error:
+        _tell(f"warning: cannot write to {publisher.output}: {error}")
+        return []
+    finally:
+        publisher.staging.remove()
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError, ValueError):
+        sys.stderr.write(f"tracekit: {printable(message)}\n")

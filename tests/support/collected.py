@@ -1,0 +1,94 @@
+"""The examples, really collected on gloo, as session fixtures. Each gives a folder: read it, never write.
+
+A run is made when a test first asks for it, and takes some seconds.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SCHEDULES = ["GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
+SLOW_RANK, SLOW_MS = 1, 150
+
+
+def collect_example(folder, example, ranks=2, options=""):
+    """Run `tracekit collect` on "script.py ARGUMENTS", under torchrun unless `ranks` is None."""
+    launcher = f"-m torch.distributed.run --standalone --nproc-per-node {ranks}" if ranks else ""
+    collect = [
+        sys.executable,
+        "-m",
+        "tracekit",
+        "collect",
+        "-o",
+        str(folder),
+        "--no-analyze",
+        *options.split(),
+    ]
+    command = [*collect, "--", sys.executable, *f"{launcher} examples/{example}".split()]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=400)
+    if done.returncode or not list(folder.glob("iteration_*/*.json.gz")):
+        raise RuntimeError(f"collecting {example} failed:\n{done.stdout}\n{done.stderr}")
+    return folder
+
+
+def collect_schedules(folder, schedules, arguments="", ranks=2):
+    """One launch with one window of two steps for each schedule. Returns each schedule's folder."""
+    example = f"pipeline.py --steps 5 {arguments} --schedule {' '.join(schedules)}"
+    collect_example(folder, example, ranks, f"--wait 2 --warmup 1 --active 2 --repeat {len(schedules)}")
+    windows = sorted(folder.glob("iteration_*"), key=lambda window: int(window.name.split("_")[1]))
+    return dict(zip(schedules, windows, strict=True))
+
+
+@pytest.fixture(scope="session")
+def ddp_run(tmp_path_factory):
+    """Two ranks, steps 3 to 5. Rank 0 saves a checkpoint in step 4."""
+    return collect_example(tmp_path_factory.mktemp("ddp"), "ddp.py --steps 7 --save-every 4")
+
+
+@pytest.fixture(scope="session")
+def slow_rank_run(tmp_path_factory):
+    """DDP on two ranks; SLOW_RANK sleeps for SLOW_MS in each step, under `augment_batch`."""
+    example = f"ddp.py --steps 7 --batch 64 --slow-rank {SLOW_RANK} --slow-ms {SLOW_MS}"
+    return collect_example(tmp_path_factory.mktemp("slow_rank"), example)
+
+
+@pytest.fixture(scope="session")
+def dispatch_bound_run(tmp_path_factory):
+    """Two ranks, eight sharded and eight replicated layers."""
+    return collect_example(tmp_path_factory.mktemp("dispatch_bound"), "dispatch_bound.py --steps 7", None)
+
+
+@pytest.fixture(scope="session")
+def fsdp_run(tmp_path_factory):
+    """Two ranks; a step has 225 ms of compute and nine collectives, each behind a sleep of 10 ms."""
+    return collect_example(tmp_path_factory.mktemp("fsdp"), "fsdp_overlap.py --steps 6")
+
+
+@pytest.fixture(scope="session")
+def zero_run(tmp_path_factory):
+    return collect_example(tmp_path_factory.mktemp("zero"), "zero.py --steps 7")
+
+
+@pytest.fixture(scope="session")
+def no_optimizer_run(tmp_path_factory):
+    return collect_example(
+        tmp_path_factory.mktemp("no_optimizer"), "zero.py --steps 7 --mode forward-backward"
+    )
+
+
+@pytest.fixture(scope="session")
+def pipeline_runs(tmp_path_factory):
+    """A folder for each of SCHEDULES: two ranks, four microbatches; the last three have four stages."""
+    return collect_schedules(tmp_path_factory.mktemp("pipelines"), SCHEDULES)
+
+
+@pytest.fixture(scope="session")
+def mesh_run(tmp_path_factory):
+    """Eight ranks, 1F1B in bf16; rank = 4 * dp + 2 * pp + tp."""
+    arguments = "--dp 2 --tp 2 --dtype bf16 --width 32 --batch 8"
+    return collect_schedules(tmp_path_factory.mktemp("mesh"), ["1F1B"], arguments, ranks=8)["1F1B"]

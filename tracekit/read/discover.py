@@ -75,7 +75,7 @@ def _expand(given: str) -> list[Path]:
         raise TracekitError(f"{given} does not exist. Give a trace file, a folder or a glob pattern.")
     if not files:
         raise TracekitError(
-            f"Found no trace in {given}. Traces end in .json or .json.gz; record some with `tracekit collect`."
+            f"Found no trace in {given}. Traces end in .json or .json.gz; record with `tracekit collect`."
         )
     return sorted(files, key=natural_order)
 

@@ -124,8 +124,10 @@ class Events:
                     self._span(event, _nanoseconds(event.ts), _nanoseconds(event.dur))
                 elif phase in ("B", "E"):
                     self._half(event)
-                elif phase == "M" and event.name == "thread_name" and type(event.args) is _Args:
-                    self.thread_names[thread_key(event.pid, event.tid)] = str(event.args.name or "").strip()
+                elif phase == "M" and event.name == "thread_name":
+                    self.thread_names[thread_key(event.pid, event.tid)] = str(
+                        _args_of(event).name or ""
+                    ).strip()
         self._flush()
         return True
 
@@ -169,7 +171,7 @@ class Events:
         if table == _FRAMES:
             self._rows[table] += (start, end, name, self._thread(event))
             return
-        args = event.args if type(event.args) is _Args else _NO_ARGS
+        args = _args_of(event)
         correlation = _whole(args.correlation)
         if table == _SYNCS:
             waits = (_whole(args.wait_on_stream), _whole(args.record))
@@ -208,7 +210,7 @@ class Events:
         if time is None:
             self.dropped["without a valid time"] += 1
             return
-        args = event.args if type(event.args) is _Args else _NO_ARGS
+        args = _args_of(event)
         place = (self._thread(event), _whole(args.device_type), _whole(args.device_id), _whole(args.address))
         amounts = (_whole(args.size, 0), _whole(args.allocated), _whole(args.reserved))
         self._rows[_MEMORY] += (time, *place, *amounts)
@@ -236,6 +238,10 @@ class Events:
             if rows:
                 self._tables.append(table, list(np.array(rows, np.int64).reshape(-1, len(FIELDS[table])).T))
                 rows.clear()
+
+
+def _args_of(event: _Event) -> Any:
+    return event.args if type(event.args) is _Args else _NO_ARGS
 
 
 def _merged(first: Any, second: Any) -> Any:

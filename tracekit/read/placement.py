@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tracekit.model.trace import TraceInfo
 
@@ -38,7 +39,8 @@ class Placed:
 
 def place(infos: list[TraceInfo]) -> list[Placed]:
     paths = [tuple(os.path.abspath(info.path).split(os.sep)) for info in infos]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, levels))
     return [
         Placed(
             info,

@@ -1,7 +1,7 @@
 """One file to one `Trace`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from tracekit.model.trace import (
     Trace,
     TraceWarning,
 )
-from tracekit.read import ordering
+from tracekit.read import ordering, reader_in_use
 from tracekit.read.document import Document
 from tracekit.read.events import Events
 from tracekit.read.header import base_time_ns, describe
@@ -58,7 +58,7 @@ def _read(path: Path) -> Trace:
     events = Events(tables)
     with path.open("rb", buffering=0) as file:
         source = Source(file, CHUNK_BYTES)
-        document = Document(Window(source.chunks()), events, None)
+        document = Document(Window(source.chunks()), events, _fast_path(tables, events))
         try:
             document.read()
         except Refused:
@@ -95,6 +95,14 @@ def _read(path: Path) -> Trace:
     info.profiler_steps = _profiler_steps(trace)
     info.warnings = list(_warnings(path, source, document, events, kept))
     return trace
+
+
+def _fast_path(tables: Tables, events: Events) -> Callable[[Window], int] | None:
+    if reader_in_use() != "C":
+        return None
+    from tracekit.read.scanner import Scanner
+
+    return Scanner(tables, events).scan
 
 
 def _profiler_steps(trace: Trace) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from isal import igzip_lib
+from isal import igzip_lib, isal_zlib
 
 from tracekit.read import limits
 from tracekit.read.limits import Refused
@@ -64,7 +64,7 @@ class Source:
                     return
                 try:
                     text = member.decompress(data, self._chunk_bytes)
-                except igzip_lib.IsalError:
+                except isal_zlib.error:
                     self.gzip_fault = "its gzip data is damaged"
                     return
                 data = b""

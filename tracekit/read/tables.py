@@ -70,4 +70,10 @@ def column_type(name: str) -> Any:
 
 
 def thread_key(pid: object, tid: object) -> tuple[str, str]:
-    return "" if pid is None else str(pid), "" if tid is None else str(tid)
+    return _id_text(pid), _id_text(tid)
+
+
+def _id_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value)

@@ -28,7 +28,7 @@ def map_on_cluster(
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise TracekitError(
-            f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that `dask scheduler` prints."
+            f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that it printed."
         ) from None
     with client:
         try:

@@ -9,6 +9,7 @@ import typer
 from tracekit import __version__
 from tracekit.cli import collect
 from tracekit.errors import TracekitError
+from tracekit.read import reader_in_use
 from tracekit.text import printable
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"tracekit {__version__}")
+        typer.echo(f"tracekit {__version__} ({reader_in_use()} reader)")
         raise typer.Exit
 
 

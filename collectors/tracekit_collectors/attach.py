@@ -11,6 +11,7 @@ OPTIONS_VARIABLE = "TRACEKIT_COLLECT_OPTIONS"
 STAGING_VARIABLE = "TRACEKIT_COLLECT_STAGING"
 SAW_PYTHON = "saw-python"
 SAW_TORCH = "saw-torch"
+UNKNOWN_TORCH = "unknown-torch"
 
 
 def attach() -> None:
@@ -26,6 +27,7 @@ def attach() -> None:
 
             hooks.start(Options.from_json(options), staging)
         except Exception as error:
+            _leave_mark(staging, UNKNOWN_TORCH)
             sys.stderr.write(
                 f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n"
             )

@@ -37,7 +37,7 @@ def identity() -> dict[str, Any]:
         rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
     else:
         rank, world_size = _from_environment()
-    meeting_point = _store_address() or [os.environ.get(name) for name in _JOB_VARIABLES]
+    meeting_point = _shared_token() or [os.environ.get(name) for name in _JOB_VARIABLES]
     key = hashlib.sha256(repr((world_size, meeting_point)).encode()).hexdigest()[:16]
     return {"rank": rank, "world_size": world_size, "job_key": key}
 
@@ -50,12 +50,12 @@ def _from_environment() -> tuple[int, int | None]:
     return 0, 1
 
 
-def _store_address() -> Any:
-    with suppress(AttributeError, RuntimeError, ValueError):
-        store = torch.distributed.distributed_c10d._get_default_store()
-        while hasattr(store, "underlying_store"):
-            store = store.underlying_store
-        return store.port if hasattr(store, "port") else os.path.basename(store.path)
+def _shared_token() -> bytes | None:
+    """A random word that the first rank leaves in the job's store, and the others find there."""
+    if initialized():
+        with suppress(AttributeError, RuntimeError, TypeError, ValueError):
+            store = torch.distributed.distributed_c10d._get_default_store()
+            return bytes(store.compare_set("tracekit/job", "", os.urandom(8).hex()))
     return None
 
 

@@ -7,11 +7,12 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from tracekit_collectors import distributed, settings
+from tracekit_collectors import distributed, overflow, settings
 from tracekit_collectors.adopt import Adopter
 from tracekit_collectors.options import Options
 from tracekit_collectors.sigterm import SigtermGuard
@@ -38,6 +39,8 @@ class Session:
         self.window: Window | None = None
         self.registered = False
         self.active = True
+        self.trainer: threading.Thread | None = None
+        self.inside: list[str] = []  # the kinds of call that the training thread is in
         self._guard = SigtermGuard(lambda: self.finish(ending=True))
         self._step = 0  # the one now running
         self._step_began: float | None = None  # None: this step's time would mislead
@@ -96,9 +99,12 @@ class Session:
         unprofiled = settled and self.window is None and not self.adopter.live
         self._step_began = time.perf_counter() if unprofiled else None
 
-    def steps_missed(self, count: int, last_ended_at: float) -> None:
+    def steps_missed(self, count: int, last_ended_at: float | None) -> None:
         self._step += count
-        if self._step_began is not None or self._step == count:
+        if last_ended_at is None:
+            if self._timed:
+                self._timed.pop()
+        elif self._step_began is not None or self._step == count:
             self._step_began = None if self.adopter.live else last_ended_at
         if self._ends_at is None:
             return
@@ -134,7 +140,7 @@ class Session:
                 if self.window is not None:
                     self._window_begins()
                     self._guard.arm()
-                    self.window.record()
+                    self.window.record(self._overflowed)
         if self.window is not None and self._ends_at is not None:
             self.window.begin_step(self._step)
         return not ended
@@ -251,6 +257,17 @@ class Session:
         self._step_began = None
         self._close_window(ending=True)
 
+    def _overflowed(self) -> None:
+        in_backward = getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1
+        if self._guard.busy or in_backward or capturing_graph():
+            return  # No safe moment; we will be asked again.
+        self.status.note(
+            f"recording ended early, as the process grew by {overflow.limit_mb()} MB; record fewer steps, "
+            f"choose shorter ones with --step-on, or raise {overflow.LIMIT_VARIABLE}"
+        )
+        self._windows_left = min(self._windows_left, 1)
+        self.interrupt()
+
     def finish(self, *, ending: bool) -> None:
         """`ending`: the process is, too."""
         if not self.active:
@@ -290,8 +307,7 @@ class Session:
             self.window.disarm()
 
     def _stop_job(self) -> None:
-        self.status.fields["stopped"] = True
-        self.options = Options(**{**vars(self.options), "stop": False})  # once, should the script catch it
+        self.options = replace(self.options, stop=False)  # once, should the script catch it
         self._release()
         drain_device()
         distributed.wait_for_peers()

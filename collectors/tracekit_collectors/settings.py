@@ -41,7 +41,7 @@ def forget_pipeline() -> None:
 
 def _describe(optimizer: Any) -> dict[str, Any]:
     """`None` is torch's own default: foreach on a GPU, a plain loop on the CPU."""
-    group = next(iter(getattr(optimizer, "param_groups", ())), {})
+    group: dict[str, Any] = next(iter(getattr(optimizer, "param_groups", ())), {})
     flags = {flag: None if group.get(flag) is None else bool(group[flag]) for flag in ("foreach", "fused")}
     return {"name": type(optimizer).__name__, **flags}
 

@@ -27,7 +27,7 @@ class SigtermGuard:
     def __init__(self, save: Callable[[], None]) -> None:
         self._save = save
         self._pipe: int | None = None
-        self._busy = 0
+        self.busy = 0
         self._received = False
 
     def arm(self) -> None:
@@ -61,12 +61,12 @@ class SigtermGuard:
     @contextmanager
     def postponed(self) -> Iterator[None]:
         """The profiler is changing state or exporting; a SIGTERM takes effect when that is done."""
-        self._busy += 1
+        self.busy += 1
         try:
             yield
         finally:
-            self._busy -= 1
-            if self._received and not self._busy:
+            self.busy -= 1
+            if self._received and not self.busy:
                 self._save_and_die()
 
     def _in_charge(self) -> bool:
@@ -78,11 +78,11 @@ class SigtermGuard:
     def _on_signal(self) -> None:
         if self._in_charge():  # Otherwise the script's handler is passing it on to the one that it replaced.
             self._received = True
-            if not self._busy:
+            if not self.busy:
                 self._save_and_die()
 
     def _save_and_die(self) -> None:
-        self._busy += 1
+        self.busy += 1
         try:
             self._save()
         finally:
@@ -93,7 +93,7 @@ class SigtermGuard:
             if signal.SIGTERM in numbers and self._in_charge():
                 deadline = time.monotonic() + SAVING_SECONDS
                 time.sleep(BLOCKED_SECONDS)
-                while self._busy and time.monotonic() < deadline:
+                while self.busy and time.monotonic() < deadline:
                     time.sleep(0.1)
                 _die()
         os.close(reader)

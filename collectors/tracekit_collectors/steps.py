@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import weakref
 from collections import Counter
@@ -16,8 +17,11 @@ LONGEST_UPDATE = 1024
 class Listener(Protocol):
     def step_ended(self) -> None: ...
 
-    def steps_missed(self, count: int, last_ended_at: float) -> None:
-        """Steps turn out to have ended earlier, the last of them at this `perf_counter` time."""
+    def steps_missed(self, count: int, last_ended_at: float | None) -> None:
+        """Steps turn out to have ended unannounced, the last of them at this `perf_counter` time.
+
+        None: they lie inside the step that was announced last.
+        """
 
     def count_again(self) -> None:
         """What was counted so far was set-up, not training."""
@@ -91,8 +95,9 @@ class Automatic(Rule):
         super().__init__(listener, "auto")
         self._unused: weakref.WeakSet[Any] = weakref.WeakSet()
         self._numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._regular: set[tuple[int, int]] = set()
-        self._iteration: set[tuple[int, int]] = set()  # (optimizer, its nth call in this iteration)
+        self._regular: set[tuple[int, int]] = set()  # Calls are (optimizer, its nth call in a row).
+        self._earlier: set[tuple[int, int]] = set()  # this iteration's, before the last pass
+        self._latest: set[tuple[int, int]] = set()  # and since
         self._announced = False
         self._seen_pass = False
         self._passes = 0  # since the last optimizer step
@@ -119,7 +124,7 @@ class Automatic(Rule):
     def _forget(self, kind: str) -> None:
         if self.name == kind:
             self.name, self._passes = "auto", 0
-            self._regular, self._iteration, self._announced = set(), set(), False
+            self._regular, self._earlier, self._latest, self._announced = set(), set(), set(), False
             self._listener.count_again()
 
     def _passed(self, kind: str, in_closure: bool) -> None:
@@ -147,7 +152,7 @@ class Automatic(Rule):
         return self.name == "optimizer" or (len(self._unused) > 0 and not self._gradients_unused)
 
     def _optimizer_stepped(self, optimizer: Any) -> None:
-        after_pass = self._passes > 0 or not self._seen_pass or len(self._iteration) > LONGEST_UPDATE
+        after_pass = self._passes > 0 or not self._seen_pass or len(self._latest) > LONGEST_UPDATE
         self._most_passes = max(self._most_passes, self._passes)
         if self.name not in ("auto", "optimizer"):
             self._forget(self.name)
@@ -156,24 +161,31 @@ class Automatic(Rule):
         is_new = optimizer not in self._numbers
         number = self._numbers.setdefault(optimizer, self.calls["optimizer"])
 
-        if after_pass and (self._announced or (number, 0) in self._iteration):
-            if not self._announced:
-                self._listener.steps_missed(1, self._updated_at)
-            self._regular = self._regular & self._iteration or self._iteration
-            self._iteration, self._announced = set(), False
+        if after_pass:
+            self._earlier, self._latest = self._earlier | self._latest, set()
+            if self._announced:
+                self._learn()
+            self._announced = False
+        if (number, 0) in self._earlier:
+            self._listener.steps_missed(1, None if self._announced else self._updated_at)
+            self._learn()
         if is_new:
             self._regular = set()
-        nth = 0
-        while (number, nth) in self._iteration:
-            nth += 1
-        self._iteration.add((number, nth))
+        self._latest.add(
+            next((number, nth) for nth in itertools.count() if (number, nth) not in self._latest)
+        )
         self._updated_at = time.perf_counter()
 
-        if not self._announced and (self._regular <= self._iteration if self._regular else not self._unused):
+        complete = self._regular <= self._earlier | self._latest if self._regular else not self._unused
+        if complete and not self._announced:
             if self._regular:
                 self._unused.clear()
             self._announced = True
             self._listener.step_ended()
+
+    def _learn(self) -> None:
+        """The calls before the last pass made up a whole iteration."""
+        self._regular, self._earlier = self._regular & self._earlier or self._earlier, set()
 
 
 def rule_for(step_on: str, listener: Listener) -> Rule:

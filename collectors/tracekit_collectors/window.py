@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from tracekit_collectors import overflow
 from tracekit_collectors.options import Options
 from tracekit_collectors.patching import wrap
 from tracekit_collectors.spans import Spans
@@ -76,6 +77,7 @@ class Window:
         self._end_step: Callable[..., None] | None = None
         self._annotations: weakref.WeakSet[Any] = weakref.WeakSet()
         self._plain_enter: Any = None
+        self._watching_memory = threading.Event()
         self._stacks = options.stacks
         self._profiler = torch.profiler.profile(**profiler_arguments(options))
 
@@ -85,7 +87,8 @@ class Window:
     def warm_up(self) -> None:
         self._profiler.prepare_trace()
 
-    def record(self) -> None:
+    def record(self, on_overflow: Callable[[], None]) -> None:
+        self._watching_memory = overflow.watch(on_overflow)
         self._profiler.start_trace()
         self.spans = Spans(self.thread)
         annotation = torch.autograd.profiler.record_function
@@ -105,6 +108,7 @@ class Window:
 
     def stop(self, *, ending: bool = False, last: bool = False) -> None:
         """`ending`: the job is on its way out, so never block on its device."""
+        self._watching_memory.set()
         inner = self._profiler.profiler
         if self.spans is None:
             self._profiler.start_trace()  # A prepared profiler has no other way out.

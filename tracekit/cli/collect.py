@@ -61,7 +61,9 @@ def collect(
     folders = [_as_typed(folder, output) for folder in result.outcome.files]
     for folder, files in zip(folders, result.outcome.files.values(), strict=True):
         _tell(f"wrote {plural(len(files), 'trace')} to {folder}")
-    if folders and analyze and not result.interrupted:
+    if result.outcome.others_running:
+        _tell("other nodes are still running; their traces will follow")
+    elif folders and analyze and not result.interrupted:
         _show_verdict(folders[0])
     for folder in folders:
         _tell(f"next: tracekit analyze {shlex.quote(str(folder))}")

@@ -38,6 +38,16 @@ def checked_options(ranks: Iterable[int] | None, **others: Any) -> Options:
         raise TracekitError(str(error)) from None
 
 
+def job_environment(environment: dict[str, str], options: Options, staging: Path) -> dict[str, str]:
+    boot = Path(tracekit_collectors.__file__).parent / "boot"
+    path = os.pathsep.join(filter(None, [str(boot), environment.get("PYTHONPATH")]))
+    return environment | {
+        "PYTHONPATH": path,
+        OPTIONS_VARIABLE: options.to_json(),
+        STAGING_VARIABLE: str(staging),
+    }
+
+
 def collect(
     command: Sequence[str], output: Path, options: Options, run_id: str | None, tell: Callable[[str], None]
 ) -> Result:
@@ -46,14 +56,9 @@ def collect(
     try:
         publisher = Publisher(output, options, redact(command, environment), tell, run_id, _launcher_key())
     except OSError as error:
-        tell(
-            f"warning: cannot write to {output} ({error.strerror}); the job runs unprofiled. Choose another -o"
-        )
+        tell(f"warning: cannot write to {output} ({error.strerror}); the job runs unprofiled. Try another -o")
     else:
-        boot = Path(tracekit_collectors.__file__).parent / "boot"
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(boot), environment.get("PYTHONPATH")]))
-        environment[OPTIONS_VARIABLE] = options.to_json()
-        environment[STAGING_VARIABLE] = str(publisher.staging.path)
+        environment = job_environment(environment, options, publisher.staging.path)
     try:
         try:
             job = Job(command, environment)

@@ -2,7 +2,7 @@
 
 from tracekit.launch.staging import RankStatus, Staging
 from tracekit.text import plural, ranges
-from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH
+from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
 from tracekit_collectors.options import Options
 
 
@@ -21,7 +21,7 @@ def why_no_trace(status: RankStatus, options: Options) -> str:
     if status["ended"] is None:
         return f"the process was killed before it could save a window, after at least {plural(steps, 'step')}"
     if steps:
-        return f"saw {plural(steps, 'step')}, needed {needed}; run more steps, or lower --skip, --wait or --warmup"
+        return f"saw {plural(steps, 'step')}, needed {needed}; run more, or lower --skip, --wait or --warmup"
     seen = ", ".join(plural(count, f"{kind} call") for kind, count in sorted(calls.items()))
     if options.step_on != "auto":
         return f"saw 0 steps by the rule {options.step_on} ({seen or 'no calls'}); try another --step-on"
@@ -41,6 +41,8 @@ def why_nothing(staging: Staging, options: Options) -> str:
         return why_no_trace(furthest, options)
     if statuses:
         return f"--ranks names none of the ranks that ran here ({ranges(s['rank'] for s in statuses)})"
+    if (staging.path / UNKNOWN_TORCH).exists():
+        return "the collector could not attach to the job's torch; it supports 2.4 and newer"
     if (staging.path / SAW_TORCH).exists():
         if options.step_on.startswith("forward"):
             return "saw 0 steps: no module with parameters was called outside a compiled function"

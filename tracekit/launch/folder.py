@@ -24,7 +24,7 @@ Manifest = dict[str, Any]
 
 @contextmanager
 def locked(output: Path) -> Iterator[None]:
-    """A lock file, since network file systems often lack flock. Their clocks differ too, so we time it here."""
+    """A lock file: network file systems often lack flock. Their clocks differ too, so we time it here."""
     output.mkdir(parents=True, exist_ok=True)
     lock = output / ".tracekit.lock"
     holder, since = None, time.monotonic()

@@ -1,23 +1,26 @@
 """Turns a rank's plain trace into the published file: compressed, with our metadata and logged spans."""
 
+import gzip
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from isal import igzip
+from isal import isal_zlib
 
 _CHUNK = 1 << 22
+_GZIP_FRAMING = 31
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
+_ENDING = re.compile(rb'(\]|"(traceName|baseTimeNanoseconds|displayTimeUnit)"\s*:[^{}]*)\s*\}\s*$')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d+)')
 
 
 def pack(source: Path, target: Path, metadata: Mapping[str, Any], spans: Sequence[Any], pid: int) -> bool:
-    """False if the trace was cut short. It is streamed, never parsed: torch does not always write valid JSON."""
+    """False if the trace is cut short. It is streamed, never parsed: torch's JSON is not always valid."""
     with source.open("rb") as raw:
         compressed = raw.read(2) == b"\x1f\x8b"  # A script's own export may be.
-    with igzip.open(source, "rb") if compressed else source.open("rb") as trace:
+    with gzip.open(source, "rb") if compressed else source.open("rb") as trace:
         head = trace.read(_CHUNK)
         base = _BASE_TIME.search(head)
         if base is None and not compressed:  # Older versions write it last.
@@ -25,16 +28,18 @@ def pack(source: Path, target: Path, metadata: Mapping[str, Any], spans: Sequenc
             base = _BASE_TIME.search(trace.read())
             trace.seek(len(head))
         chunk = _with_metadata(_with_spans(head, spans, pid, int(base[1]) if base else 0), metadata)
-        with target.open("wb") as file, igzip.IGzipFile("", "wb", 2, file) as packed:
+        packer = isal_zlib.compressobj(2, isal_zlib.DEFLATED, _GZIP_FRAMING)
+        with target.open("wb") as packed:
             while following := trace.read(_CHUNK):
                 if len(following) < _CHUNK:
                     chunk += following
                 else:
-                    packed.write(chunk)
+                    packed.write(packer.compress(chunk))
                     chunk = following
             # The trace names the path that it was first written to, which is about to vanish.
-            packed.write(chunk.replace(bytes(source), f"rank{metadata['rank']}_trace.json".encode()))
-    return chunk.rstrip().endswith(b"}") and b"]" in chunk[-4096:]
+            chunk = chunk.replace(bytes(source), f"rank{metadata['rank']}_trace.json".encode())
+            packed.write(packer.compress(chunk) + packer.flush())
+    return _ENDING.search(chunk[-65536:]) is not None
 
 
 def _with_metadata(head: bytes, metadata: Mapping[str, Any]) -> bytes:

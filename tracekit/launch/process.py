@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _FORWARDED = (*_ENDING, "SIGUSR1", "SIGUSR2")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-GRACE_SECONDS = 30.0
+GRACE_SECONDS = 40.0  # torchrun gives its workers 30.
+HEAD_START_SECONDS = 5.0  # For processes that have the signal already, and are cleaning up.
 
 
 class Job:
@@ -29,6 +30,7 @@ class Job:
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.interrupted = False
+        self._group_signalled = False
         self._received: list[int] = []
         self._handlers: dict[int, Any] = {}
         for name in _FORWARDED:
@@ -60,6 +62,7 @@ class Job:
             self._reap_orphans()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.1)
+        self._group_signalled |= self._witness is not None and self._witness.poll() is not None
         self._dismiss_witness()
         if self.interrupted or status < 0:
             self._end_orphans()
@@ -84,6 +87,7 @@ class Job:
                 self._dismiss_witness()
                 self._witness = _start_witness()
                 if went_to_group:
+                    self._group_signalled = True
                     return
         self._process.send_signal(number)
         # A shell that waits for a command ignores SIGINT, and counts on the terminal to reach the command.
@@ -109,13 +113,15 @@ class Job:
     def _end_orphans(self) -> None:
         """A wrapper that was killed leaves its launcher running. A job that ends by itself is left alone."""
         deadline = time.monotonic() + GRACE_SECONDS
+        ask_at = time.monotonic() + (HEAD_START_SECONDS if self._group_signalled else 0)
         asked: set[int] = set()
         self._received.clear()
         while (orphans := _children(os.getpid())) and time.monotonic() < deadline + 5:
             impatient = time.monotonic() > deadline or bool(self._received)
-            for pid in orphans if impatient else set(orphans) - asked:
-                _send(pid, signal.SIGKILL if impatient else signal.SIGTERM)
-            asked.update(orphans)
+            if impatient or time.monotonic() >= ask_at:
+                for pid in orphans if impatient else set(orphans) - asked:
+                    _send(pid, signal.SIGKILL if impatient else signal.SIGTERM)
+                asked.update(orphans)
             time.sleep(0.05)
             self._reap_orphans()
 

@@ -25,6 +25,7 @@ METADATA_VERSION = 1
 class Outcome:
     files: dict[Path, list[Path]] = field(default_factory=dict)  # by the folder of their job
     why_nothing: str | None = None
+    others_running: bool = False  # collectors on other nodes, whose files are still to come
 
 
 class Publisher:
@@ -46,7 +47,7 @@ class Publisher:
         self._run_id = run_id or secrets.token_hex(6)
         self.run_key = run_id or run_key or self._run_id
         self._token = secrets.token_hex(6)
-        self._record = {"host": socket.gethostname(), "command": command, "exit_status": None}
+        self._record: dict[str, Any] = {"host": socket.gethostname(), "command": command, "exit_status": None}
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._handled: set[str] = set()
         self._joined = False
@@ -63,8 +64,8 @@ class Publisher:
             for status in job.ranks.values():
                 self._publish(job, status, [w for w in status["windows"][: status["ready"]] if w["trained"]])
 
-    def finish(self, exit_status: int | None) -> Outcome:
-        self._record["exit_status"] = exit_status  # type: ignore[assignment]
+    def finish(self, exit_status: int) -> Outcome:
+        self._record["exit_status"] = exit_status
         self.staging.refresh()
         for job in self.staging.jobs:
             for status in job.ranks.values():
@@ -76,7 +77,10 @@ class Publisher:
         for job in self.staging.jobs:
             if any(job.files.values()):
                 with folder.locked(self.output):
-                    home = self._update(job)
+                    home, manifest = self._update(job)
+                outcome.others_running |= any(
+                    c["exit_status"] is None for c in manifest["collectors"].values()
+                )
                 outcome.files[home] = [home / file["path"] for files in job.files.values() for file in files]
             self._report_gaps(job)
         if not outcome.files:
@@ -192,7 +196,7 @@ class Publisher:
             "ranks": {},
         }
 
-    def _update(self, job: StagedJob) -> Path:
+    def _update(self, job: StagedJob) -> tuple[Path, Manifest]:
         home, manifest = self._find(job)
         manifest["collectors"][self._token] = self._record
         for rank, status in job.ranks.items():
@@ -200,7 +204,7 @@ class Publisher:
             manifest["ranks"][str(rank)] = self._rank_entry(job, status)
         manifest["ranks"] = dict(sorted(manifest["ranks"].items(), key=lambda pair: (len(pair[0]), pair[0])))
         folder.write_manifest(home, manifest)
-        return home
+        return home, manifest
 
     def _rank_entry(self, job: StagedJob, status: RankStatus) -> dict[str, Any]:
         files = job.files.get(status["rank"], [])

@@ -1,0 +1,142 @@
+"""What we do around the job's calls: tell the step rule of them, or give them a span."""
+
+from __future__ import annotations
+
+import io
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracekit_collectors import distributed, settings
+from tracekit_collectors.patching import argument, patch
+from tracekit_collectors.process import claim_thread, current
+
+_PASSES = ("backward", "grad")
+_TRACING = getattr(getattr(torch, "_guards", None), "TracingContext", None)
+_saving = threading.local()
+
+
+def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
+    """A call that may end a step. Only outermost ones count, and those in an optimizer's closure."""
+    session = current()
+    if session is None:
+        return None
+    inside = session.inside
+    if kind == "optimizer" and inside:
+        session.rule.inner_optimizer_stepped(subject)
+        return None
+    if any(outer in _PASSES for outer in inside) or not claim_thread(session):
+        return None
+    in_closure = inside == ["optimizer"]
+    counts = not inside or in_closure or (kind == "backward" and session.options.step_on.startswith(kind))
+    end_span = _span("tracekit::backward") if kind in _PASSES else None
+    inside.append(kind)
+
+    def leave(returned: bool) -> None:
+        inside.pop()
+        if end_span is not None:
+            end_span()
+        if returned and counts and session.active:
+            session.register()
+            session.rule.returned(kind, subject, in_closure)
+
+    return leave
+
+
+def optimizer_built(optimizer: Any) -> None:
+    settings.optimizers[optimizer] = None
+    patch(type(optimizer), "step", lambda args, _: _call("optimizer", args[0]))
+    if "step" in vars(optimizer):  # A learning-rate scheduler that came before us holds the plain method.
+        patch(optimizer, "step", _stepping(weakref.ref(optimizer)))
+    if session := current():
+        session.rule.optimizer_built(optimizer)
+
+
+def _stepping(optimizer: Callable[[], Any]) -> Callable[..., Any]:
+    return lambda *_: _call("optimizer", optimizer())
+
+
+def scaler_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    return _call("optimizer", argument(args, kwargs, 1, "optimizer"))
+
+
+def zero_grad(*_: Any) -> None:
+    if session := current():
+        session.rule.gradients_cleared()
+
+
+def backward(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    if _TRACING is not None and _TRACING.try_get() is not None:  # The compiler is deriving a graph.
+        return None
+    if kwargs.get("accumulate_grad", True):
+        return _call("backward")
+    part_of_the_loss = argument(args, kwargs, 3, "create_graph")  # as in a gradient penalty
+    return None if part_of_the_loss else _call("grad")
+
+
+def schedule_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    settings.schedule_used(args[0])
+    return _call("pipeline")
+
+
+def module_call(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    session = current()
+    if session is None or session.inside not in ([], ["optimizer"]):
+        return None
+    if not session.options.step_on.startswith("forward") or next(args[0].parameters(), None) is None:
+        return None  # A loss or a transform is no model.
+    return _call("forward")
+
+
+def _recording() -> bool:
+    session = current()
+    return session is not None and session.spans is not None
+
+
+def _span(name: str | None) -> Callable[..., None] | None:
+    spans = session.spans if (session := current()) else None
+    return spans.begin(name) if spans and name else None
+
+
+def wait(*_: Any) -> Callable[..., None] | None:
+    return _span("tracekit::wait")
+
+
+def p2p(direction: str, peer_name: str, args: Any, kwargs: Any) -> Callable[..., None] | None:
+    if not _recording():
+        return None
+    return _span(distributed.p2p_span_name(direction, args[0], argument(args, kwargs, 2, peer_name)))
+
+
+def chunk(action: str, id_name: str, args: Any, kwargs: Any) -> Callable[..., None] | None:
+    stage = args[0]
+    if not _recording() or (action != "F" and not getattr(stage, "has_backward", True)):
+        return None
+    if action == "B" and not argument(args, kwargs, 3, "full_backward", True):
+        action = "I"
+    microbatch = argument(args, kwargs, 1, id_name)
+    return _span(f"tracekit::pp {action} stage={stage.stage_index} microbatch={microbatch}")
+
+
+def checkpoint(*_: Any) -> Callable[..., None] | None:
+    session = current()
+    in_background = session is not None and session.trainer not in (None, threading.current_thread())
+    end = None if in_background or getattr(_saving, "now", False) else _span("tracekit::checkpoint")
+    if end is None:
+        return None
+    _saving.now = True
+
+    def leave(_returned: bool) -> None:
+        _saving.now = False
+        end()
+
+    return leave
+
+
+def torch_save(args: Any, kwargs: Any) -> Callable[..., None] | None:
+    legacy = kwargs.get("_use_new_zipfile_serialization") is False
+    pickles_a_tensor = legacy and isinstance(argument(args, kwargs, 1, "f"), io.BytesIO)
+    return None if pickles_a_tensor else checkpoint()

@@ -1,0 +1,88 @@
+"""The session that this process is in, and what ends or replaces it: exit, fork, a new process group."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from tracekit_collectors import distributed, settings
+from tracekit_collectors.options import Options
+from tracekit_collectors.patching import argument, shielded
+from tracekit_collectors.session import Session
+
+_session: Session | None = None
+_inherited: list[Session] = []  # kept alive: freeing a parent's profiler is not safe
+_thread_state = threading.local()
+
+
+def current() -> Session | None:
+    return _session if _session is not None and _session.active else None
+
+
+def renew(options: Options, staging: str) -> Session:
+    global _session
+    earlier = _session
+    if earlier is not None:
+        earlier.finish(ending=False)
+    settings.forget_pipeline()
+    _session = Session(options, staging)
+    if earlier is not None:
+        _session.adopter.live = earlier.adopter.live
+    return _session
+
+
+def failed(error: Exception) -> None:
+    if session := current():
+        session.fail(error)
+
+
+def exiting(*_: Any) -> None:
+    if session := current():
+        session.finish(ending=True)
+
+
+def forked() -> None:
+    parent = current()
+    if parent is None:
+        return
+    parent.disarm()
+    _inherited.append(parent)
+    if parent.window is None and not parent.adopter.live:  # A profiler that was running is past using.
+        renew(parent.options, parent.staging)
+
+
+def default_group_changes(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    session = current()
+    if argument(args, kwargs, 0, "pg") is None:
+        distributed.forget_groups()
+        if session is not None:
+            session.interrupt()
+        return None
+    if session is None:
+        return None
+    joining = renew(session.options, session.staging) if session.registered else session  # a further job
+    return lambda returned: joining.register() if returned else None
+
+
+def claim_thread(session: Session) -> bool:
+    """Whether this is the training thread. The role can move while no window and no call is open."""
+    thread = threading.current_thread()
+    if thread is not session.trainer:
+        if session.inside or session.window is not None:
+            return False
+        session.trainer = thread
+        if thread is not threading.main_thread():
+            _thread_state.end = _ThreadEnd(session)
+    return True
+
+
+class _ThreadEnd:
+    """Freed by its thread as that ends: the last chance to stop a profiler that the thread started."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __del__(self) -> None:
+        if self._session.active:
+            shielded(self._session.interrupt)

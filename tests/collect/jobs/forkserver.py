@@ -1,0 +1,48 @@
+"""Imports torch once, then runs each scenario that it is asked for in a forked child."""
+
+import json
+import os
+import sys
+import traceback
+
+import loops
+import parallel
+import profiling
+import torch
+import torch._dynamo
+import torch.distributed.checkpoint
+import torch.distributed.optim
+import torch.distributed.pipelining
+import trouble
+
+SCENARIOS = {**vars(loops), **vars(parallel), **vars(profiling), **vars(trouble)}
+
+
+def run(request):
+    os.chdir(request["folder"])
+    os.environ.update(request["environment"])
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
+    if request["staging"]:
+        from tracekit_collectors import hooks, options
+
+        hooks.start(options.Options.from_json(request["options"]), request["staging"])
+    torch.manual_seed(0)
+    try:
+        SCENARIOS[request["name"]](**request["arguments"])
+    except SystemExit as leaving:
+        return leaving.code
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+torch.set_num_threads(1)
+for line in sys.stdin:
+    child = os.fork()
+    if child == 0:
+        status = run(json.loads(line))
+        sys.stdout.flush()
+        os._exit(status)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

@@ -1,0 +1,136 @@
+"""Each recorded step holds exactly one iteration of the script, and bears its number."""
+
+import pytest
+
+from tests.collect.support import manifest_of, one_each
+from tracekit_collectors.steps import PATIENCE, Automatic
+
+
+@pytest.mark.parametrize(
+    ("scenario", "rule"),
+    [
+        ("plain", "optimizer"),
+        ("two_optimizers", "optimizer"),
+        ("adversarial", "optimizer"),
+        ("optimizer_on_odd_steps", "optimizer"),
+        ("accumulation", "optimizer"),
+        ("scaler_skips", "optimizer"),
+        ("closure", "optimizer"),
+        ("replaced_optimizer", "optimizer"),
+        ("copied_optimizer", "optimizer"),
+        ("unused_optimizer", "optimizer"),
+        ("resumed", "optimizer"),
+        ("on_a_thread", "optimizer"),
+        ("optimizer_in_backward", "backward"),
+        ("backward_only", "backward"),
+        ("idle_optimizer", "backward"),
+        ("functional", "backward"),
+    ],
+)
+def test_steps_are_found(job, scenario, rule):
+    result = job(scenario)
+    assert result.trace.iterations_by_step() == one_each(3, 4, 5)
+    assert result.trace.metadata["step_rule"] == rule
+    assert "partial_step" not in result.trace.metadata
+    assert "tracekit" not in result.stderr
+
+
+@pytest.mark.parametrize("whole_step", [False, True])
+def test_compiled_jobs_get_steps_and_the_same_graphs(job, bare_job, whole_step):
+    result = job("compiled", whole_step=whole_step)
+    assert result.trace.iterations_by_step() == one_each(3, 4, 5)
+    assert result.stdout == bare_job("compiled", whole_step=whole_step).stdout
+
+
+@pytest.mark.parametrize(
+    ("scenario", "arguments", "step_on"),
+    [
+        ("backward_only", {"passes": 2}, "backward:2"),
+        ("idle_optimizer", {"clears": False}, "backward"),
+        ("adversarial", {}, "optimizer:2"),
+        ("inference", {}, "forward"),
+    ],
+)
+def test_step_on(job, scenario, arguments, step_on):
+    trace = job(scenario, {"step_on": step_on}, **arguments).trace
+    assert trace.iterations_by_step() == one_each(3, 4, 5)
+    assert trace.metadata["step_rule"] == step_on
+
+
+@pytest.mark.parametrize("scenario", ["plain", "on_a_thread"])
+def test_five_steps_are_enough(job, scenario):
+    result = job(scenario, steps=5)
+    assert result.trace.iterations_by_step() == {3: [3], 4: [4], 5: []}
+    assert result.trace.metadata["partial_step"] == 5
+    assert manifest_of(result.output)["ranks"]["0"]["status"] == "partial"
+
+
+def test_the_schedule_repeats_and_leaves_no_empty_window(job):
+    result = job("plain", {"skip": 2, "wait": 1, "warmup": 1, "active": 2, "repeat": 5}, steps=12)
+    assert [trace.iterations_by_step() for trace in result.traces] == [one_each(4, 5), one_each(8, 9)]
+    assert [trace.path.parent.name for trace in result.traces] == ["iteration_6", "iteration_10"]
+
+
+def test_the_earliest_window_starts_after_the_first_step(job):
+    assert job("plain", {"wait": 0, "warmup": 0, "active": 2}).trace.iterations_by_step() == one_each(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "arguments", "reason"),
+    [
+        ("plain", {"steps": 2}, "saw 2 steps, needed 4"),
+        ("plain", {"steps": 3}, "saw 3 steps, needed 4"),
+        ("idle_optimizer", {"clears": False}, "saw 8 backward calls"),
+    ],
+)
+def test_an_empty_result_is_explained(job, scenario, arguments, reason):
+    result = job(scenario, **arguments)
+    assert result.traces == []
+    assert reason in result.why_nothing
+
+
+class Optimizer:
+    pass
+
+
+def announced(calls):
+    """Plays calls (b: backward, capitals: optimizers); shows each step's end as | and missed ones as !."""
+    heard = []
+
+    class Listener:
+        def step_ended(self):
+            heard.append("|")
+
+        def steps_missed(self, count, last_ended_at):
+            heard.append("!")
+
+        def count_again(self):
+            heard.append("0")
+
+    rule = Automatic(Listener())
+    optimizers = {name: Optimizer() for name in calls if name.isupper()}
+    for optimizer in optimizers.values():
+        rule.optimizer_built(optimizer)
+    for call in calls:
+        heard.append(call)
+        rule.returned("backward" if call == "b" else "optimizer", optimizers.get(call))
+    return "".join(heard)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "bA|AbAA|bAA|",  # one step call for each parameter group, as in DeepSpeed
+        "bAM|bMbA|M!bM|bAM|bM|",  # one optimizer steps in even iterations only
+        "bMbA|M!bM|bAM|bM|",  # in odd ones
+        "bDbG|bDbD!|bD|bGbD|bD|",  # a generator that is updated now and then
+        "A|A|A|",  # gradients set by hand
+        "bAbA!|bA|bB|bB|",  # both built at the start, and the second takes over
+    ],
+)
+def test_irregular_optimizers(expected):
+    assert announced("".join(filter(str.isalpha, expected))) == expected
+
+
+def test_an_optimizer_that_falls_silent_hands_over_to_backward():
+    assert announced("bA" + "b" * (PATIENCE + 2)) == "bA|" + "b" * PATIENCE + "b!|b|"

@@ -15,7 +15,11 @@ def write(host, folder):
     job, layout = host.job, host.job.layout
     ours = {"simulated": True, "host": f"simulated-{host.rank // job.recording.gpus_per_host}"}
     if isinstance(layout, Pipeline) and layout.annotated:
-        ours["pipeline"] = {key: getattr(layout, key) for key in ("schedule", "stages", "microbatches")}
+        ours["pipeline"] = {
+            "schedule": f"Schedule{layout.schedule}",
+            "stages": layout.stages,
+            "microbatches": layout.microbatches,
+        }
     events = Events(host)
     trace = {
         "schemaVersion": 1,

@@ -30,7 +30,7 @@ def collect_example(folder, example, ranks=2, options=""):
     ]
     command = [*collect, "--", sys.executable, *f"{launcher} examples/{example}".split()]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=240)
     if done.returncode or not list(folder.glob("iteration_*/*.json.gz")):
         raise RuntimeError(f"collecting {example} failed:\n{done.stdout}\n{done.stderr}")
     return folder

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tracekit import __version__
-from tracekit.cli import collect
+from tracekit.cli import analyze, collect, whatif
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -16,6 +16,8 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
+app.command()(analyze.analyze)
+app.command()(whatif.whatif)
 
 
 def _show_version(wanted: bool) -> None:

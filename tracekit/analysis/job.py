@@ -1,0 +1,108 @@
+"""The summaries of all files of one run: what every analysis across ranks starts from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.summary.file import Summary
+from tracekit.errors import TracekitError
+from tracekit.model.columns import Array
+from tracekit.model.terms import Mode
+from tracekit.text import ranges
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class File:
+    rank: int
+    window: int  # counted from 1
+    summary: Summary
+
+
+@dataclass(eq=False)
+class Job:
+    """Every step of every file has a *slot*: its row in `steps.slots(job)`."""
+
+    files: Sequence[File]  # by window, then rank
+    world_size: int | None = None
+    chosen_steps: frozenset[int] | None = None
+    chosen_ranks: frozenset[int] | None = None  # the others still count as peers
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.ranks = sorted({file.rank for file in self.files})
+        self.rank: Array = np.array([file.rank for file in self.files])
+        self.window: Array = np.array([file.window for file in self.files])
+        self.first_slot: Array = np.cumsum([0, *(len(file.summary.steps) for file in self.files)])
+        modes = {file.summary.mode for file in self.files}
+        self.mode = Mode.GPU if Mode.GPU in modes else Mode.BLIND if Mode.BLIND in modes else Mode.CPU
+        self.features = frozenset().union(*(file.summary.features for file in self.files))
+        self.complete = len(self.files) == len(set(self.window)) * (self.world_size or self.ranks[-1] + 1)
+
+    def select(self, window: int | None, ranks: Iterable[int] | None, steps: Iterable[int] | None) -> "Job":
+        files = [file for file in self.files if window in (None, file.window)]
+        if not files:
+            known = {file.window: ranges(file.summary.steps.step.tolist()) for file in self.files}
+            choices = "; ".join(f"{number} (steps {numbers})" for number, numbers in known.items())
+            raise TracekitError(f"There is no window {window}. Choose among {choices}.")
+        chosen_ranks = (
+            self.chosen_ranks if ranks is None else _chosen("rank", ranks, {file.rank for file in files})
+        )
+        numbers = {number for file in files for number in file.summary.steps.step.tolist()}
+        chosen_steps = self.chosen_steps if steps is None else _chosen("step", steps, numbers)
+        # No kept result depends on the chosen ranks.
+        same = len(files) == len(self.files) and chosen_steps == self.chosen_steps
+        return Job(files, self.world_size, chosen_steps, chosen_ranks, self.memo if same else {})
+
+    def gather(self, table: str) -> pd.DataFrame:
+        """One table of every summary, with `file`, `rank` and `window`; `step` becomes `slot` (-1: none)."""
+        parts = [getattr(file.summary, table) for file in self.files]
+        file = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        columns = type(parts[0]).concat(parts).arrays()
+        if table != "steps":
+            step = columns.pop("step")
+            columns["slot"] = np.where(step >= 0, self.first_slot[file] + step, -1)
+        columns |= {"file": file, "rank": self.rank[file], "window": self.window[file]}
+        return pd.DataFrame(
+            {name: pd.Series(array, dtype=array.dtype, copy=False) for name, array in columns.items()},
+            copy=False,
+        )
+
+    def shown(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the chosen ranks."""
+        if self.chosen_ranks is None or "rank" not in frame:
+            return frame
+        return frame[frame["rank"].isin(self.chosen_ranks)].reset_index(drop=True)
+
+    def noted(self, key: str) -> dict[str, Any]:
+        """A section of what `tracekit collect` wrote into the first file that has it."""
+        found = (file.summary.info.collector.get(key) for file in self.files)
+        return next((section for section in found if isinstance(section, dict) and section), {})
+
+
+def _chosen(noun: str, wanted: Iterable[int], present: set[int]) -> frozenset[int]:
+    wanted = set(wanted)
+    if not wanted & present:
+        raise TracekitError(
+            f"There is no {noun} {ranges(wanted) or 'chosen'} in the traces. Choose among {ranges(present)}."
+        )
+    return frozenset(wanted & present)
+
+
+def once(function: Callable[[Job], Result]) -> Callable[[Job], Result]:
+    """Keeps an analysis's result with the job. Callers must not change it."""
+
+    @wraps(function)
+    def remembered(job: Job) -> Result:
+        key = (function.__module__, function.__name__)
+        if key not in job.memo:
+            job.memo[key] = function(job)
+        result: Result = job.memo[key]
+        return result
+
+    return remembered

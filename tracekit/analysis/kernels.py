@@ -1,0 +1,138 @@
+"""Which kernels take the time, what do their launches cost, and are they as fast on every rank?"""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.job import Job, once
+from tracekit.analysis.stages import stages
+from tracekit.analysis.steps import per_step, slots, weights
+from tracekit.analysis.summary.device import KernelKeys
+from tracekit.model.grouping import group
+from tracekit.model.rules import KERNEL_CLASSES
+from tracekit.model.table import Table
+
+TINY_NS = 10_000
+_NAME = "A short name; in a CPU trace, the operator, with its self time."
+_CLASS = f"One of {', '.join(f'`{name}`' for name in KERNEL_CLASSES)}."
+_NEEDS = "The counted steps hold no device work."
+
+KERNELS = Table(
+    "kernels",
+    "Kernels, copies and fills of the counted steps, by total time, over all chosen ranks.",
+    {
+        "name": _NAME,
+        "class": _CLASS,
+        "operator": "The innermost operator that launched it.",
+        "count": "How often it ran.",
+        "total_us": "The sum of its durations.",
+        "per_step_us": "That sum as a mean for one rank and step.",
+        "share": "Its share of all kernels' time.",
+        "mean_us": "Mean duration.",
+        "min_us": "Shortest duration.",
+        "median_us": "Median duration.",
+        "p95_us": "95th percentile.",
+        "max_us": "Longest duration.",
+        "full_name": "The name in the trace.",
+    },
+    _NEEDS,
+)
+KERNELS_BY_RANK = Table(
+    "kernels_by_rank",
+    "Each kernel on each rank, beside the ranks that do the same work.",
+    {
+        "rank": "The rank.",
+        "name": _NAME,
+        "class": _CLASS,
+        "operator": "The innermost operator that launched it.",
+        "calls": "Runs a counted step.",
+        "per_step_us": "Its time a counted step.",
+        "mean_us": "Mean duration.",
+        "peers_mean_us": "The lower median of `mean_us` over the ranks of the same pipeline stage.",
+        "excess_us": "Time a step beyond what the peers' mean would take; 0 for communication.",
+        "full_name": "The name in the trace.",
+    },
+    _NEEDS,
+)
+LAUNCHES = Table(
+    "launches",
+    "The runtime and driver calls that launched the counted steps' device work.",
+    {
+        "rank": "The rank.",
+        "call": "The call, such as `cudaLaunchKernel`, `cuLaunchKernel` or `cudaGraphLaunch`.",
+        "calls": "Calls a step.",
+        "kernels": "Kernels, copies and fills that they launched a step.",
+        "tiny_kernels": "Those of them shorter than 10 us.",
+        "cost_us": "Host time in the calls a step, less time blocked.",
+        "median_cost_us": "Median cost of one call.",
+        "median_delay_us": "Median time from a call's return to the start of its work.",
+        "p95_delay_us": "95th percentile of that delay.",
+    },
+    "The traces hold no launch calls with device work.",
+)
+
+
+@once
+def _runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The counted runs, and the keys that their `key` and `kernel` columns index."""
+    own = [file.summary.kernel_keys for file in job.files]
+    keys = KernelKeys.concat(own)
+    runs = job.gather("kernel_runs").drop(columns="window")
+    runs["key"] = runs["key"] + np.cumsum([0, *map(len, own)])[runs.pop("file")]
+    codes, first = group(keys.full_name, keys.operator, keys.kernel_class)
+    runs["kernel"] = first[codes][runs["key"]]
+    counted = weights(job, runs["slot"]) > 0
+    return runs if counted.all() else runs[counted], pd.DataFrame(keys.arrays()).rename(
+        columns={"kernel_class": "class"}
+    )
+
+
+def kernels(job: Job) -> pd.DataFrame:
+    runs, keys = _runs(job)
+    runs = job.shown(runs)
+    by_kernel = runs.groupby("kernel")["duration_ns"]
+    rows = by_kernel.agg(
+        count="size", total_ns="sum", mean_ns="mean", min_ns="min", median_ns="median", max_ns="max"
+    )
+    rows["p95_ns"] = by_kernel.quantile(0.95)
+    rows["per_step_ns"] = rows["total_ns"] / job.shown(slots(job))["counted"].sum()
+    rows["share"] = rows["total_ns"] / max(rows["total_ns"].sum(), 1)
+    return KERNELS.frame(rows.join(keys).sort_values("total_ns", ascending=False, kind="stable"))
+
+
+@once
+def kernels_by_rank(job: Job) -> pd.DataFrame:
+    runs, keys = _runs(job)
+    rows = per_step(
+        job,
+        runs[["slot", "rank", "kernel", "duration_ns"]].assign(calls=1),
+        ["rank", "kernel"],
+        ["duration_ns", "calls"],
+    )
+    rows = rows.rename(columns={"duration_ns": "per_step_ns"}).join(keys, on="kernel")
+    rows["mean_ns"] = rows["per_step_ns"] / rows["calls"]
+    stage = rows["rank"].map(dict(zip(job.rank.tolist(), stages(job).tolist(), strict=True)))
+    peers = rows.groupby([stage.where(stage >= 0, -1 - rows["rank"]), "kernel"])["mean_ns"]
+    rows["peers_mean_ns"] = peers.transform("quantile", 0.5, interpolation="lower")
+    slower = (rows["mean_ns"] - rows["peers_mean_ns"]).clip(lower=0) * rows["calls"]
+    rows["excess_ns"] = slower.where(rows["class"] != "communication", 0)
+    return KERNELS_BY_RANK.frame(rows.sort_values(["excess_ns", "per_step_ns"], ascending=False))
+
+
+@once
+def launches(job: Job) -> pd.DataFrame:
+    runs, keys = _runs(job)
+    call, names = pd.factorize(keys["launch_call"])
+    runs = runs.assign(
+        call=call[runs["key"]],
+        kernels=1,
+        tiny_kernels=runs["duration_ns"] < TINY_NS,
+        calls=runs["cost_ns"].notna(),
+    )
+    rows = per_step(job, runs, ["rank", "call"], ["calls", "kernels", "tiny_kernels", "cost_ns"])
+    by_call = runs.groupby(["rank", "call"])
+    rows = rows.join(
+        by_call[["cost_ns", "delay_ns"]].median().astype(float).add_prefix("median_"), on=["rank", "call"]
+    )
+    rows = rows.join(by_call["delay_ns"].quantile(0.95).rename("p95_delay_ns"), on=["rank", "call"])
+    rows["call"] = names.to_numpy()[rows["call"]]
+    return LAUNCHES.frame(rows[rows["call"] != ""].sort_values(["rank", "cost_ns"], ascending=[True, False]))

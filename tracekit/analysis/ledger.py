@@ -1,0 +1,130 @@
+"""Where did every nanosecond of each step go?"""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.job import Job, once
+from tracekit.analysis.steps import per_step, slots
+from tracekit.analysis.waits import waits
+from tracekit.model.columns import Array
+from tracekit.model.grouping import group, sum_by
+from tracekit.model.intervals import Intervals, union
+from tracekit.model.table import Table
+from tracekit.model.terms import Cause, Phase
+
+CAUSES = {
+    "compute": "running compute",
+    "comm_transfer": "in exposed communication, all peers having arrived (or the peers unknown)",
+    "comm_wait": "in exposed communication, waiting for a peer",
+    "pipeline_bubble": "waiting for another pipeline stage",
+    "memory": "in an exposed copy or fill",
+    "data_loading": "idle, the next launch held up by the data loader",
+    "host_dispatch": "idle, the next launch not yet issued",
+    "device_gap": "idle with work queued",
+    "unrecorded": "in an unknown state, because events are missing",
+}
+_CAUSE_COLUMNS = {f"{cause}_us": f"Time that the device was {meaning}." for cause, meaning in CAUSES.items()}
+
+STEPS = Table(
+    "steps",
+    "Every step of every rank, measured on the device, with its ledger.",
+    {
+        "rank": "The rank.",
+        "window": "The profiling window, counted from 1.",
+        "step": "The step's number.",
+        "duration_us": "Its length; the nine causes add up to this.",
+        "flags": "What makes it unfit: `first_step`, `partial`, `empty` or `missing_device_events`.",
+        "counted": "Whether it counts towards means, medians and savings.",
+        **_CAUSE_COLUMNS,
+    },
+)
+LEDGER = Table(
+    "ledger",
+    "Each rank's mean counted step, by cause.",
+    {"rank": "The rank.", "step_us": "The mean counted step.", **_CAUSE_COLUMNS},
+)
+PHASES = Table(
+    "phases",
+    "The ledger by phase. Device work belongs to the phase that launched it.",
+    {
+        "rank": "The rank.",
+        "phase": "`data`, `forward`, `backward`, `optimizer`, `checkpoint` or `other`.",
+        "time_us": "Mean time a counted step.",
+        **_CAUSE_COLUMNS,
+    },
+)
+
+
+def held_up(job: Job, file: int) -> tuple[Intervals, Intervals]:
+    """When a file was in a pipeline bubble; and when in a bubble or a wait for a peer. Hidden or not."""
+    ready, until, bubble, bounds = _held(job)
+    own = slice(bounds[file], bounds[file + 1])
+    return union(ready[own][bubble[own]], until[own][bubble[own]]), union(ready[own], until[own])
+
+
+@once
+def _held(job: Job) -> tuple[Array, Array, Array, Array]:
+    rows = waits(job)
+    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+    return (
+        rows["ready"].to_numpy(),
+        (rows["ready"] + rows["held_ns"]).to_numpy(),
+        rows["bubble"].to_numpy(),
+        bounds,
+    )
+
+
+@once
+def by_slot_and_phase(job: Job) -> Array:
+    """Nanoseconds, indexed by slot, phase and cause."""
+    result = np.zeros((job.first_slot[-1], len(Phase), len(Cause)), np.int64)
+    for index, file in enumerate(job.files):
+        own, rows, exposed = result[job.first_slot[index] :], file.summary.ledger, file.summary.exposed
+        own[rows.step, rows.phase, rows.cause] = rows.time_ns
+        bubble, held = (part.covered(exposed.start, exposed.end) for part in held_up(job, index))
+        codes, first = group(exposed.step, exposed.phase)
+        for cause, time in (
+            (Cause.PIPELINE_BUBBLE, bubble),
+            (Cause.COMM_WAIT, held - bubble),
+            (Cause.COMM_TRANSFER, exposed.end - exposed.start - held),
+        ):
+            own[exposed.step[first], exposed.phase[first], cause] = sum_by(codes, time, len(first))
+    return result
+
+
+def by_slot(job: Job) -> Array:
+    """Nanoseconds, indexed by slot and cause."""
+    return np.asarray(by_slot_and_phase(job).sum(axis=1))
+
+
+def mean_ns(job: Job, *causes: Cause) -> float:
+    """The time that the causes take of a counted step, as a mean over all ranks."""
+    weight = slots(job)["weight"].to_numpy()
+    return float(by_slot(job)[:, list(causes)].sum(axis=1) @ weight / weight.sum())
+
+
+def _columns(times: Array) -> dict[str, Array]:
+    return {f"{cause.word}_ns": times[:, cause] for cause in Cause}
+
+
+def steps(job: Job) -> pd.DataFrame:
+    rows = slots(job).assign(**_columns(by_slot(job)))
+    return STEPS.frame(rows[rows["chosen"]].sort_values("rank", kind="stable"))
+
+
+@once
+def ledger(job: Job) -> pd.DataFrame:
+    columns = _columns(by_slot(job)) | {"step_ns": slots(job)["duration_ns"].to_numpy()}
+    rows = pd.DataFrame({"rank": slots(job)["rank"], "slot": slots(job).index, **columns})
+    return LEDGER.frame(per_step(job, rows, ["rank"], list(columns)).sort_values("rank"))
+
+
+def phases(job: Job) -> pd.DataFrame:
+    times = by_slot_and_phase(job).reshape(-1, len(Cause))
+    slot, phase = np.divmod(np.arange(len(times)), len(Phase))
+    columns = _columns(times) | {"time_ns": times.sum(axis=1)}
+    rows = pd.DataFrame(
+        {"rank": slots(job)["rank"].to_numpy()[slot], "slot": slot, "phase": phase, **columns}
+    )
+    means = per_step(job, rows, ["rank", "phase"], list(columns)).sort_values(["rank", "phase"])
+    return PHASES.frame(means.assign(phase=Phase.spell(means["phase"].to_numpy()))[means["time_ns"] > 0])

@@ -1,0 +1,69 @@
+"""What in the traces limits the answers?"""
+
+from tracekit.analysis.job import Job
+from tracekit.analysis.steps import slots
+from tracekit.analysis.waits import waits
+from tracekit.model.terms import Mode
+from tracekit.model.trace import TraceWarning
+from tracekit.text import plural, rank_list
+
+_FILES_NAMED = 3
+
+
+def quality_warnings(job: Job) -> list[TraceWarning]:
+    found = _from_files(job)
+    if any(file.summary.info.collector.get("simulated") for file in job.files):
+        found.insert(0, TraceWarning("simulated", "These traces are simulated. They did not run on a GPU."))
+    if blind := [file.rank for file in job.files if file.summary.mode == Mode.BLIND]:
+        message = (
+            f"The job used a GPU, but there are no device events from {rank_list(blind)}, so the time is "
+            "unrecorded. Profile with ProfilerActivity.CUDA, and look for CUPTI errors in the job's log."
+        )
+        found.append(TraceWarning("missing_device_events", message))
+    steps = slots(job)
+    lost = steps[((steps["lost_launches"] > 0) | steps["missing_device_events"]) & ~steps["rank"].isin(blind)]
+    if len(lost):
+        count = int(lost["lost_launches"].sum())
+        what = (
+            f"The kernels of {count:,} launches"
+            if count > 1
+            else "The kernel of a launch"
+            if count
+            else "Launch calls"
+        )
+        message = (
+            f"{what} on {rank_list(lost['rank'])} went unrecorded. The time that this hides counts as "
+            "unrecorded, not as idle. The profiler's buffer may have filled: record fewer steps."
+        )
+        found.append(TraceWarning("missing_device_events", message))
+    if several := [file.rank for file in job.files if file.summary.devices > 1]:
+        message = (
+            f"The work of several GPUs is merged on {rank_list(several)}: idle means that all were idle."
+        )
+        found.append(TraceWarning("several_devices", message))
+    rows = waits(job).query("launched and slot >= 0 and group_size != 1")
+    if len(job.ranks) > 1 and (unmatched := int((~rows["matched"]).sum())) > 0.05 * len(rows):
+        message = (
+            f"{unmatched:,} of {plural(len(rows), 'collective')} could not be matched across ranks, "
+            "so any wait in them counts as transfer."
+        )
+        found.append(TraceWarning("unmatched_collectives", message))
+    return found
+
+
+def _from_files(job: Job) -> list[TraceWarning]:
+    """The files' own warnings; of many with one code, the first few and a count."""
+    by_code: dict[str, list[TraceWarning]] = {}
+    for file in job.files:
+        for warning in file.summary.info.warnings:
+            by_code.setdefault(warning.code, []).append(warning)
+    return [warning for same in by_code.values() for warning in abridged(same)]
+
+
+def abridged(same: list[TraceWarning]) -> list[TraceWarning]:
+    if len(same) <= _FILES_NAMED + 1:
+        return same
+    return [
+        *same[:_FILES_NAMED],
+        TraceWarning(same[0].code, f"The same goes for {len(same) - _FILES_NAMED:,} more files."),
+    ]

@@ -1,0 +1,54 @@
+"""Which pipeline stage does each rank run? Ranks of one stage do the same work, and can be compared."""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from tracekit.analysis.job import Job, once
+from tracekit.analysis.matching.match import matching
+from tracekit.analysis.summary.microbatches import is_pipelined
+from tracekit.model.columns import Array
+
+
+@once
+def pipelined(job: Job) -> bool:
+    return any(len(file.summary.microbatches) or is_pipelined(file.summary.collectives) for file in job.files)
+
+
+@once
+def stages(job: Job) -> Array:
+    """For each file, its (first) stage. 0 without a pipeline; -1 where the traces cannot tell."""
+    if not pipelined(job):
+        return np.zeros(len(job.files), int)
+    named = [file.summary.microbatches.stage for file in job.files]
+    stage = np.array([int(own.min()) if len(own) else -1 for own in named])
+
+    # The first stage is the one whose step opens with a send. The others follow along the sends.
+    rows = matching(job).rows
+    sends = rows[rows["direct"] & (rows["slot"] >= 0)].sort_values("launch", kind="stable")
+    with_sends = sends["file"].unique()
+    early = sends[sends["kind"] != "send"].groupby("file")["ready"].min().reindex(with_sends)
+    first_send = sends[sends["kind"] == "send"].groupby("file")["start"].min().reindex(with_sends)
+    opening = with_sends[(first_send < early.fillna(np.inf)).to_numpy()]
+    stage[opening[stage[opening] < 0]] = 0
+    pairs = sends[sends["instance"] >= 0].groupby("instance")["file"].agg(["min", "max"]).drop_duplicates()
+    neighbours = defaultdict(list)
+    for a, b in pairs.itertuples(index=False):
+        neighbours[a].append(b)
+        neighbours[b].append(a)
+    queue = deque(np.flatnonzero(stage == 0).tolist())
+    while queue:
+        file = queue.popleft()
+        for other in neighbours[file]:
+            if stage[other] < 0:
+                stage[other] = stage[file] + 1
+                queue.append(other)
+    return stage
+
+
+@once
+def roles(job: Job) -> Array:
+    """For each file, a code that it shares with the files of its window that do the same work."""
+    stage = stages(job)
+    alone = -1 - np.arange(len(stage))
+    return np.where(stage >= 0, job.window * (stage.max() + 1) + stage, alone)

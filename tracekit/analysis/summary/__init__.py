@@ -1,0 +1,1 @@
+"""The map: one file reduced to a small summary. Work across ranks sees summaries only."""

@@ -1,0 +1,264 @@
+"""One file's collectives, sends and receives: what each is, for whom, and whether it could be hidden."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracekit.analysis.summary.comm_args import Described, describe
+from tracekit.model.activity import Activity
+from tracekit.model.columns import Array, Columns
+from tracekit.model.grouping import group, last_before, max_by, min_by, per_name, pick, position_in, strings
+from tracekit.model.intervals import union
+from tracekit.model.nesting import enclosing
+from tracekit.model.roles import POINT_TO_POINT, collective_kind
+from tracekit.model.terms import Mode, Owner, Phase, WorkKind
+from tracekit.model.trace import ProcessGroup
+
+_FSDP_MODULE = re.compile(r"^FSDP::\w+ (?:\((.*)\)|for (.*))$")
+_NOTED_PEER = re.compile(r"^tracekit::p2p \w+ .*peer=(\d{1,9})")
+_SAME_SIZE_ON_ALL = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
+
+
+@dataclass
+class CollectiveRows(Columns):
+    """In order of start."""
+
+    work: Array
+    start: Array
+    end: Array
+    ready: Array  # when the rank began to wait for it; later than `start` only for gloo's sends and receives
+    launch: Array
+    step: Array
+    launched: Array  # inside the recording
+    queue: Array
+    kind: Array
+    signature: Array  # what is the same on every member
+    group: Array
+    sequence: Array
+    bytes: Array
+    shard: Array
+    peer: Array
+    algorithm: Array
+    phase: Array
+    module: Array
+    exposed_ns: Array
+    exposure: Array  # `first_all_gather`, `last_reduction`, `behind_compute` or ''
+
+
+def collective_rows(activity: Activity) -> tuple[CollectiveRows, dict[str, ProcessGroup]]:
+    """The rows, and the process groups with what their arguments add to the file's header."""
+    rows = np.flatnonzero(activity.work.kind == WorkKind.COMMUNICATION)
+    work, on_cpu = activity.work.take(rows), activity.mode == Mode.CPU
+    described, which, sequence = _describe(activity, rows)
+
+    def column(field: str, dtype: type = object) -> Array:
+        return np.asarray(np.array([getattr(one, field) for one in described], dtype)[which])
+
+    groups = dict(activity.trace.info.groups)
+    for one in described:
+        if one.group and not (one.group in groups and groups[one.group].ranks):
+            groups[one.group] = ProcessGroup(list(one.members), one.group_size, one.description)
+    kind, peer, size = column("kind"), column("peer", np.int64), column("bytes", np.int64)
+    _resolve_sends(activity, rows, kind, peer, groups)
+    name = _group_names(activity, rows, column("group"), groups)
+    # gloo runs some collectives as others, and its own name is the one that all ranks agree on.
+    wire = per_name(activity.names, work.name, collective_kind) if on_cpu else kind
+    codes, first = group(wire, size)
+    signature = strings(
+        [f"{k} {s}" if k in _SAME_SIZE_ON_ALL else k for k, s in zip(wire[first], size[first], strict=True)]
+    )
+
+    exposed, waits = activity.exposed_communication, activity.waits
+    direct = on_cpu & np.isin(kind, POINT_TO_POINT)
+    awaited = waits.work >= 0
+    ready = min_by(waits.work[awaited], waits.start[awaited], len(activity.work))[rows]
+    ready = np.where(direct, np.clip(ready, work.start, work.end), work.start)
+    step, phase = activity.work_step[rows], activity.work_phase[rows]
+    return CollectiveRows(
+        rows,
+        work.start,
+        work.end,
+        ready,
+        work.launch,
+        step,
+        (work.call >= 0) | (step >= 0),
+        work.queue,
+        kind,
+        signature[codes],
+        name,
+        sequence,
+        size,
+        column("shard", bool),
+        peer,
+        column("algorithm"),
+        phase,
+        _modules(activity, rows, kind),
+        exposed.covered(ready, work.end),
+        _exposure(activity, rows, kind),
+    ), groups
+
+
+def _describe(activity: Activity, rows: Array) -> tuple[list[Described], Array, Array]:
+    """The distinct descriptions, which one fits each row, and each row's `Seq`."""
+    trace, calls, work = activity.trace, activity.calls, activity.work.take(rows)
+
+    def around(pattern: str) -> Array:
+        wanted = calls.named(re.compile(pattern).match)[calls.path]
+        return pick(calls.row, enclosing(calls.parent, wanted, work.call))
+
+    kinds = calls.by_name("collective", object)
+    call_name = calls.paths.nearest_name(calls.by_path("collective", object) != "", outermost=True)[
+        activity.work_path[rows]
+    ]
+    noted = around("record_param_comms")
+    if activity.mode == Mode.CPU:
+        own, inputs, sequence = (
+            np.zeros(len(rows), np.int32),
+            trace.host.args[work.row],
+            np.full(len(rows), -1),
+        )
+    else:
+        own, inputs = trace.device.args[work.row], pick(trace.host.args, around("[nx]ccl:"), 0)
+        sequence = trace.device.sequence[work.row]
+    sequence = np.where(sequence >= 0, sequence, pick(trace.host.sequence, noted))
+    outer = pick(trace.host.args, noted, 0)
+    which, first = group(work.name, call_name, own, outer, inputs)
+    described = [
+        describe(
+            trace.names[work.name[i]],
+            kinds[call_name[i]],
+            trace.args[outer[i]] | trace.args[own[i]],
+            trace.args[inputs[i]],
+        )
+        for i in first.tolist()
+    ]
+    if activity.mode == Mode.CPU:  # the spans' own names are right where a call was tied to the wrong one
+        wire = [collective_kind(trace.names[name]) for name in work.name[first].tolist()]
+        described = [
+            one
+            if one.kind in ("reduce_scatter", kind) or not kind
+            else replace(one, kind=kind, shard=kind == "all_gather")
+            for one, kind in zip(described, wire, strict=True)
+        ]
+    return described, which, sequence
+
+
+def _resolve_sends(
+    activity: Activity, rows: Array, kind: Array, peer: Array, groups: dict[str, ProcessGroup]
+) -> None:
+    """Fill in direction and peer from the send and receive calls that led to each operation."""
+    calls, work, names = activity.calls, activity.work.take(rows), activity.names
+    noted = per_name(
+        names, calls.paths.name, lambda n: int(m.group(1)) if (m := _NOTED_PEER.match(n)) else -1, np.int64
+    )
+    direction = calls.by_path("collective", object)
+    posts = np.flatnonzero(
+        (np.isin(direction, ("send", "recv")) & calls.named(lambda n: n.startswith("c10d::")))[calls.path]
+    )
+    if not len(posts):
+        return
+    post_peer = calls.paths.inherit(noted)[calls.path[posts]]
+    post_peer = np.where(post_peer >= 0, post_peer, _peers_from_inputs(activity, posts, groups))
+    if activity.mode == Mode.CPU:
+        known = np.full(len(calls.row), -1)
+        known[posts] = post_peer
+        peer[:] = pick(known, work.call)
+        return
+    # A batch of sends and receives is launched as one kernel, after the last of its calls.
+    candidates = np.flatnonzero(np.isin(kind, ("exchange", "unknown", "send", "recv")) & (work.call >= 0))
+    candidates = candidates[np.argsort(work.launch[candidates], kind="stable")]
+    target = pick(candidates, np.searchsorted(work.launch[candidates], calls.start[posts]))
+    posts, post_peer, target = posts[target >= 0], post_peer[target >= 0], target[target >= 0]
+    sends = direction[calls.path[posts]] == "send"
+    sent, received = (np.bincount(target[side], minlength=len(rows)) > 0 for side in (sends, ~sends))
+    kind[sent], kind[received], kind[sent & received] = "send", "recv", "send_recv"
+    lowest, highest = min_by(target, post_peer, len(rows)), max_by(target, post_peer, len(rows))
+    peer[lowest == highest] = np.where(lowest >= 0, lowest, peer)[lowest == highest]
+    peer[(sent | received) & (lowest != highest)] = -1
+
+
+def _peers_from_inputs(activity: Activity, posts: Array, groups: dict[str, ProcessGroup]) -> Array:
+    """A call's third input is its peer's rank within a group that it does not name."""
+    shared = {tuple(one.ranks) for one in groups.values() if one.size > 1}
+    piped = {tuple(one.ranks) for one in groups.values() if re.search(r"(?i)pp|pipe", one.description)}
+    members = next((next(iter(found)) for found in (piped, shared) if len(found) == 1), ())
+
+    def peer(args: int) -> int:
+        inputs = activity.trace.args[args].get("Concrete Inputs")
+        local = str(inputs[2]) if isinstance(inputs, list) and len(inputs) > 2 else ""
+        return members[int(local)] if local.isdecimal() and int(local) < len(members) else -1
+
+    args = activity.trace.host.args[activity.calls.row[posts]]
+    codes, first = group(args)
+    return np.array([peer(one) for one in args[first].tolist()], np.int64)[codes]
+
+
+def _group_names(activity: Activity, rows: Array, name: Array, groups: dict[str, ProcessGroup]) -> Array:
+    info = activity.trace.info
+    if activity.mode == Mode.CPU:
+        owners = {str(tid): key for key, one in groups.items() for tid in one.threads}
+        by_thread = strings([owners.get(thread.tid, "") for thread in info.threads])
+        name = by_thread[activity.trace.host.thread[activity.work.row[rows]]]
+    if len(info.groups) == 1:
+        name[(name == "") & (activity.work.call[rows] >= 0)] = next(iter(info.groups))
+    return name
+
+
+def _modules(activity: Activity, rows: Array, kind: Array) -> Array:
+    """The FSDP module, or the DDP bucket, that each collective serves."""
+    calls, path = activity.calls, activity.work_path[rows]
+
+    def module(name: str) -> str:
+        found = _FSDP_MODULE.match(name)
+        return (found.group(1) or found.group(2) or "") if found else ""
+
+    result = per_name(activity.names, calls.paths.nearest_name(calls.named(module))[path], module)
+    result[
+        (result == "")
+        & (calls.scope[path] == Owner.FSDP)
+        & calls.named(lambda n: n.startswith("FSDP::")).any()
+    ] = "(root)"
+    if (calls.scope == Owner.DDP).any() or calls.named(
+        lambda name: name == "DistributedDataParallel.forward"
+    ).any():
+        accumulates = calls.paths.nearest_name(calls.named(lambda name: name.endswith("AccumulateGrad"))) >= 0
+        bucket = (kind == "all_reduce") & accumulates[path] & (result == "")
+        number = position_in(activity.work_step[rows][bucket])
+        result[bucket] = strings([f"bucket {n}" for n in range(number.max(initial=0) + 1)])[number]
+    return result
+
+
+def _exposure(activity: Activity, rows: Array, kind: Array) -> Array:
+    """Which collectives have nothing to hide behind, and which were held up by unrelated compute."""
+    work, step, phase = activity.work, activity.work_step[rows], activity.work_phase[rows]
+    result = strings([""] * len(rows))
+    gathers = np.flatnonzero((kind == "all_gather") & np.isin(phase, (Phase.FORWARD, Phase.BACKWARD)))
+    first = gathers[group(step[gathers], phase[gathers])[1]]
+    result[first] = "first_all_gather"
+
+    # A lone reduction could be split, so only the last of several is out of reach.
+    reductions = np.flatnonzero(np.isin(kind, ("reduce_scatter", "all_reduce")) & (phase == Phase.BACKWARD))[
+        ::-1
+    ]
+    codes, last = group(step[reductions], kind[reductions])
+    in_fsdp = activity.calls.scope[activity.work_path[rows[reductions[last]]]] == Owner.FSDP
+    result[reductions[last[(np.bincount(codes, minlength=len(last)) > 1) | in_fsdp]]] = "last_reduction"
+
+    if activity.mode == Mode.GPU:
+        first = first[
+            (phase[first] == Phase.FORWARD)
+            & (activity.calls.scope[activity.work_path[rows[first]]] == Owner.FSDP)
+        ]
+        unrelated = (work.kind == WorkKind.COMPUTE) & np.isin(
+            activity.work_phase, (Phase.FORWARD, Phase.DATA)
+        )
+        unrelated &= activity.calls.scope[activity.work_path] != Owner.FSDP
+        before = union(work.start[unrelated], work.end[unrelated])
+        start, end = work.start[rows[first]], work.end[rows[first]]
+        held = before.covered(
+            np.maximum(work.launch[rows[first]], pick(activity.steps.start, step[first])), start
+        )
+        just_ended = start - pick(before.end, last_before(before.end, start), 0) < (end - start) // 2
+        result[first[just_ended & (held > (end - start) // 4)]] = "behind_compute"
+    return result

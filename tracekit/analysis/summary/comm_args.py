@@ -1,0 +1,81 @@
+"""What the profiler's arguments say about a collective."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tracekit.model.roles import collective_kind
+from tracekit.model.sizes import element_size
+
+_ALGORITHM = re.compile(r"_((?:RING|TREE|NVLS_TREE|NVLS|COLLNET_\w+?|PAT)_(?:LL128|LL|SIMPLE))")
+_LARGEST_GROUP = 1 << 20
+
+
+@dataclass(frozen=True)
+class Described:
+    kind: str
+    group: str
+    members: tuple[int, ...]
+    group_size: int
+    bytes: int  # -1 where unknown
+    shard: bool  # `bytes` is one rank's part of an all-gather, not the whole buffer
+    peer: int
+    algorithm: str
+    description: str
+
+
+def describe(kernel: str, call_kind: str, args: dict[str, Any], inputs: dict[str, Any]) -> Described:
+    """`args` are the collective's own; `inputs` those of the backend's span around it, with shapes."""
+    kind = (
+        collective_kind(str(args.get("Collective name", "")))
+        or call_kind
+        or collective_kind(kernel)
+        or "unknown"
+    )
+    elements = max(_integer(args.get("In msg nelems")), _integer(args.get("Out msg nelems")))
+    width = element_size(str(args.get("dtype", "")))
+    size, shard = (
+        (elements * width, False) if elements >= 0 and width else (_input_bytes(inputs), kind == "all_gather")
+    )
+    algorithm = _ALGORITHM.search(kernel)
+    return Described(
+        kind,
+        str(args.get("Process Group Name", "")),
+        _members(args),
+        _integer(args.get("Group size")),
+        size,
+        shard and size >= 0,
+        _integer(args.get({"send": "Dst Rank", "recv": "Src Rank"}.get(kind, ""))),
+        algorithm.group(1) if algorithm else "",
+        str(args.get("Process Group Description", "")),
+    )
+
+
+def _integer(value: Any) -> int:
+    return int(value) if re.fullmatch(r"\d{1,15}", str(value)) else -1
+
+
+def _members(args: dict[str, Any]) -> tuple[int, ...]:
+    size = _integer(args.get("Group size"))
+    listed = [int(rank) for rank in re.findall(r"\d{1,9}", str(args.get("Process Group Ranks", "")))]
+    if len(listed) == size:
+        return tuple(listed)
+    # Long lists are cut; evenly spaced ranks can be told from the stride, or from the ends of the list.
+    start, stride = _integer(args.get("Global rank start")), _integer(args.get("Global rank stride"))
+    if start < 0 and len(listed) > 2:
+        start, stride = listed[0], listed[1] - listed[0]
+    if start < 0 or stride < 1 or not 0 < size <= _LARGEST_GROUP:
+        return ()
+    members = tuple(range(start, start + stride * size, stride))
+    return members if set(listed) <= set(members) else ()
+
+
+def _input_bytes(inputs: dict[str, Any]) -> int:
+    shapes, types = inputs.get("Input Dims"), inputs.get("Input type")
+    if not (isinstance(shapes, list) and isinstance(types, list) and shapes and types):
+        return -1
+    width = element_size(str(types[0]))
+    if not (width and isinstance(shapes[0], list) and all(isinstance(side, int) for side in shapes[0])):
+        return -1
+    return min(int(math.prod(shapes[0])) * width, 2**62)

@@ -1,0 +1,55 @@
+"""How much of each collective was waiting for a peer, and for which?"""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.job import Job, once
+from tracekit.analysis.matching.match import matching
+from tracekit.analysis.stages import pipelined, stages
+from tracekit.model.grouping import max_by, min_by, pick, sum_by
+from tracekit.model.nesting import flatten
+
+
+@once
+def waits(job: Job) -> pd.DataFrame:
+    """`matching(job).rows`, with each collective's wait, transfer and last arriver."""
+    found = matching(job)
+    rows = found.rows.copy(deep=False)
+    file, start, direct = (rows[name].to_numpy() for name in ("file", "aligned_start", "direct"))
+    code = rows["instance"].to_numpy() + 1
+    size, matched = code.max(initial=0) + 1, code > 0
+
+    last_start = max_by(code, start, size, -(2**62))[code]
+    last_row = max_by(code[start == last_start], np.flatnonzero(start == last_start), size)[code]
+    duration = (rows["end"] - rows["ready"]).to_numpy()
+    ready = start + (rows["ready"] - rows["start"]).to_numpy()
+    wait = np.where(matched, np.clip(last_start - ready, 0, duration), 0)
+
+    group_id = rows["group_id"].to_numpy()
+    group_size = np.where(direct, 2, pick(np.array([one.size for one in found.groups], int), group_id, 0))
+    inferred = pick(np.array([one.inferred for one in found.groups], bool), group_id, False)
+    complete = matched & ((np.bincount(code, minlength=size)[code] == group_size) | (inferred & job.complete))
+    # With members unrecorded, the last one seen is to blame only if it hardly waited itself.
+    blamed = matched & (wait > 0) & (complete | (2 * duration[last_row] < duration))
+
+    stage = stages(job)[file]
+    crosses = matched & (min_by(code, stage, size) != max_by(code, stage, size))[code]
+    rows["duration_ns"], rows["wait_ns"], rows["transfer_ns"] = duration, wait, duration - wait
+    rows["matched"], rows["complete"], rows["group_size"] = matched, complete, group_size
+    rows["last_file"] = np.where(blamed, file[last_row], -1)
+    rows["bubble"] = (direct | crosses) & pipelined(job)
+    # Without its other end, all of a send or receive counts as waiting for another stage.
+    rows["held_ns"] = np.where(rows["bubble"] & ~matched, duration, wait)
+    rows["lost_ns"] = _exposed_waits(job, rows)
+    return rows
+
+
+def _exposed_waits(job: Job, rows: pd.DataFrame) -> np.ndarray:
+    """The exposed part of each wait. Time in several waits at once is given to one of them."""
+    ready, held = rows["ready"].to_numpy(), rows["held_ns"].to_numpy()
+    lost = np.zeros(len(rows), np.int64)
+    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+    for file, low, high in zip(job.files, bounds[:-1], bounds[1:], strict=True):
+        pieces, row = flatten(ready[low:high], ready[low:high] + held[low:high])
+        lost[low:high] = sum_by(row, file.summary.exposed.covered(pieces.start, pieces.end), high - low)
+    return lost

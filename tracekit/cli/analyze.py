@@ -1,0 +1,83 @@
+"""`tracekit analyze`."""
+
+import shutil
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracekit.cli import options
+from tracekit.errors import TracekitError
+
+if TYPE_CHECKING:
+    from tracekit.run import Run
+
+_ROWS_ON_A_TERMINAL = 40
+
+
+def analyze(
+    paths: options.Paths,
+    as_json: options.Json = False,
+    markdown: options.Markdown = False,
+    show: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Print one table; `--show tables` lists them.")
+    ] = None,
+    window: options.Window = None,
+    ranks: options.Ranks = None,
+    steps: options.Steps = None,
+    step_marker: options.StepMarker = None,
+    rules: options.Rules = None,
+    no_cache: options.NoCache = False,
+    jobs: options.Jobs = None,
+    dask: options.Dask = None,
+) -> None:
+    """Say why the step is slow, who is to blame, and what to do."""
+    if as_json and markdown:
+        raise TracekitError("--json and --markdown both print the report. Choose one.")
+    from tracekit.report import json_report, terminal
+    from tracekit.report.markdown import report_markdown
+    from tracekit.run import TABLES
+
+    show = show and show.replace("-", "_")
+    if show == "tables":
+        for name in sorted(TABLES):
+            typer.echo(terminal.wrap(TABLES[name].description, options.width(), f"{name:20}"))
+        return
+    if show is not None and show not in TABLES:
+        raise TracekitError(f"There is no table `{show}`. Choose among {', '.join(sorted(TABLES))}.")
+    run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+    if show:
+        _show(run, show, as_json, markdown)
+    elif as_json:
+        typer.echo(json_report.dumps(json_report.report(run)))
+    else:
+        typer.echo(report_markdown(run) if markdown else terminal.report_text(run, paths, options.width()))
+
+
+def _show(run: "Run", name: str, as_json: bool, markdown: bool) -> None:
+    from tracekit.report import json_report, terminal
+    from tracekit.report.markdown import table_markdown
+    from tracekit.run import TABLES
+
+    frame = run.table(name)
+    if not len(frame):
+        typer.echo(
+            terminal.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True
+        )
+    if as_json:
+        typer.echo(json_report.dumps(json_report.records(frame)))
+    elif not len(frame):
+        return
+    elif markdown:
+        typer.echo(table_markdown(frame))
+    elif name == "findings":
+        typer.echo(terminal.findings_text(run, options.width()))
+    elif sys.stdout.isatty():
+        first = frame.head(_ROWS_ON_A_TERMINAL).drop(columns="full_name", errors="ignore")
+        typer.echo(terminal.table_text(first, shutil.get_terminal_size().columns))
+        if len(frame) > len(first):
+            typer.echo(
+                f"{len(first)} of {len(frame):,} rows; pipe the output, or add --json, for all.", err=True
+            )
+    else:
+        typer.echo(terminal.table_text(frame.drop(columns="full_name", errors="ignore")))

@@ -1,0 +1,81 @@
+"""`tracekit whatif`."""
+
+from typing import Annotated
+
+import typer
+
+from tracekit.cli import options
+from tracekit.errors import TracekitError
+
+
+def whatif(
+    paths: options.Paths,
+    fix_rank: Annotated[
+        list[str] | None, typer.Option(metavar="N", help="The rank behaves as its peers do. Repeatable.")
+    ] = None,
+    no_host_overhead: Annotated[
+        bool, typer.Option("--no-host-overhead", help="Dispatch takes no time.")
+    ] = False,
+    no_data_loading: Annotated[
+        bool, typer.Option("--no-data-loading", help="Batches are ready at once.")
+    ] = False,
+    comm_speedup: Annotated[
+        float | None, typer.Option(metavar="X", help="Transfers are X times as fast.")
+    ] = None,
+    compute_speedup: Annotated[
+        float | None, typer.Option(metavar="X", help="Compute is X times as fast.")
+    ] = None,
+    speedup: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="REGEX=X",
+            help="Matching kernels, operators or annotations are X times as fast. Repeatable.",
+        ),
+    ] = None,
+    balance_stages: Annotated[
+        bool, typer.Option("--balance-stages", help="All pipeline stages have equal work.")
+    ] = False,
+    on_ranks: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Confine the speed-ups to these ranks.")
+    ] = None,
+    as_json: options.Json = False,
+    window: options.Window = None,
+    steps: options.Steps = None,
+    step_marker: options.StepMarker = None,
+    rules: options.Rules = None,
+    no_cache: options.NoCache = False,
+    jobs: options.Jobs = None,
+    dask: options.Dask = None,
+) -> None:
+    """Predict the step time after changes, which combine. With none, rank the standard ones."""
+    fixed = [rank for text in fix_rank or () for rank in options.numbers("--fix-rank", text) or ()]
+    confined, factors = options.numbers("--on-ranks", on_ranks) or (), dict(map(_speedup, speedup or ()))
+    from tracekit.report import json_report, terminal
+
+    run = options.open_run(paths, window, None, steps, step_marker, rules, no_cache, jobs, dask)
+    predictions = run.whatif(
+        fix_rank=fixed,
+        no_host_overhead=no_host_overhead,
+        no_data_loading=no_data_loading,
+        comm_speedup=comm_speedup,
+        compute_speedup=compute_speedup,
+        speedup=factors,
+        balance_stages=balance_stages,
+        on_ranks=confined,
+    )
+    if as_json:
+        rows = json_report.records(predictions)
+        extra = {"changes": rows, "warnings": json_report.records(run.warnings())}
+        typer.echo(json_report.dumps({"schema_version": json_report.SCHEMA_VERSION, **rows[0], **extra}))
+    else:
+        typer.echo(terminal.whatif_text(run, predictions, options.width()))
+
+
+def _speedup(text: str) -> tuple[str, float]:
+    pattern, _, factor = text.rpartition("=")
+    try:
+        if pattern:
+            return pattern, float(factor)
+    except ValueError:
+        pass
+    raise TracekitError(f"--speedup {text}: it lacks a pattern or a factor. Write it like 'gemm=2'.")

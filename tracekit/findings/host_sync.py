@@ -1,0 +1,31 @@
+"""The host waits for the device, loses its lead, and the device then waits for the host."""
+
+import numpy as np
+
+from tracekit.analysis.dispatch import syncs
+from tracekit.analysis.job import Job
+from tracekit.findings import advice
+from tracekit.findings.suspect import Suspect, matters, of_step, owner_ns, quoted, worst_first
+from tracekit.replay.simulate import Edit
+from tracekit.text import duration
+
+
+def find(job: Job) -> list[Suspect]:
+    refill = owner_ns(job, "sync_refill", "exposed_us")
+    if not matters(job, refill.mean()):
+        return []
+    rows = syncs(job).query("call != 'launch queue full'")
+    by_site = rows.groupby(["call", "site"])[["calls", "blocked_us", "refill_us"]].sum() / len(job.ranks)
+    (call, site), worst = next(by_site.sort_values("refill_us", ascending=False).iterrows())  # type: ignore[misc]
+    return [
+        Suspect(
+            "host_sync",
+            worst_first(refill),
+            f"Host syncs leave the device idle for {of_step(job, refill.mean())}, most after {quoted(site or call)}",
+            f"{by_site['calls'].sum():,.0f} blocking calls a step. That one ({call}, {worst['calls']:,.0f} a step) blocks for "
+            f"{duration(worst['blocked_us'])}, and the device idles for {duration(worst['refill_us'])} while the queue refills.",
+            advice.for_syncs(job),
+            refill.max(),
+            lambda replay: Edit(np.ones(len(replay.labels)), no_syncs=True),
+        )
+    ]

@@ -1,0 +1,168 @@
+"""Some ranks take longer over the same work, and the others wait for them."""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.blame import root_waits
+from tracekit.analysis.dispatch import host_rows
+from tracekit.analysis.excess import FAULTS, excess, main_fault, sites_in_excess
+from tracekit.analysis.job import Job
+from tracekit.analysis.kernels import kernels_by_rank
+from tracekit.analysis.steps import mean_step_ns, per_step, slots
+from tracekit.findings import advice
+from tracekit.findings.suspect import Suspect, matters, quoted
+from tracekit.model.columns import Array
+from tracekit.model.terms import Mode, Owner
+from tracekit.replay.edits import like_peers
+from tracekit.text import duration, plural, rank_list
+
+# Excess, as a share of the step, that marks a rank as slow: in nearly every step, or in a single one. CPU
+# ranks share cores with each other and with gloo, so they differ more by chance.
+_STEADY = {Mode.GPU: 0.025, Mode.CPU: 0.06}
+_ONCE = {Mode.GPU: 0.10, Mode.CPU: 0.20}
+_ONCE_WITH_A_NAME = 0.05
+_NAMED = [FAULTS.index(fault) for fault in ("data_loading", "gc_pause", "checkpoint")]
+
+
+def find(job: Job) -> list[Suspect]:
+    steps, slow = slots(job), _slow_slots(job)
+    waits = root_waits(job)
+    waits = waits[waits["culprit"].isin(slow)]
+    if not len(waits):
+        return []
+    lost = per_step(job, waits, ["rank"], ["lost_ns"])["lost_ns"]
+    held = lost[lost >= lost.max() / 4]
+    if not matters(job, held.mean()):
+        return []
+    over = (
+        (excess(job).total * steps["weight"])
+        .iloc[slow]
+        .groupby(steps["rank"])
+        .sum()
+        .sort_values(ascending=False)
+    )
+    blamed = (
+        per_step(job, waits, ["root"], ["lost_ns"])
+        .set_index("root")["lost_ns"]
+        .reindex(over.index, fill_value=0)
+    )
+    ranks = [int(rank) for rank in blamed.sort_values(ascending=False, kind="stable").index]
+
+    cause = main_fault(job, slow)
+    where, cure = _explain(job, cause, slow, ranks)
+    by_step = steps.iloc[slow].groupby("key")["rank"].agg(frozenset)
+    counted = steps["key"][steps["counted"]].nunique()
+    waiting = f"{plural(len(held), 'rank')} for {duration(held.mean() / 1000)} a step"
+    if len(ranks) > 1 and not frozenset.intersection(*by_step):
+        title = f"The slow rank changes from step to step ({rank_list(ranks)}), holding up {waiting}: {where}"
+    else:
+        where = where.replace("its ", "their ").replace("host is", "hosts are") if len(ranks) > 1 else where
+        title = f"{rank_list(ranks).capitalize()} hold{'s' * (len(ranks) == 1)} up {waiting}: {where}"
+    evidence = (
+        f"Slow in {len(by_step)} of {plural(counted, 'step')}, by {duration(excess(job).total[slow].mean() / 1000)} "
+        "beyond the ranks that do the same work."
+    )
+    if not job.complete:
+        evidence += " Ranks without a trace are neither blamed nor cleared."
+    bound = float(over.sum())
+    return [
+        Suspect(
+            "straggler",
+            ranks,
+            title,
+            evidence,
+            cure,
+            bound,
+            lambda replay: like_peers(replay, _with_uncounted(job, slow)),
+            cause,
+        )
+    ]
+
+
+def _slow_slots(job: Job) -> Array:
+    steps, found = slots(job), excess(job)
+    counted = steps["counted"].to_numpy()
+    share = pd.Series(found.total / np.maximum(steps["duration_ns"], 1))
+    usual = share[counted].groupby(steps["rank"]).quantile(0.25, interpolation="lower")
+    steady = steps["rank"].map(usual >= _STEADY[job.mode]).eq(True)
+    named = found.by_fault[:, _NAMED].sum(axis=1) >= _ONCE_WITH_A_NAME * mean_step_ns(job)
+    slow = counted & (steady | named | (share >= _ONCE[job.mode]))
+    # Beside a clear culprit, a rank with a fraction of its excess is chance.
+    total = (found.total * slow * steps["weight"]).groupby(steps["rank"]).transform("sum")
+    return np.flatnonzero(slow & (total >= total.max() / 4))
+
+
+def _with_uncounted(job: Job, slow: Array) -> Array:
+    """A fault in a flagged step can still delay the next one, so it is repaired there too."""
+    steps = slots(job)
+    also = ~steps["counted"] & steps["rank"].isin(steps["rank"].iloc[slow]) & (excess(job).total > 0)
+    return np.union1d(slow, np.flatnonzero(also))
+
+
+def _explain(job: Job, cause: str, slow: Array, ranks: list[int]) -> tuple[str, str]:
+    """What the slow ranks were doing, and what to do about it."""
+    if cause == "slow_kernel":
+        return _slow_kernels(job, ranks)
+    if cause == "host_bound":
+        return _slow_host(job, slow)
+    return {
+        "data_loading": (
+            "its data loader is slower",
+            "Check that rank's storage and data shard. " + advice.for_loader(job),
+        ),
+        "gc_pause": ("its host is paused by garbage collection", advice.for_gc(job)),
+        "checkpoint": ("its host is saving a checkpoint", advice.for_checkpoint(job)),
+        "host_sync": ("its host is waiting in syncs that the others do not make", advice.for_syncs(job)),
+        "device_gaps": ("its GPU stands idle with work queued", advice.for_gaps(job)),
+    }[cause]
+
+
+def _slow_kernels(job: Job, ranks: list[int]) -> tuple[str, str]:
+    rows = kernels_by_rank(job)
+    rows = rows[rows["rank"].isin(ranks) & (rows["class"] != "communication")]
+    over = rows.groupby("name")["excess_us"].sum()
+    if not over.sum() > 0.02 * rows["per_step_us"].sum():
+        return (
+            "its share of the compute is larger",
+            "Spread the work evenly: batches of equal cost, and no extra job for one rank.",
+        )
+    if (
+        over.max() > over.sum() / 2
+        and rows["per_step_us"][rows["name"] == over.idxmax()].sum() < rows["per_step_us"].sum() / 2
+    ):
+        worst = rows[rows["name"] == over.idxmax()].iloc[0]
+        return (
+            f"{quoted(worst['name'])} takes {duration(worst['mean_us'])} against {duration(worst['peers_mean_us'])} on its peers",
+            f"Only this kernel is slow, so suspect its input: compare what {quoted(worst['operator'] or worst['name'])} "
+            "is given on each rank (sizes, repeated indices).",
+        )
+    slower = over.sum() / max(rows["per_step_us"].sum() - over.sum(), 1)
+    check = (
+        "clocks and temperature (`nvidia-smi -q -d CLOCK,PERFORMANCE`)"
+        if job.mode == Mode.GPU
+        else "CPU share"
+    )
+    return (
+        f"its compute takes {slower:.0%} longer",
+        f"Check that its batches are no larger than the others', then its {check}.",
+    )
+
+
+def _slow_host(job: Job, slow: Array) -> tuple[str, str]:
+    over = sites_in_excess(job, slow)
+    if over.iloc[0] > over.clip(lower=0).sum() / 2:
+        rows = host_rows(job)
+        rows = rows[(rows["site"] == over.index[0]) & rows["slot"].isin(slow)]
+        owner = Owner(int(rows.groupby("owner")["host_ns"].sum().idxmax()))
+        site = str(over.index[0])
+        cure = advice.for_owner(job, "allocator" if owner == Owner.ALLOCATOR else "python")
+        place = site if site.startswith("between ") else f"in {quoted(site)}"
+        return (
+            f"its host is stalled {place}",
+            f"Look for what only that rank does there: logging, I/O, a lock. {cure}",
+        )
+    return (
+        "its host is too slow to keep the device fed",
+        "No single place stands out, so check that rank's CPU: core pinning, NUMA node, other processes. "
+        + advice.fewer_launches(job),
+    )

@@ -1,0 +1,88 @@
+"""One trace with everything linked up: what the analyses of a single file start from."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from tracekit.model.calls import Calls
+from tracekit.model.columns import Array
+from tracekit.model.cpu import cpu_waits, cpu_work
+from tracekit.model.grouping import per_name, pick
+from tracekit.model.intervals import Intervals, union
+from tracekit.model.roles import Api
+from tracekit.model.rules import Rules
+from tracekit.model.steps import device_steps, find_markers
+from tracekit.model.terms import Mode, Phase, WorkKind
+from tracekit.model.thread import stretches
+from tracekit.model.trace import Trace
+from tracekit.model.waits import WaitKind, device_waits
+from tracekit.model.work import device_work, launch_rows, lost_launches
+
+NEVER = 2**62
+LATENCY_NS = 50_000  # the longest delay that launch or wake-up latency explains
+_GPU_ONLY = re.compile(
+    r"^(nccl|xccl):|^aten::(_?cudnn|miopen)_|^aten::_(flash|efficient)_attention_|^triton_"
+)
+
+
+class Activity:
+    def __init__(self, trace: Trace, rules: Rules | None = None, step_marker: str | None = None) -> None:
+        self.trace = trace
+        self.names = trace.names
+        self.rules = rules or Rules()
+        launches = launch_rows(trace)
+        self.calls = Calls(trace, self.rules, launches[launches >= 0])
+        self.markers, self.step_source = find_markers(trace, step_marker)
+        self.thread = stretches(self.calls, self.markers, trace.info.length_ns)
+        self.mode = Mode.GPU if len(trace.device) else Mode.BLIND if self._used_a_gpu() else Mode.CPU
+        if self.mode == Mode.CPU:
+            self.work = cpu_work(trace, self.calls, self.thread)
+            self.waits = cpu_waits(self.calls, self.thread, self.work)
+            # The thread is the device, so work that it has not waited for does not hold the step open.
+            self.steps = device_steps(self.markers, self.work.take(slice(0)))[0]
+            launched = np.where(self.work.call >= 0, self.work.launch, self.work.start)
+            self.work_step = self.markers.index_at(launched)
+        else:
+            self.work = device_work(trace, self.calls, launches, self.rules)
+            self.waits = device_waits(trace, self.calls, self.work)
+            self.steps, self.work_step = device_steps(self.markers, self.work)
+
+    def _used_a_gpu(self) -> bool:
+        trace = self.trace
+        return bool(
+            np.isin(self.calls.api, (Api.LAUNCH, Api.COPY)).any()
+            or per_name(trace.names, trace.host.name, lambda name: bool(_GPU_ONLY.search(name)), bool).any()
+            or (trace.memory.device_type > 0).any()
+            or trace.info.backend == "nccl"
+        )
+
+    @cached_property
+    def work_path(self) -> Array:
+        """The call path of each piece of work's launch."""
+        return self.calls.path_of(self.work.call)
+
+    @cached_property
+    def work_phase(self) -> Array:
+        """The phase that the host was in when it launched each piece of work."""
+        phase = self.thread.phase[self.thread.index_at(self.work.launch)]
+        return np.where(self.work.call >= 0, phase, Phase.OTHER).astype(np.int8)
+
+    @cached_property
+    def issued(self) -> Array:
+        """When the host had handed over each piece of work; NEVER without a launch."""
+        work, waits = self.work, self.waits
+        blocks = np.isin(work.call, waits.call[waits.kind == WaitKind.SYNC])
+        returned = np.where(blocks, work.launch, pick(self.calls.end, work.call))
+        return np.where(work.call >= 0, np.clip(work.start, work.launch, returned), NEVER)
+
+    @cached_property
+    def lost(self) -> Array:
+        """Launch calls whose kernels are missing."""
+        return lost_launches(self.calls, self.work)
+
+    @cached_property
+    def exposed_communication(self) -> Intervals:
+        if self.mode == Mode.CPU:
+            return union(self.waits.start, self.waits.end)
+        return self.work.busy(WorkKind.COMMUNICATION) - self.work.busy(WorkKind.COMPUTE)

@@ -1,0 +1,104 @@
+"""A CPU trace seen as a device trace: the training thread computes, and gloo's workers communicate."""
+
+import numpy as np
+
+from tracekit.model.calls import Calls
+from tracekit.model.columns import Array
+from tracekit.model.grouping import group, last_before, per_name, pick
+from tracekit.model.roles import POINT_TO_POINT, collective_kind
+from tracekit.model.terms import Owner, WorkKind
+from tracekit.model.thread import Stretches
+from tracekit.model.trace import Trace
+from tracekit.model.waits import WaitKind, Waits
+from tracekit.model.work import Work
+
+# gloo wakes a waiting thread before it closes its own span, so the span can outlast the wait.
+_LATE_CLOSE_NS = 2_000_000
+
+
+def computing(calls: Calls, thread: Stretches) -> Array:
+    """For each stretch, whether it is compute."""
+    elsewhere = np.isin(calls.scope, (Owner.DATA_LOADER, Owner.CHECKPOINT, Owner.GC))
+    return np.asarray((calls.by_path("computes") & ~elsewhere)[thread.path])
+
+
+def cpu_work(trace: Trace, calls: Calls, thread: Stretches) -> Work:
+    host = trace.host
+    busy = thread.take(computing(calls, thread))
+    zeros = np.zeros(len(busy), np.int64)
+    name, row = calls.name[busy.call], calls.row[busy.call]
+    compute = Work(
+        busy.start, busy.end, name, zeros.astype(np.int8), zeros, zeros, busy.call, busy.start, row
+    )
+
+    rows = np.flatnonzero(per_name(trace.names, host.name, lambda name: name.startswith("gloo:"), bool))
+    rows = rows[np.argsort(host.start[rows], kind="stable")]
+    direct = per_name(
+        trace.names, host.name[rows], lambda name: collective_kind(name) in POINT_TO_POINT, bool
+    )
+    call = np.full(len(rows), -1, np.int32)
+    for sends in (False, True):
+        call[direct == sends] = _launching_calls(calls, host.start[rows[direct == sends]], sends)
+    worker = group(host.thread[rows])[0] + 1
+    gloo = Work(
+        host.start[rows],
+        host.end[rows],
+        host.name[rows],
+        np.full(len(rows), WorkKind.COMMUNICATION, np.int8),
+        np.where(direct, len(rows) + 1 + np.arange(len(rows)), worker),  # sends and receives keep no order
+        worker,
+        call,
+        pick(calls.start, call),
+        rows,
+    )
+    work = Work.concat([compute, gloo])
+    return work.take(np.argsort(work.start, kind="stable"))
+
+
+def _launching_calls(calls: Calls, start: Array, point_to_point: bool) -> Array:
+    """No id ties a gloo span to its `c10d::` call, but workers take them in order."""
+
+    def launches(name: str) -> bool:
+        kind = collective_kind(name) if name.startswith("c10d::") else ""
+        return bool(kind) and (kind in POINT_TO_POINT) == point_to_point
+
+    call = np.flatnonzero(calls.named(launches)[calls.path])
+    call = call[np.argsort(calls.start[call], kind="stable")]
+    if len(call) == len(start) and (calls.start[call] <= start).all():
+        return call
+    return pick(call, last_before(calls.start[call], start))
+
+
+def cpu_waits(calls: Calls, thread: Stretches, work: Work) -> Waits:
+    """A stretch without compute is a wait up to the end of a gloo operation that ends inside it."""
+    busy = computing(calls, thread) | np.isin(thread.owner, (Owner.GC, Owner.DATA_LOADER))
+    declared = calls.by_path("waits")[thread.path]
+    gloo = np.flatnonzero(work.kind == WorkKind.COMMUNICATION)
+    start, end = work.start[gloo], work.end[gloo]
+    stretch = thread.index_at(end - 1)
+
+    # A long silent stretch that ends just before the span does is the wait for it.
+    length = thread.end - thread.start
+    long = np.flatnonzero(~busy & ((length > 200_000) | (declared & (length > 50_000))))
+    before = pick(long, np.searchsorted(thread.end[long], end, "left") - 1)
+    shared = thread.end[before] - np.maximum(thread.start[before], start)
+    late = end - thread.end[before]
+    inside = np.where(busy[stretch], 0, end - np.maximum(thread.start[stretch], start))
+    woke_early = (
+        (before >= 0) & (late < np.minimum(shared, _LATE_CLOSE_NS)) & (inside < np.minimum(shared, 200_000))
+    )
+    woke_early &= ~np.isin(before, stretch)
+    stretch = np.where(woke_early, before, stretch)
+
+    keep = ~busy[stretch]
+    gloo, stretch = gloo[keep], stretch[keep]
+    # A call that is waited for is under way from its launch: the worker's delay in starting is part of it.
+    since = np.where(work.launch[gloo] >= 0, work.launch[gloo], work.start[gloo])
+    until = np.minimum(work.end[gloo], thread.end[stretch])
+    order = np.argsort(until, kind="stable")
+    gloo, stretch, since, until = gloo[order], stretch[order], since[order], until[order]
+    last_in_stretch = np.append(stretch[1:] != stretch[:-1], True)[: len(stretch)]
+    until = np.where(declared[stretch] & last_in_stretch, thread.end[stretch], until)
+    since = np.maximum(np.maximum(since, thread.start[stretch]), np.append(0, until)[:-1])
+    waits = Waits(since, until, np.full(len(gloo), WaitKind.COMMUNICATION), thread.call[stretch], gloo)
+    return waits.take(waits.end > waits.start)

@@ -1,0 +1,76 @@
+"""Arithmetic on sets of half-open time intervals. Overlap, idle and exposed time are all built on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.model.columns import Array, Columns
+
+
+@dataclass
+class Intervals(Columns):
+    """Sorted intervals that do not overlap."""
+
+    start: Array
+    end: Array
+
+    def total(self) -> int:
+        return int((self.end - self.start).sum())
+
+    def contains(self, times: Array) -> Array:
+        if not len(self):
+            return np.zeros(len(times), bool)
+        index = np.searchsorted(self.start, times, "right") - 1
+        return np.asarray((index >= 0) & (times < self.end[index]))
+
+    def covered(self, start: Array, end: Array) -> Array:
+        """How much of each [start, end) lies in these intervals."""
+        if not len(self):
+            return np.zeros(len(start), np.int64)
+        running = np.cumsum(self.end - self.start)
+
+        def until(times: Array) -> Array:
+            index = np.searchsorted(self.start, times, "right") - 1
+            return np.where(index >= 0, running[index] - np.maximum(self.end[index] - times, 0), 0)
+
+        return np.asarray(np.maximum(until(end) - until(start), 0))
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        return overlaps(self, other)[0]
+
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return union(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
+
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        limits = np.iinfo(np.int64)
+        return self & Intervals(np.append(limits.min, other.end), np.append(other.start, limits.max))
+
+
+def union(start: Array, end: Array) -> Intervals:
+    """The time that any of the intervals covers. They may overlap, be empty and come in any order."""
+    keep = end > start
+    order = np.argsort(start[keep], kind="stable")
+    start, reach = start[keep][order], np.maximum.accumulate(end[keep][order])
+    if not len(start):
+        return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
+    breaks = start[1:] > reach[:-1]
+    return Intervals(start[np.append(True, breaks)], reach[np.append(breaks, True)])
+
+
+def overlaps(left: Intervals, right: Intervals) -> tuple[Intervals, Array, Array]:
+    """Every piece that the two share, and the index of the interval on each side that it lies in."""
+    first = np.searchsorted(right.end, left.start, "right")
+    count = np.maximum(np.searchsorted(right.start, left.end, "left") - first, 0)
+    in_left = np.repeat(np.arange(len(left)), count)
+    in_right = np.arange(len(in_left)) + np.repeat(first - (np.cumsum(count) - count), count)
+    start = np.maximum(left.start[in_left], right.start[in_right])
+    end = np.minimum(left.end[in_left], right.end[in_right])
+    keep = end > start
+    return Intervals(start[keep], end[keep]), in_left[keep], in_right[keep]
+
+
+def cut_at(*times: Array) -> Intervals:
+    """The consecutive intervals between all the distinct times given."""
+    cuts = np.sort(np.concatenate(times))
+    cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])] if len(cuts) else cuts
+    return Intervals(cuts[:-1], cuts[1:])

@@ -1,0 +1,71 @@
+"""What the training thread was doing at every moment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.model.calls import Calls
+from tracekit.model.columns import Array
+from tracekit.model.grouping import max_by, pick
+from tracekit.model.intervals import Intervals, cut_at
+from tracekit.model.nesting import innermost
+from tracekit.model.steps import Markers
+from tracekit.model.terms import Owner, Phase
+
+
+@dataclass
+class Stretches(Intervals):
+    """The self time of every span, and the time outside all spans, from the trace's start to its end."""
+
+    call: Array  # -1 outside all spans
+    path: Array
+    owner: Array
+    phase: Array
+
+    def index_at(self, times: Array) -> Array:
+        return np.clip(np.searchsorted(self.start, times, "right") - 1, 0, len(self) - 1)
+
+
+def stretches(calls: Calls, markers: Markers, length: int) -> Stretches:
+    mine = slice(calls.training)
+    start, end = calls.start[mine], calls.end[mine]
+    pieces = cut_at(start, end, markers.start[:1], markers.end, np.array([0, max(length, 1)]))
+    call = innermost(start, end, calls.parent[mine], pieces.start)
+    path = calls.path_of(call)
+    owner = calls.owner[path]
+    phase = _path_phases(calls)[path]
+
+    # Between two backward nodes the engine runs, though no span says so.
+    in_call = np.flatnonzero((owner != Owner.PYTHON) & (owner != Owner.GC))
+    loose = np.flatnonzero((owner == Owner.PYTHON) | (owner == Owner.GC))
+    after = np.searchsorted(in_call, loose)
+    backward = phase[in_call] == Phase.BACKWARD
+    between = loose[pick(backward, after - 1, False) & pick(backward, after, False)]
+    same_span = between[~calls.by_path("annotation")[path[between]] | (phase[between] == Phase.BACKWARD)]
+    owner[same_span[owner[same_span] == Owner.PYTHON]] = Owner.AUTOGRAD
+    phase[between[phase[between] < 0]] = Phase.BACKWARD
+    _fill_phases(
+        phase, markers.index_at(pieces.start) + 1, len(markers) + 1, calls.scope[path] == Owner.OPTIMIZER
+    )
+    return Stretches(pieces.start, pieces.end, call, path, owner, phase)
+
+
+def _path_phases(calls: Calls) -> Array:
+    own = calls.by_path("phase", np.int8)
+    phase = calls.paths.inherit(own)
+    # Activation checkpointing runs forward code, with its annotations, inside the backward pass.
+    in_backward = calls.paths.nearest_name(own == Phase.BACKWARD) >= 0
+    phase[in_backward & (phase == Phase.FORWARD)] = Phase.BACKWARD
+    return phase
+
+
+def _fill_phases(phase: Array, step: Array, steps: int, in_optimizer: Array) -> None:
+    """Unmarked time is forward until a step's last backward, then optimizer (clipping, say), then other."""
+    position = np.arange(len(phase))
+    backward = phase == Phase.BACKWARD
+    last_backward = max_by(step[backward], position[backward], steps)[step]
+    last_optimizer = max_by(step[in_optimizer], position[in_optimizer], steps)[step]
+    unmarked = phase < 0
+    late = unmarked & (last_backward >= 0) & (position > last_backward)
+    phase[unmarked] = Phase.FORWARD
+    phase[late] = np.where(position[late] < last_optimizer[late], Phase.OPTIMIZER, Phase.OTHER)

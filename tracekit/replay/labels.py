@@ -1,0 +1,113 @@
+"""What each share of an edge's time was spent on. A what-if is a factor for each label."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.model.activity import Activity
+from tracekit.model.columns import Array, Columns
+from tracekit.model.grouping import group, strings
+from tracekit.model.paths import CallPaths
+from tracekit.model.terms import Cause
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass
+class Labels(Columns):
+    step: Array  # -1 outside the steps, where nothing is ever changed
+    cause: Array
+    owner: Array  # -1 for device work
+    phase: Array
+    path: Array
+    name: Array  # the kernel, or on the host the site
+    operator: Array
+    communicates: Array  # launched by, or spent in, a call that starts a collective
+    unexplained: Array
+    key: Array  # equal for the same work on any rank
+
+
+@dataclass
+class Vocabulary:
+    """The names that one rank's labels use."""
+
+    names: Array
+    paths: CallPaths
+
+
+class LabelMaker:
+    def __init__(self, activity: Activity, site_names: Array) -> None:
+        calls = activity.calls
+        used = np.unique(np.concatenate([calls.paths.name[1:], activity.work.name]))
+        self._own_id = np.full(len(activity.names) + 1, -1, np.int32)
+        self._own_id[used] = np.arange(len(used))
+        self._first_site = len(used)
+        names = strings([*(activity.names[name] for name in used.tolist()), *site_names])
+        paths = CallPaths(calls.paths.parent, self._own_id[calls.paths.name], calls.paths.levels)
+        self.vocabulary = Vocabulary(names, paths)
+        self._name_key = np.array(
+            [*(zlib.crc32(name.encode(errors="replace")) for name in names), 0], np.uint64
+        )
+        self._path_key = np.zeros(len(paths), np.uint64)
+        for level in paths.levels:
+            self._path_key[level] = (
+                self._path_key[paths.parent[level]] + self._name_key[paths.name[level]]
+            ) * _MIX
+        self._activity = activity
+        self._made: list[Labels] = []
+
+    def host(self, step: Array, cause: Array, stretch: Array, site: Array) -> Array:
+        thread = self._activity.thread
+        return self._add(
+            step,
+            cause,
+            thread.owner[stretch],
+            thread.phase[stretch],
+            thread.path[stretch],
+            self._first_site + site,
+        )
+
+    def work(self, rows: Array, cause: Array, each: bool = False) -> Array:
+        """With `each`, every row gets a label of its own."""
+        activity = self._activity
+        step, phase, path = activity.work_step[rows], activity.work_phase[rows], activity.work_path[rows]
+        return self._add(
+            step,
+            cause,
+            np.full(len(rows), -1),
+            phase,
+            path,
+            self._own_id[activity.work.name[rows]],
+            each=each,
+        )
+
+    def delay(self, step: Array, unexplained: bool) -> Array:
+        none = np.full(len(step), -1)
+        return self._add(
+            step, np.full(len(step), Cause.DEVICE_GAP), none, none, none + 1, none, unexplained=unexplained
+        )
+
+    def labels(self) -> Labels:
+        return Labels.concat(self._made)
+
+    def _add(self, *columns: Array, each: bool = False, unexplained: bool = False) -> Array:
+        codes, first = (np.arange(len(columns[0])),) * 2 if each else group(*columns)
+        step, cause, owner, phase, path, name = (column[first] for column in columns)
+        calls, before = self._activity.calls, sum(map(len, self._made))
+        key = (self._path_key[path] + self._name_key[name]) * _MIX + np.uint64(unexplained)
+        self._made.append(
+            Labels(
+                step.astype(np.int32),
+                cause.astype(np.int8),
+                owner.astype(np.int8),
+                phase.astype(np.int8),
+                path.astype(np.int32),
+                name.astype(np.int32),
+                self._own_id[calls.operator[path]],
+                calls.communicates[path],
+                np.full(len(first), unexplained),
+                key.view(np.int64),
+            )
+        )
+        return codes + before

@@ -1,0 +1,49 @@
+"""A table's values and headings as text, told by the unit in each column's name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracekit.text import duration, printable, ranges, size
+
+_SHARES = ("share", "overlap", "imbalance", "utilisation", "occupancy")
+
+
+def heading(column: str) -> str:
+    return column.removesuffix("_us").removesuffix("_bytes")
+
+
+def is_numeric(values: "pd.Series[Any]") -> bool:
+    return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+
+
+def cell(column: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return (
+            ranges(value)
+            if all(isinstance(one, int) for one in value)
+            else printable(", ".join(map(str, value)))
+        )
+    if pd.isna(value):
+        return "-"
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return printable(value)
+    if column in ("start_us", "end_us", "at_us"):
+        return f"{value / 1000:,.3f} ms"
+    if column.endswith("_us"):
+        return duration(value)
+    if column.endswith("_bytes"):
+        return size(value)
+    if column.endswith(_SHARES):
+        return f"{value:.1%}"
+    if isinstance(value, int | np.integer):
+        return str(value)
+    return f"{value:,.0f}" if abs(value) >= 100 or abs(value - round(value)) < 1e-9 else f"{value:.3g}"
+
+
+def as_text(frame: pd.DataFrame) -> list[list[str]]:
+    columns = [[cell(str(name), value) for value in frame[name].astype(object)] for name in frame.columns]
+    return [list(row) for row in zip(*columns, strict=True)]

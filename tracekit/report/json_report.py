@@ -1,0 +1,114 @@
+"""The report as JSON. `KEYS` describes every key, and the reference page is made from it."""
+
+import json
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracekit import __version__
+from tracekit.analysis.communication import collective_totals
+from tracekit.model.terms import Cause, Owner
+from tracekit.report import overview
+from tracekit.run import Run
+
+SCHEMA_VERSION = 1
+KEYS = {
+    "schema_version": "1. Later releases only add keys.",
+    "tracekit_version": "The release that wrote the report.",
+    "verdict": "The report's opening sentences.",
+    "simulated": "Whether the traces say that they are simulated.",
+    "mode": "What stands for the device: `gpu`, `cpu` (the training thread), or `blind` (device events are missing).",
+    "layout": "The kinds of parallelism found, in words.",
+    "world_size": "As the traces state it, or null.",
+    "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, or `the whole trace`.",
+    "typical_step_us": "The median over the ranks of their typical steps.",
+    "ranks[]": "One entry a rank, with the columns of the `ranks` table and the keys below.",
+    "ranks[].device_time": "The columns of the `device_time` table; null without device work.",
+    "ranks[].steps[]": "Every step in order: `window`, `step`, `duration_us`, `flags`, `counted`, and `ledger_us` with all nine causes.",
+    "ranks[].phases_us": "The mean counted step by phase.",
+    "ranks[].streams[]": "The columns of the `streams` table.",
+    "ranks[].dispatch": "The columns of the `host` table, with `by_owner_us` and `exposed_by_owner_us`: means a counted step, "
+    "for all owners but the data loader.",
+    "ranks[].launches[]": "The columns of the `launches` table.",
+    "ranks[].collectives": "`matched`, `unmatched`, `wait_us` and `transfer_us`: totals over all that was launched inside the recording.",
+    "findings[]": "The `findings` table.",
+    "warnings[]": "The `warnings` table.",
+    "kernels[]": "The `kernels` table.",
+    "communication[]": "The `communication` table.",
+    "pipeline[]": "The `pipeline` table.",
+    "blame[]": "The `blame` table.",
+}
+_TABLES = ("findings", "warnings", "kernels", "communication", "pipeline", "blame")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(one) for one in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return float(f"{value:.6g}" if abs(value) < 1 else round(value, 4)) if math.isfinite(value) else None
+    return None if value is pd.NA else value
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as plain values; what is unknown becomes null."""
+    columns = [[_plain(value) for value in frame[name].tolist()] for name in frame.columns]
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, allow_nan=False, indent=1)
+
+
+def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:
+    rows = defaultdict(list)
+    for row in records(frame):
+        rows[row.pop("rank")].append(row)
+    return rows
+
+
+def report(run: Run) -> dict[str, Any]:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "tracekit_version": __version__,
+        "verdict": overview.verdict(run),
+        "simulated": overview.is_simulated(run),
+        "mode": run._job.mode.word,
+        "layout": run.layout,
+        "world_size": run._job.world_size,
+        "step_source": overview.step_source(run),
+        "typical_step_us": _plain(run.typical_step_us),
+        "ranks": _ranks(run),
+        **{name: records(run.table(name)) for name in _TABLES},
+    }
+
+
+def _ranks(run: Run) -> list[dict[str, Any]]:
+    names = ("device_time", "steps", "phases", "streams", "host", "dispatch", "launches")
+    tables = {name: _by_rank(run.table(name)) for name in names}
+    collectives = _by_rank(collective_totals(run._job).rename_axis("rank").reset_index())
+    ranks = records(run.ranks())
+    for entry in ranks:
+        own = {name: table[entry["rank"]] for name, table in tables.items()}
+        for step in own["steps"]:
+            step["ledger_us"] = {cause: step.pop(f"{cause}_us") for cause in Cause.words()}
+        dispatch = next(iter(own["host"]), {"host_us": 0, "exposed_us": 0})
+        for key, column in (("by_owner_us", "host_us"), ("exposed_by_owner_us", "exposed_us")):
+            found = {row["owner"]: row[column] for row in own["dispatch"]}
+            dispatch[key] = {
+                owner.word: found.get(owner.word, 0) for owner in Owner if owner != Owner.DATA_LOADER
+            }
+        entry |= {
+            "device_time": next(iter(own["device_time"]), None),
+            "steps": own["steps"],
+            "phases_us": {row["phase"]: row["time_us"] for row in own["phases"]},
+            "streams": own["streams"],
+            "dispatch": dispatch,
+            "launches": own["launches"],
+            "collectives": collectives[entry["rank"]][0],
+        }
+    return ranks

@@ -1,0 +1,102 @@
+"""The few sentences and rows that every form of the report opens with."""
+
+import pandas as pd
+
+from tracekit.analysis.steps import device_unseen
+from tracekit.findings.suspect import SMALLEST_SHARE
+from tracekit.model.terms import Cause, Mode
+from tracekit.run import Run
+from tracekit.text import duration, plural, ranges
+
+CAUSE_TITLES = {
+    "compute": "compute",
+    "comm_transfer": "transfer",
+    "comm_wait": "wait",
+    "pipeline_bubble": "bubble",
+    "memory": "memory",
+    "data_loading": "data",
+    "host_dispatch": "host",
+    "device_gap": "gaps",
+    "unrecorded": "unknown",
+}
+
+
+def is_simulated(run: Run) -> bool:
+    return any(file.summary.info.collector.get("simulated") for file in run._job.files)
+
+
+def step_source(run: Run) -> str:
+    return run._job.files[0].summary.step_source
+
+
+def verdict(run: Run) -> str:
+    """The step time and the one thing most worth knowing about it."""
+    noun = "Whole trace" if step_source(run) == "the whole trace" else "Step"
+    opening = f"{noun} {duration(run.typical_step_us)}{' (simulated)' * is_simulated(run)}."
+    if device_unseen(run._job):
+        return f"{opening} Device events are missing, so the traces cannot tell what is slow."
+    findings = run.findings()
+    if not len(findings):
+        return f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
+    return f"{opening} {findings['title'].iloc[0]}."
+
+
+def saving_text(run: Run, saving_us: float, basis: str) -> str:
+    """`saves 12.0 ms (8%)`, or `saves at most ...` for a bound."""
+    limit = "at most " if basis == "bound" else "" if run._job.complete else "up to "
+    return f"saves {limit}{duration(saving_us)} ({saving_us / mean_step_us(run):.0%})"
+
+
+def mean_step_us(run: Run) -> float:
+    return max(float(run.ledger()["step_us"].mean()), 1e-3)
+
+
+def run_line(run: Run) -> str:
+    """What was read: ranks, device, layout and steps."""
+    job, ranks, steps = run._job, run.ranks(), run.steps()
+    of = f" of {job.world_size:,}" if job.world_size and job.world_size > len(ranks) else ""
+    device = "CPU" if job.mode == Mode.CPU else next((name for name in ranks["device"] if name), "GPU")
+    parts = [
+        f"{len(ranks):,}{of} rank{'s' * bool(len(ranks) > 1 or of)} on {'simulated ' * is_simulated(run)}{device}"
+    ]
+    parts += [run.layout] * bool(run.layout)
+    if step_source(run) == "the whole trace":
+        return "; ".join([*parts, "no steps found (see --step-marker)"]) + "."
+    distinct = steps.drop_duplicates(["window", "step"])
+    counted = distinct["step"][distinct["counted"]]
+    told = "" if step_source(run) == "ProfilerStep" else f" by {step_source(run)}"
+    windows = f" in {plural(steps['window'].nunique(), 'window')}" * (steps["window"].nunique() > 1)
+    parts.append(f"step{'s' * (len(counted) > 1)} {ranges(counted)}{told}{windows}")
+    if len(left_out := steps[~steps["counted"]]):
+        flags = sorted({flag for flags in left_out["flags"] for flag in flags})
+        parts[-1] += (
+            f" ({ranges(left_out['step'], 4)} left out{': ' * bool(flags)}{', '.join(flags).replace('_', ' ')})"
+        )
+    return "; ".join(parts) + "."
+
+
+def profiler_line(run: Run) -> str:
+    """How much profiling slowed the step, where `collect` timed steps without it."""
+    unprofiled = run.host()["unprofiled_step_us"].dropna()
+    if not len(unprofiled):
+        return ""
+    return f"Unprofiled steps took {duration(unprofiled.median())}; profiled ones {run.typical_step_us / unprofiled.median():.2f} times that."
+
+
+def ledger_rows(run: Run, most: int) -> pd.DataFrame:
+    """The ledger with overlap, without causes that never occur. Of many ranks: the telling ones and the mean."""
+    ledger = run.ledger().set_index("rank").join(run.ranks().set_index("rank")["overlap"].astype(float))
+    unused = [
+        f"{cause}_us"
+        for cause in Cause.words()
+        if ledger[f"{cause}_us"].max() < 0.0005 * ledger["step_us"].max()
+    ]
+    ledger = ledger.drop(columns=unused + ["overlap"] * bool(ledger["overlap"].isna().all()))
+    if len(ledger) > most:
+        findings = run.findings()
+        blamed = [rank for ranks in findings["ranks"][findings["kind"] == "straggler"] for rank in ranks[:2]]
+        waiting = ledger.filter(regex="comm_wait|bubble").sum(axis=1).sort_values(kind="stable").index
+        spread = [waiting[round(share * (len(waiting) - 1))] for share in (0, 1, 0.5, 0.25, 0.75)]
+        telling = [rank for rank in dict.fromkeys([*blamed, *spread]) if rank in ledger.index][: most - 1]
+        ledger = pd.concat([ledger.loc[sorted(telling)], ledger.mean().to_frame("mean").T])
+    return ledger.rename_axis("rank").reset_index()

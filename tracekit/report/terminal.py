@@ -1,0 +1,161 @@
+"""The report as plain text. Nothing from a trace reaches the terminal as a control sequence."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+
+import pandas as pd
+from rich.cells import cell_len, set_cell_size
+
+from tracekit.model.terms import Mode
+from tracekit.report import overview
+from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.run import Run
+from tracekit.text import duration, printable
+
+_FINDINGS_IN_FULL = 2
+_FINDINGS = 5
+_RANKS = 8
+_KERNELS = 4
+_NARROWEST = 12
+
+
+def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> str:
+    indent = " " * len(first) if rest is None else rest
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=first,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def grid(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool], width: int | None
+) -> str:
+    """Aligned columns. To fit a width, the widest text columns are cut; numbers never are."""
+    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
+    gap = 2 if width is None or sum(widths) + 2 * len(widths) - 2 <= width or not all(right) else 1
+    while width and (over := sum(widths) + gap * (len(widths) - 1) - width) > 0:
+        text = [index for index in range(len(widths)) if not right[index] and widths[index] > _NARROWEST]
+        if not text:
+            break
+        widest = max(text, key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - max(over // 8, 1), _NARROWEST)
+
+    def fitted(text: str, room: int, to_right: bool) -> str:
+        if cell_len(text) > room:
+            return set_cell_size(text, room - 3) + "..."
+        return text.rjust(room) if to_right else set_cell_size(text, room)
+
+    return "\n".join((" " * gap).join(map(fitted, row, widths, right)).rstrip() for row in [headings, *rows])
+
+
+def table_text(frame: pd.DataFrame, width: int | None = None) -> str:
+    right = [is_numeric(frame[name]) for name in frame.columns]
+    return grid([heading(str(name)) for name in frame.columns], as_text(frame), right, width)
+
+
+def verdict_text(run: Run, width: int = 80) -> str:
+    """The short form: the verdict, what its fix saves, and how."""
+    lines = [wrap(overview.verdict(run), width)]
+    for finding in run.findings().head(1).to_dict("records"):
+        saving = overview.saving_text(run, finding["saving_us"], finding["saving_basis"])
+        lines.append(wrap(f"Fixing it {saving}. {finding['advice']}", width))
+    return "\n".join(filter(None, [*lines, wrap(overview.profiler_line(run), width)]))
+
+
+def report_text(run: Run, paths: Sequence[str], width: int = 80) -> str:
+    about = wrap(f"{overview.run_line(run)} {overview.profiler_line(run)}", width)
+    blocks = [
+        wrap(overview.verdict(run), width),
+        _findings(run, width),
+        _ledger(run, width),
+        _kernels(run, width),
+    ]
+    where = printable(shlex.join(paths)) if len(shlex.join(paths)) < width - 40 else "PATH"
+    more = f"Next: tracekit whatif {where}; or dashboard, or --show TABLE"
+    return "\n\n".join(filter(None, [*blocks, f"{about}\n{more}"]))
+
+
+def _findings(run: Run, width: int) -> str:
+    findings, lines = run.findings().to_dict("records"), []
+    for number, finding in enumerate(findings[:_FINDINGS], 1):
+        kind = finding["kind"] + f" ({finding['cause']})" * (finding["cause"] != finding["kind"])
+        text = f"{kind}: a fix {overview.saving_text(run, finding['saving_us'], finding['saving_basis'])}."
+        if number <= _FINDINGS_IN_FULL:
+            text += f" {finding['evidence']}" if number == 1 else f" {finding['title']}."
+        lines.append(wrap(text, width, f"{number}. "))
+        if number <= _FINDINGS_IN_FULL:
+            lines.append(wrap(finding["advice"], width, "   Fix: ", "   "))
+    if len(findings) > _FINDINGS_IN_FULL:
+        lines.append(f"   (--show findings gives all {len(findings)} in full)")
+    return "\n".join(lines)
+
+
+def _ledger(run: Run, width: int) -> str:
+    ledger = overview.ledger_rows(run, _RANKS)
+    unit = duration(ledger["step_us"].max()).split()[1]
+    scale = {"s": 1e6, "ms": 1e3, "us": 1.0}[unit]
+    decimals = 1 if ledger["step_us"].max() >= 100 * scale else 2
+
+    def number(column: str, value: float) -> str:
+        if column.endswith("_us"):
+            return f"{value / scale:.{decimals}f}"
+        return str(value) if column == "rank" else "-" if pd.isna(value) else f"{value:.0%}"
+
+    rows = [
+        [number(str(column), value) for column, value in row.items()] for row in ledger.to_dict("records")
+    ]
+    headings = [overview.CAUSE_TITLES.get(heading(column), heading(column)) for column in ledger.columns]
+    some = f"; {len(ledger) - 1} of {len(run.ranks()):,} ranks" if len(ledger) < len(run.ranks()) else ""
+    return f"Where the mean step goes ({unit}{some})\n" + grid(headings, rows, [True] * len(headings), width)
+
+
+def _kernels(run: Run, width: int) -> str:
+    kernels = run.kernels().head(_KERNELS)[["name", "class", "per_step_us", "share"]]
+    noun = "operators" if run._job.mode == Mode.CPU else "kernels"
+    return (
+        table_text(kernels.rename(columns={"name": f"Top {noun}", "per_step_us": "a step_us"}), width)
+        if len(kernels)
+        else ""
+    )
+
+
+def findings_text(run: Run, width: int) -> str:
+    blocks = []
+    for number, finding in enumerate(run.findings().to_dict("records"), 1):
+        saving = overview.saving_text(run, finding["saving_us"], finding["saving_basis"])
+        lines = [wrap(f"{finding['kind']}: {finding['title']}. A fix {saving}.", width, f"{number}. ")]
+        blocks.append(
+            "\n".join(
+                [
+                    *lines,
+                    wrap(finding["evidence"], width, "   "),
+                    wrap(finding["advice"], width, "   Fix: ", "   "),
+                ]
+            )
+        )
+    return "\n\n".join(blocks)
+
+
+def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
+    first = predictions.iloc[0]
+    lines = [
+        wrap(
+            f"Mean step{' (simulated)' * overview.is_simulated(run)}: measured {duration(first['measured_step_us'])}, replayed "
+            f"{duration(first['replayed_step_us'])} ({duration(first['unexplained_us'])} of it unexplained).",
+            width,
+        )
+    ]
+    for row in predictions.to_dict("records"):
+        saving, share = row["saving_us"], abs(row["saving_us"]) / max(row["replayed_step_us"], 1e-3)
+        gain = f"{'costs' if saving < 0 else 'saves at most' if row['bound'] else 'saves'} {duration(abs(saving))} ({share:.1%})"
+        lines.append("\n" + wrap(row["change"], width, rest="  "))
+        lines.append(
+            f"  predicted {duration(row['predicted_step_us'])}: {gain if share >= 0.0005 else 'saves nothing'}"
+        )
+        lines.append(wrap(row["next_bottleneck"], width, "  then: "))
+    return "\n".join(lines + ["\n" + wrap(first["note"], width)] * bool(first["note"]))

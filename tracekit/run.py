@@ -1,0 +1,311 @@
+"""`Run`, the public face: it schedules the work, and hands out the tables."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Concatenate, ParamSpec
+
+import pandas as pd
+
+from tracekit.analysis import blame as _blame
+from tracekit.analysis import communication as _communication
+from tracekit.analysis import dispatch as _dispatch
+from tracekit.analysis import kernels as _kernels
+from tracekit.analysis import ledger as _ledger
+from tracekit.analysis import pipeline as _pipeline
+from tracekit.analysis import ranks as _ranks
+from tracekit.analysis import streams as _streams
+from tracekit.analysis.job import File, Job
+from tracekit.analysis.layout import layout_text
+from tracekit.analysis.quality import abridged, quality_warnings
+from tracekit.analysis.steps import device_unseen, typical_step_ns
+from tracekit.errors import TracekitError
+from tracekit.findings import registry
+from tracekit.model.rules import Rules
+from tracekit.model.table import Table
+from tracekit.model.trace import TraceWarning
+from tracekit.read.arrange import arrange
+from tracekit.read.cache import Cache
+from tracekit.read.discover import discover
+from tracekit.read.limits import NotATrace
+from tracekit.read.rules import read_rules
+from tracekit.replay import critical_path as _critical_path
+from tracekit.replay import whatif as _whatif
+from tracekit.replay.graph import join
+from tracekit.replay.simulate import Replay
+from tracekit.sources import Progress, Recipe, Sources, paths_of
+from tracekit.text import ranges
+
+PathLike = str | os.PathLike[str]
+Arguments = ParamSpec("Arguments")
+Method = Callable[Concatenate["Run", Arguments], pd.DataFrame]
+
+TABLES: dict[str, Table] = {}
+WARNINGS = Table(
+    "warnings",
+    "What in the input limits the answers.",
+    {
+        "code": "A fixed word, such as `missing_ranks`.",
+        "message": "The finding, its consequence and its remedy.",
+    },
+    "Nothing is wrong with the input.",
+)
+
+
+def _table(table: Table) -> Callable[[Method[Arguments]], Method[Arguments]]:
+    """Lists a method as a table, confines it to the chosen ranks, and gives the caller a copy to keep."""
+    TABLES[table.name] = table
+
+    def decorate(method: Method[Arguments]) -> Method[Arguments]:
+        @wraps(method)
+        def confined(run: "Run", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> pd.DataFrame:
+            return run._job.shown(method(run, *arguments, **options)).copy()
+
+        confined.__doc__ = method.__doc__ or table.description
+        return confined
+
+    return decorate
+
+
+def load(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    window: int | None = None,
+    ranks: Iterable[int] | None = None,
+    steps: Iterable[int] | None = None,
+    step_marker: str | None = None,
+    rules: PathLike | None = None,
+    cache: bool = True,
+    jobs: int | None = None,
+    dask: str | None = None,
+    progress: Progress | None = None,
+) -> "Run":
+    """Reads trace files, folders or globs. `progress` is called with the files done and their total."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    recipe = Recipe(
+        Cache(cache), read_rules(Path(rules)) if rules else Rules(), step_marker, keep_graph=not cache
+    )
+    sources, found = Sources(recipe, jobs, dask, progress), discover(given)
+    results = sources.summaries(found)
+    summaries = {result.info.path: result for result in results if not isinstance(result, TracekitError)}
+    named = set(map(Path, given))
+    failures = [
+        str(result)
+        for path, result in zip(found, results, strict=True)
+        if isinstance(result, TracekitError) and (path in named or not isinstance(result, NotATrace))
+    ]
+    if not summaries:
+        reasons = [TraceWarning("", message) for message in failures or map(str, results)]
+        raise TracekitError("\n".join(reason.message for reason in abridged(reasons)))
+    arranged = arrange([summary.info for summary in summaries.values()])
+    files = [
+        File(rank, number, summaries[info.path])
+        for number, by_rank in enumerate(arranged.windows, 1)
+        for rank, info in by_rank.items()
+    ]
+    warnings = [
+        *abridged([TraceWarning("unreadable_file", message) for message in failures]),
+        *arranged.warnings,
+    ]
+    return Run(Job(files, arranged.world_size), sources, warnings).select(
+        window=window, ranks=ranks, steps=steps
+    )
+
+
+class Run:
+    """The traces of one training run. Get one from `tracekit.load`; its methods return DataFrames."""
+
+    def __init__(self, job: Job, sources: Sources, warnings: list[TraceWarning]) -> None:
+        self._job, self._sources, self._warnings = job, sources, warnings
+
+    def __repr__(self) -> str:
+        return f"<tracekit.Run: ranks {ranges(self._job.ranks)}; windows {ranges(self._job.window.tolist())}>"
+
+    def select(
+        self,
+        *,
+        window: int | None = None,
+        ranks: Iterable[int] | None = None,
+        steps: Iterable[int] | None = None,
+    ) -> "Run":
+        """A part of the run. Ranks that are left out are not shown, but still count as peers."""
+        if window is None and ranks is None and steps is None:
+            return self
+        return Run(self._job.select(window, ranks, steps), self._sources, self._warnings)
+
+    @property
+    def typical_step_us(self) -> float:
+        """The median counted step; over the ranks, the median of theirs."""
+        by_rank = typical_step_ns(self._job).reset_index(name="ns")
+        return float(self._job.shown(by_rank)["ns"].median()) / 1000
+
+    @property
+    def layout(self) -> str:
+        """The kinds of parallelism found, such as `FSDP (4) + TP (2)`; empty if none is recognised."""
+        return layout_text(self._job)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table by its name, which is that of its method."""
+        if name not in TABLES:
+            raise TracekitError(f"There is no table `{name}`. Choose among {', '.join(sorted(TABLES))}.")
+        result: pd.DataFrame = getattr(self, name)()
+        return result
+
+    @cached_property
+    def _replay(self) -> Replay:
+        if device_unseen(self._job):
+            raise TracekitError(
+                f"{self._job.files[0].summary.info.path}: device events are missing from the steps of this run, "
+                "so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
+            )
+        return Replay(self._job, join(self._job, self._sources.graphs(self._job.files)))
+
+    @cached_property
+    def _findings(self) -> pd.DataFrame:
+        job = self._job
+        what = f"findings {job.world_size} {job.rank.tolist()} {job.window.tolist()} {sorted(job.chosen_steps or ())}"
+        return self._sources.recipe.derived(
+            paths_of(job.files), what, lambda: registry.findings(job, lambda: self._replay)
+        )
+
+    @_table(registry.FINDINGS)
+    def findings(self) -> pd.DataFrame:
+        return self._findings
+
+    @_table(WARNINGS)
+    def warnings(self) -> pd.DataFrame:
+        return WARNINGS.frame([vars(warning) for warning in [*quality_warnings(self._job), *self._warnings]])
+
+    @_table(_ranks.RANKS)
+    def ranks(self) -> pd.DataFrame:
+        return _ranks.ranks(self._job)
+
+    @_table(_whatif.WHATIF)
+    def whatif(
+        self,
+        *,
+        fix_rank: int | Iterable[int] = (),
+        no_host_overhead: bool = False,
+        no_data_loading: bool = False,
+        comm_speedup: float | None = None,
+        compute_speedup: float | None = None,
+        speedup: Mapping[str, float] | None = None,
+        balance_stages: bool = False,
+        on_ranks: Iterable[int] = (),
+    ) -> pd.DataFrame:
+        """One row for the changes given, which combine; with none, a row for each standard change."""
+        fixed = (fix_rank,) if not isinstance(fix_rank, Iterable) else tuple(fix_rank)
+        change = _whatif.Change(
+            fixed,
+            no_host_overhead,
+            no_data_loading,
+            comm_speedup,
+            compute_speedup,
+            dict(speedup or {}),
+            balance_stages,
+            tuple(on_ranks),
+        )
+        return _whatif.whatif(
+            self._replay, [change] if str(change) else _whatif.standard_changes(self._job, change.on_ranks)
+        )
+
+    @_table(_critical_path.CRITICAL_PATH)
+    def critical_path(self) -> pd.DataFrame:
+        return _critical_path.critical_path(self._replay, self._replay.run())
+
+    @_table(_critical_path.CRITICAL_SEGMENTS)
+    def critical_segments(self) -> pd.DataFrame:
+        return _critical_path.critical_segments(self._replay, self._replay.run())
+
+    @_table(_ranks.DEVICE_TIME)
+    def device_time(self) -> pd.DataFrame:
+        return _ranks.device_time(self._job)
+
+    @_table(_ranks.CLOCKS)
+    def clocks(self) -> pd.DataFrame:
+        return _ranks.clocks(self._job)
+
+    @_table(_ledger.STEPS)
+    def steps(self) -> pd.DataFrame:
+        return _ledger.steps(self._job)
+
+    @_table(_ledger.LEDGER)
+    def ledger(self) -> pd.DataFrame:
+        return _ledger.ledger(self._job)
+
+    @_table(_ledger.PHASES)
+    def phases(self) -> pd.DataFrame:
+        return _ledger.phases(self._job)
+
+    @_table(_kernels.KERNELS)
+    def kernels(self) -> pd.DataFrame:
+        return _kernels.kernels(self._job)
+
+    @_table(_kernels.KERNELS_BY_RANK)
+    def kernels_by_rank(self) -> pd.DataFrame:
+        return _kernels.kernels_by_rank(self._job)
+
+    @_table(_kernels.LAUNCHES)
+    def launches(self) -> pd.DataFrame:
+        return _kernels.launches(self._job)
+
+    @_table(_streams.STREAMS)
+    def streams(self) -> pd.DataFrame:
+        return _streams.streams(self._job)
+
+    @_table(_streams.STREAM_OVERLAP)
+    def stream_overlap(self) -> pd.DataFrame:
+        return _streams.stream_overlap(self._job)
+
+    @_table(_dispatch.HOST)
+    def host(self) -> pd.DataFrame:
+        return _dispatch.host(self._job)
+
+    @_table(_dispatch.DISPATCH)
+    def dispatch(self) -> pd.DataFrame:
+        return _dispatch.dispatch(self._job)
+
+    @_table(_dispatch.HOST_SITES)
+    def host_sites(self) -> pd.DataFrame:
+        return _dispatch.host_sites(self._job)
+
+    @_table(_dispatch.OPERATOR_DISPATCH)
+    def operator_dispatch(self) -> pd.DataFrame:
+        return _dispatch.operator_dispatch(self._job)
+
+    @_table(_dispatch.SYNCS)
+    def syncs(self) -> pd.DataFrame:
+        return _dispatch.syncs(self._job)
+
+    @_table(_communication.COLLECTIVES)
+    def collectives(self) -> pd.DataFrame:
+        return _communication.collectives(self._job)
+
+    @_table(_communication.COMMUNICATION)
+    def communication(self) -> pd.DataFrame:
+        return _communication.communication(self._job)
+
+    @_table(_communication.OVERLAP)
+    def overlap(self) -> pd.DataFrame:
+        return _communication.overlap(self._job)
+
+    @_table(_communication.GROUPS)
+    def groups(self) -> pd.DataFrame:
+        return _communication.groups(self._job)
+
+    @_table(_blame.WAIT_MATRIX)
+    def wait_matrix(self) -> pd.DataFrame:
+        return _blame.wait_matrix(self._job)
+
+    @_table(_blame.BLAME)
+    def blame(self) -> pd.DataFrame:
+        return _blame.blame(self._job)
+
+    @_table(_pipeline.PIPELINE)
+    def pipeline(self) -> pd.DataFrame:
+        return _pipeline.pipeline(self._job)
+
+    @_table(_pipeline.MICROBATCHES)
+    def microbatches(self) -> pd.DataFrame:
+        return _pipeline.microbatches(self._job)

@@ -1,0 +1,105 @@
+"""Work on a run's files: in parallel, and through the cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tracekit.analysis.job import File
+from tracekit.analysis.summary.collectives import collective_rows
+from tracekit.analysis.summary.file import Summary, summarise
+from tracekit.analysis.summary.sites import sites
+from tracekit.errors import TracekitError
+from tracekit.model.activity import Activity
+from tracekit.model.rules import Rules
+from tracekit.read.cache import Cache
+from tracekit.replay.rank_graph import RankGraph, rank_graph
+from tracekit.workers import map_files
+
+Result = TypeVar("Result")
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to get from a path to its model. This is what travels to the workers."""
+
+    cache: Cache
+    rules: Rules
+    step_marker: str | None
+    keep_graph: bool  # hand the graph back with the summary, since no cache will hold it
+
+    def activity(self, path: Path) -> Activity:
+        return Activity(self.cache.trace(path), self.rules, self.step_marker)
+
+    def derived(self, paths: Sequence[Path], what: str, build: Callable[[], Result]) -> Result:
+        return self.cache.derived(paths, repr((what, self.rules, self.step_marker)), build)
+
+    def summary(self, path: Path) -> tuple[Summary, RankGraph | None]:
+        graphs = []
+
+        def build() -> Summary:
+            activity = self.activity(path)
+            named = sites(activity)
+            summary = summarise(activity, *named)
+            graphs.append(
+                self.derived([path], "graph", lambda: rank_graph(activity, *named, summary.collectives))
+            )
+            return summary
+
+        return self.derived([path], "summary", build), graphs[0] if self.keep_graph else None
+
+    def graph(self, path: Path) -> RankGraph:
+        def build() -> RankGraph:
+            activity = self.activity(path)
+            return rank_graph(activity, *sites(activity), collective_rows(activity)[0])
+
+        return self.derived([path], "graph", build)
+
+    def apply(self, function: Callable[..., Result], arguments: tuple[Any, ...], path: Path) -> Result:
+        what = f"{function.__module__}.{function.__qualname__}{arguments!r}"
+        return self.derived([path], what, lambda: function(self.activity(path), *arguments))
+
+
+class Sources:
+    def __init__(self, recipe: Recipe, jobs: int | None, dask: str | None, progress: Progress | None) -> None:
+        self.recipe = replace(recipe, keep_graph=recipe.keep_graph and not dask)
+        self._map = partial(map_files, jobs=jobs, dask=dask, progress=progress)
+        self._graphs: dict[str, RankGraph] = {}
+
+    def summaries(self, paths: Sequence[Path]) -> list[Summary | TracekitError]:
+        results: list[Summary | TracekitError] = []
+        for result in self._map(self.recipe.summary, paths):
+            results.append(result if isinstance(result, TracekitError) else result[0])
+            if not isinstance(result, TracekitError) and result[1]:
+                self._graphs[result[0].info.path] = result[1]
+        return results
+
+    def graphs(self, files: Sequence[File]) -> Iterator[RankGraph]:
+        for file in files:
+            path = file.summary.info.path
+            graph = self._graphs.pop(path, None) or self.recipe.graph(Path(path))
+            if (len(graph.boundaries) - 1, len(graph.collectives)) != (
+                len(file.summary.steps),
+                len(file.summary.collectives),
+            ):
+                raise TracekitError(
+                    f"{path} has changed since it was read. Load it again once it is complete."
+                )
+            yield graph
+
+    def each(self, files: Sequence[File], function: Callable[..., Result], *arguments: Any) -> list[Result]:
+        """`function(activity, *arguments)` for each file: for questions that the summaries cannot answer.
+
+        The result is cached, so `function` stands at a module's top level and the arguments have a full repr.
+        """
+        results = self._map(partial(self.recipe.apply, function, arguments), paths_of(files))
+        for result in results:
+            if isinstance(result, TracekitError):
+                raise result
+        return [result for result in results if not isinstance(result, TracekitError)]
+
+
+def paths_of(files: Sequence[File]) -> list[Path]:
+    return [Path(file.summary.info.path) for file in files]

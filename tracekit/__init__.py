@@ -7,12 +7,14 @@ __version__ = "0.1.0"
 
 # Resolved on first use, so that `tracekit --help` and a training script import neither numpy nor pandas.
 _PUBLIC = {
+    "Comparison": "tracekit.diff.comparison",
     "Run": "tracekit.run",
     "TracekitError": "tracekit.errors",
+    "compare": "tracekit.diff.comparison",
     "load": "tracekit.run",
     "profile": "tracekit.launch.profile",
 }
-__all__ = ["Run", "TracekitError", "load", "profile"]  # noqa: F822
+__all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]  # noqa: F822
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tracekit import __version__
-from tracekit.cli import analyze, collect, whatif
+from tracekit.cli import analyze, collect, diff, whatif
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
 app.command()(analyze.analyze)
 app.command()(whatif.whatif)
+app.command()(diff.diff)
 
 
 def _show_version(wanted: bool) -> None:

@@ -77,6 +77,7 @@ def open_run(
     no_cache: bool = False,
     jobs: int | None = None,
     dask: str | None = None,
+    label: str = "warning",
 ) -> "Run":
     """Loads the run, with a progress bar on a terminal, and prints its warnings."""
     chosen_ranks, chosen_steps = numbers("--ranks", ranks), numbers("--steps", steps)
@@ -97,5 +98,5 @@ def open_run(
             progress=progress,
         )
     for message in run.warnings()["message"]:
-        typer.echo(wrap(message, width(), "warning: ", "  "), err=True)
+        typer.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
     return run

@@ -5,11 +5,13 @@ import math
 from collections import defaultdict
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from tracekit import __version__
 from tracekit.analysis.communication import collective_totals
+from tracekit.diff.breakdown import breakdown
 from tracekit.model.terms import Cause, Owner
 from tracekit.report import overview
 from tracekit.run import Run
@@ -40,6 +42,8 @@ KEYS = {
     "communication[]": "The `communication` table.",
     "pipeline[]": "The `pipeline` table.",
     "blame[]": "The `blame` table.",
+    "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, and `parts`, each a list of kind, name, "
+    "detail, mean us a step, standard deviation over the steps, and runs a step.",
 }
 _TABLES = ("findings", "warnings", "kernels", "communication", "pipeline", "blame")
 
@@ -84,6 +88,7 @@ def report(run: Run) -> dict[str, Any]:
         "typical_step_us": _plain(run.typical_step_us),
         "ranks": _ranks(run),
         **{name: records(run.table(name)) for name in _TABLES},
+        "breakdown": msgspec.to_builtins(breakdown(run)),
     }
 
 

@@ -1,0 +1,80 @@
+"""`tracekit diff`."""
+
+from typing import Annotated
+
+import typer
+
+from tracekit.cli import options
+from tracekit.errors import TracekitError
+
+_SIDE = "Traces (a file, a folder or a quoted glob), or a report from `analyze --json`."
+
+
+def diff(
+    before: Annotated[str, typer.Argument(help=_SIDE)],
+    after: Annotated[str, typer.Argument(help="Likewise.")],
+    fail_if: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="GATE", help="Exit 1 on such growth, as in 'step>5%' or 'comm_wait>2ms'. Repeatable."
+        ),
+    ] = None,
+    allow_noise: Annotated[
+        bool, typer.Option("--allow-noise", help="Pass a gate whose change is within step-to-step noise.")
+    ] = False,
+    as_json: options.Json = False,
+    markdown: options.Markdown = False,
+    show: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Print one table in full, such as `kernels`.")
+    ] = None,
+    window: options.Window = None,
+    ranks: options.Ranks = None,
+    steps: options.Steps = None,
+    step_marker: options.StepMarker = None,
+    rules: options.Rules = None,
+    no_cache: options.NoCache = False,
+    jobs: options.Jobs = None,
+    dask: options.Dask = None,
+) -> None:
+    """Explain the change in step time between two runs."""
+    if as_json and markdown:
+        raise TracekitError("--json and --markdown both print the comparison. Choose one.")
+    from tracekit.diff.breakdown import breakdown
+    from tracekit.diff.comparison import Comparison
+    from tracekit.diff.gates import judge, parse_gate
+    from tracekit.diff.saved import saved_breakdown
+    from tracekit.report import diff as report
+    from tracekit.report import json_report, terminal
+    from tracekit.report.markdown import table_markdown
+
+    gates = [parse_gate(text) for text in fail_if or []]
+    saved = [saved_breakdown(path) for path in (before, after)]
+    choices = (window, ranks, steps, step_marker, rules)
+    if all(saved) and any(choice is not None for choice in choices):
+        raise TracekitError(
+            "Both sides are saved reports, whose window, ranks, steps and rules are fixed. "
+            "Give those options to `tracekit analyze --json`, or compare the traces."
+        )
+    comparison = Comparison(
+        *(
+            found or breakdown(options.open_run([path], *choices, no_cache, jobs, dask, f"warning ({side})"))
+            for side, path, found in zip(("before", "after"), (before, after), saved, strict=True)
+        )
+    )
+    outcomes = [judge(gate, comparison, allow_noise) for gate in gates]
+    if show:
+        frame = comparison.table(show)
+        if as_json:
+            typer.echo(json_report.dumps(json_report.records(frame)))
+        else:
+            typer.echo(table_markdown(frame) if markdown else terminal.table_text(frame))
+    elif as_json:
+        typer.echo(json_report.dumps(report.diff_json(comparison, outcomes)))
+    elif markdown:
+        typer.echo(report.diff_markdown(comparison, outcomes))
+    else:
+        typer.echo(report.diff_text(comparison, outcomes, options.width()))
+    if failed := [outcome for outcome in outcomes if outcome.failed]:
+        for outcome in failed if show or as_json or markdown else []:
+            typer.echo(terminal.wrap(report.outcome_line(outcome), options.width()), err=True)
+        raise typer.Exit(1)

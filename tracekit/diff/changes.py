@@ -1,0 +1,155 @@
+"""Two breakdowns side by side, as tables. All times are means for one rank and counted step."""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.diff.breakdown import Breakdown, Part
+from tracekit.diff.noise import noise
+from tracekit.model.table import Table
+
+# Among hundreds of parts some pass any test by chance, and clocks drift by this much between runs.
+_LEAST_OF_STEP, _LEAST_OF_ITSELF = 0.001, 0.005
+CLEAR = ("grew", "shrank", "appeared", "vanished")
+
+_CHANGE = {
+    "before_us": "Mean time a step before.",
+    "after_us": "Mean time a step after.",
+    "change_us": "After less before.",
+    "noise_us": "The change that step-to-step scatter explains, at 95%; empty with one step on each side.",
+    "status": "`grew`, `shrank`, `appeared` or `vanished`; `noise` if within `noise_us`; `untested` if that is "
+    "empty; `same` if under 0.1% of the step or 0.5% of its own time.",
+}
+_CALLS = {"before_calls": "Runs a step before.", "after_calls": "Runs a step after."}
+
+STEP = Table("step", "The mean step, and all its exposed communication.", {"name": "Which.", **_CHANGE})
+CAUSES = Table(
+    "causes", "The ledger. Its changes add up to the step's.", {"cause": "The ledger's cause.", **_CHANGE}
+)
+PHASES = Table(
+    "phases",
+    "The phases. Their changes add up to the step's.",
+    {"phase": "The phase.", **_CHANGE, "mostly": "The cause that moved most in that direction."},
+)
+CLASSES = Table(
+    "classes",
+    "Compute and copies by kernel class, which compares even where two GPUs share no kernel.",
+    {"class": "The class.", **_CHANGE, **_CALLS},
+)
+KERNELS = Table(
+    "kernels",
+    "Kernels and copies, communication aside; in a CPU trace, operators' self time.",
+    {"kernel": "Its short name, without the compiler's serial number.", **_CHANGE, **_CALLS},
+)
+OPERATORS = Table(
+    "operators",
+    "The same time by the operator that launched it. The calls are those of its kernels.",
+    {"operator": "The operator.", **_CHANGE, **_CALLS},
+)
+COLLECTIVES = Table(
+    "collectives",
+    "Exposed time of collectives. Those that run at once each count it.",
+    {
+        "collective": "Its kind, and its mesh dimension where recorded.",
+        "phase": "The phase that launched it.",
+        **_CHANGE,
+        **_CALLS,
+        "before_total_us": "Its time before, hidden or not.",
+        "after_total_us": "Its time after, hidden or not.",
+    },
+)
+HOST = Table(
+    "host",
+    "Time that the device stood idle for the host, by where the host was.",
+    {"site": "The operator or the place in the program.", "owner": "As in the `dispatch` table.", **_CHANGE},
+)
+FINDINGS = Table(
+    "findings",
+    "The findings of both runs.",
+    {
+        "status": "`appeared`, `vanished` or `stayed`.",
+        "kind": "The finding's kind.",
+        "title": "Its title; the later one, if it stayed.",
+    },
+)
+_BY_KIND = {
+    "step": STEP,
+    "cause": CAUSES,
+    "phase": PHASES,
+    "class": CLASSES,
+    "kernel": KERNELS,
+    "operator": OPERATORS,
+    "collective": COLLECTIVES,
+    "host": HOST,
+}
+TABLES = {table.name: table for table in (*_BY_KIND.values(), FINDINGS)}
+
+
+def _frame(side: Breakdown) -> pd.DataFrame:
+    columns = {name: [getattr(part, name) for part in side.parts] for name in Part.__struct_fields__}
+    return pd.DataFrame(columns).set_index(["kind", "name", "detail"])
+
+
+def _side_by_side(before: Breakdown, after: Breakdown) -> pd.DataFrame:
+    rows = pd.concat([_frame(before).add_prefix("before_"), _frame(after).add_prefix("after_")], axis=1)
+    new, gone = rows["before_mean_us"].isna().to_numpy(), rows["after_mean_us"].isna().to_numpy()
+    rows = rows.fillna(0).rename(columns={"before_mean_us": "before_us", "after_mean_us": "after_us"})
+    rows["change_us"] = rows["after_us"] - rows["before_us"]
+    rows["noise_us"] = noise(
+        rows["before_deviation_us"].to_numpy(),
+        before.steps,
+        rows["after_deviation_us"].to_numpy(),
+        after.steps,
+    )
+    rows = rows.reset_index()
+    step = rows["before_us"][(rows["kind"] == "step") & (rows["name"] == "step")].iloc[0]
+    size = rows["change_us"].abs()
+    # Whether a kernel runs at all is no matter of scatter. Whether the host is late in some place is.
+    counted = (rows["before_calls"] + rows["after_calls"] > 0).to_numpy()
+    tests = {
+        "appeared": new & counted,
+        "vanished": gone & counted,
+        "same": size <= np.maximum(_LEAST_OF_STEP * step, _LEAST_OF_ITSELF * rows["before_us"]),
+        "untested": rows["noise_us"].isna(),
+        "noise": size <= rows["noise_us"],
+        "grew": rows["change_us"] > 0,
+    }
+    rows["status"] = np.select(list(tests.values()), list(tests), "shrank")
+    return rows
+
+
+def changes(before: Breakdown, after: Breakdown) -> dict[str, pd.DataFrame]:
+    """Every table of `TABLES`, by name; the largest change first."""
+    rows = _side_by_side(before, after)
+    rows = rows.iloc[
+        np.argsort(-rows["change_us"].abs().to_numpy() * (rows["kind"] != "step"), kind="stable")
+    ]
+    tables = {}
+    for kind, table in _BY_KIND.items():
+        own = rows[rows["kind"] == kind]
+        if kind == "phase":
+            own = own.assign(mostly=_main_causes(own, rows[rows["kind"] == "phase_cause"]))
+        if kind == "collective":
+            totals = rows[rows["kind"] == "collective_total"].set_index(["name", "detail"])
+            totals = totals[["before_us", "after_us"]].set_axis(["before_total_us", "after_total_us"], axis=1)
+            own = own.join(totals, on=["name", "detail"])
+        labels = [name for name in list(table.columns)[:2] if name not in _CHANGE]
+        tables[table.name] = table.frame(
+            own.rename(columns=dict(zip(("name", "detail"), labels, strict=False)))
+        )
+    return tables | {FINDINGS.name: _findings(before, after)}
+
+
+def _main_causes(phases: pd.DataFrame, cells: pd.DataFrame) -> list[str]:
+    found = []
+    for name, change, status in zip(phases["name"], phases["change_us"], phases["status"], strict=True):
+        own = cells[cells["name"] == name]
+        moved = status != "same" and len(own)
+        found.append(own["detail"].iloc[int((own["change_us"] * change).argmax())] if moved else "")
+    return found
+
+
+def _findings(before: Breakdown, after: Breakdown) -> pd.DataFrame:
+    old, new = ({(one.kind, one.cause) for one in side.findings} for side in (before, after))
+    rows = [("stayed" if (one.kind, one.cause) in old else "appeared", one) for one in after.findings]
+    rows += [("vanished", one) for one in before.findings if (one.kind, one.cause) not in new]
+    return FINDINGS.frame([{"status": status, "kind": one.kind, "title": one.title} for status, one in rows])

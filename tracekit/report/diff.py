@@ -1,0 +1,116 @@
+"""A comparison as text, as Markdown for a pull request, and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from tracekit import __version__
+from tracekit.diff.changes import CLEAR, TABLES
+from tracekit.diff.comparison import Comparison
+from tracekit.diff.gates import Outcome
+from tracekit.diff.verdict import signed
+from tracekit.report.cells import cell
+from tracekit.report.json_report import SCHEMA_VERSION, records
+from tracekit.report.markdown import escape, prose
+from tracekit.report.terminal import grid, wrap
+
+_ROWS = 5
+_WORTH_A_ROW = 0.002  # of the step
+_DETAILS = {
+    "phases": "Phase",
+    "collectives": "Collective, exposed",
+    "host": "Idle, with the host in",
+    "classes": "Kernel class",
+    "operators": "Operator",
+    "kernels": "Kernel",
+}
+_HEADINGS = ["before", "after", "change", "noise", ""]
+_RIGHT = [False, True, True, True, True, False]
+
+
+def _row(row: dict[Any, Any]) -> list[str]:
+    name, *_ = row.values()
+    if "collective" in row:
+        name = f"{name} in {row['phase']}"
+    remark = row["status"]
+    if row.get("mostly"):
+        remark += f": {row['mostly']}"
+    if remark in ("grew", "shrank") and abs(row.get("after_calls", 0) - row.get("before_calls", 0)) >= 0.5:
+        remark += f": {cell('', row['before_calls'])} to {cell('', row['after_calls'])} runs"
+    times = [cell(column, row[column]) for column in ("before_us", "after_us")]
+    return [cell("", name), *times, signed(row["change_us"]), cell("noise_us", row["noise_us"]), remark]
+
+
+def _sections(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
+    """The whole ledger; of the other tables, the largest clear changes."""
+    step, causes = comparison.table("step").query("name == 'step'"), comparison.table("causes")
+    causes = causes[causes["before_us"] + causes["after_us"] > 0]
+    yield "Cause", [_row(row) for rows in (causes, step) for row in rows.to_dict("records")]
+    least = max(_WORTH_A_ROW * step["before_us"].iloc[0], 0.02 * abs(step["change_us"].iloc[0]))
+    for name, title in _DETAILS.items():
+        rows: pd.DataFrame = comparison.table(name)
+        rows = rows[rows["status"].isin([*CLEAR, "untested"]) & (rows["change_us"].abs() >= least)]
+        if len(rows) and not (name == "kernels" and all(side.mode == "cpu" for side in comparison._sides)):
+            more = f" ({_ROWS} of {len(rows):,})" if len(rows) > _ROWS else ""
+            yield title + more, [_row(row) for row in rows.head(_ROWS).to_dict("records")]
+
+
+def _findings(comparison: Comparison) -> list[str]:
+    words = {"appeared": "New finding", "vanished": "Finding gone"}
+    rows = comparison.table("findings").to_dict("records")
+    return [f"{words[row['status']]}: {row['title']}." for row in rows if row["status"] in words]
+
+
+def outcome_line(outcome: Outcome) -> str:
+    return f"{'FAILED' if outcome.failed else 'Passed'} `{outcome.gate}`: {outcome}."
+
+
+def diff_text(comparison: Comparison, outcomes: Sequence[Outcome], width: int) -> str:
+    def lines(texts: Sequence[str]) -> str:
+        return "\n".join(wrap(text, width, rest="  ") for text in texts)
+
+    blocks = [
+        wrap(comparison.verdict, width),
+        lines(_findings(comparison)),
+        *(grid([title, *_HEADINGS], rows, _RIGHT, width) for title, rows in _sections(comparison)),
+        lines([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
+        lines([outcome_line(outcome) for outcome in outcomes]),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def diff_markdown(comparison: Comparison, outcomes: Sequence[Outcome]) -> str:
+    def bullets(texts: Sequence[str]) -> str:
+        return "\n".join(f"- {prose(text)}" for text in texts)
+
+    def table(title: str, rows: list[list[str]]) -> str:
+        rule = ["---:" if right else "---" for right in _RIGHT]
+        body = [[title, *_HEADINGS], rule, *([escape(text) for text in row] for row in rows)]
+        return "\n".join(f"| {' | '.join(row)} |" for row in body)
+
+    ledger, *details = (table(*section) for section in _sections(comparison))
+    if details:
+        details = ["<details><summary>What moved</summary>", *details, "</details>"]
+    blocks = [
+        f"**{prose(comparison.verdict)}**",
+        bullets([*map(outcome_line, outcomes), *_findings(comparison)]),
+        ledger,
+        *details,
+        bullets([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def diff_json(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "tracekit_version": __version__,
+        "verdict": comparison.verdict,
+        "before": comparison.before,
+        "after": comparison.after,
+        "notes": comparison.notes,
+        "gates": records(pd.DataFrame([asdict(outcome) for outcome in outcomes])),
+        **{name: records(comparison.table(name)) for name in TABLES},
+    }

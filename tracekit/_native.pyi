@@ -17,7 +17,7 @@ def longest_paths(
     """
 
 def topological_order(source: NDArray[Any], target: NDArray[Any], out: NDArray[Any], /) -> int:
-    """Writes node ids to `out`, first in, first out, and gives their count: fewer than all if there is a cycle.
+    """Writes node ids to `out`, first in, first out, and gives their count: too few if there is a cycle.
 
     The arrays are contiguous int32, and the edges are sorted by source.
     """

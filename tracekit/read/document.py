@@ -9,7 +9,7 @@ import msgspec
 
 from tracekit.read import limits
 from tracekit.read.events import MALFORMED, Events
-from tracekit.read.limits import OtherJson, Refused
+from tracekit.read.limits import OtherJson, Oversized, Refused
 from tracekit.read.repair import EVENT_KEYS, BeyondRepair, Repair
 from tracekit.read.window import Window, bracket_depth
 
@@ -19,8 +19,8 @@ _HANDOVER_BYTES = 2048  # read in Python after the scanner declines an event; mo
 _PROBE_EVENTS = 1000  # a bare array with no event among this many items is something else
 
 _LAST_BOUNDARY = re.compile(rb".*\}(?=\s*,\s*\{)", re.DOTALL)
-_BEFORE_EVENT = re.compile(rb'\}(?=\s*,?\s*\{\s*"%s"\s*:)' % EVENT_KEYS)
-_BEFORE_TRAILER = re.compile(rb'\}(?=\s*\]\s*(?:,\s*"[^"\n]*"\s*:|\}?\s*\Z))')
+_BEFORE_EVENT = re.compile(rb'\}(?=\s*(?:,\s*)?\{\s*"%s"\s*:)' % EVENT_KEYS)
+_BEFORE_TRAILER = re.compile(rb'\}(?=\s*\]\s*(?:,\s*"[^"\n]*"\s*:|(?:\}\s*)?\Z))')
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:')
 _NOT_JSON = "it is not JSON. Give the .json or .json.gz file that torch.profiler writes."
 
@@ -43,7 +43,9 @@ class Document:
         if not first:
             raise Refused("it is empty. The job may have stopped before writing it; record it again.")
         if first not in b"[{":
-            raise Refused(_NOT_JSON)
+            scalar = self._window.value()
+            self._window.at += len(scalar or b"")
+            raise Refused(_NOT_JSON) if self._window.peek() else OtherJson("it is a single value")
         self._window.at += 1
         self.complete = self._array(bare=True) if first == b"[" else self._object()
         if self.complete and (not self._found_events or (first == b"[" and not self._events.any_seen)):
@@ -52,10 +54,11 @@ class Document:
 
     def _object(self) -> bool:
         window = self._window
-        while (ahead := window.peek()) != b"}":
-            if ahead == b",":
+        for _ in range(limits.MAX_HEADER_KEYS):
+            if window.peek(past_commas=True) == b"}":
                 window.at += 1
-            elif not self._member():
+                return True
+            if not self._member():
                 if self._found_events:
                     return False
                 skipped, found = window.until(_EVENTS_KEY)
@@ -63,8 +66,9 @@ class Document:
                     return False
                 window.at += skipped.rindex(b'"traceEvents"')
                 self._events.repaired += 1
-        window.at += 1
-        return True
+        if self._found_events:
+            raise Refused(f"it has over {limits.MAX_HEADER_KEYS:,} top-level keys. Add less metadata.")
+        raise OtherJson("it does not begin as a trace does")
 
     def _member(self) -> bool:
         window = self._window
@@ -82,7 +86,7 @@ class Document:
             self.header[key] = self._header_value()
         except BeyondRepair:
             return False
-        except Refused:
+        except Oversized:
             if self._found_events or "schemaVersion" in self.header or window.peek() == b'"':
                 raise
             raise OtherJson("it does not begin as a trace does") from None
@@ -108,21 +112,22 @@ class Document:
         window = self._window
         self._found_events = True
         handover = _HANDOVER_BYTES
-        while (ahead := window.peek()) != b"]":
+        while (ahead := window.peek(past_commas=True)) != b"]":
             if not ahead:
                 return False
-            if ahead == b",":
-                window.at += 1
-                continue
             if bare and not self._events.any_seen and self._events.not_events > _PROBE_EVENTS:
                 raise OtherJson("it is a list of something other than events")
+            if self._events.not_events > limits.MAX_NOT_EVENTS:
+                raise Refused(
+                    f"over {limits.MAX_NOT_EVENTS:,} of its events cannot be parsed. Record it again."
+                )
             if self._scan is not None:
                 scanned = self._scan(window)
                 handover = _HANDOVER_BYTES if scanned > handover else min(2 * handover, _LARGEST_BATCH)
                 self._batch_bytes = min(self._batch_bytes, handover)
                 if window.peek() in b",]":
                     continue
-            if not self._batch() and not self._single():
+            if not (window.peek() == b"{" and self._batch()) and not self._single():
                 return False
         window.at += 1
         return True
@@ -164,7 +169,7 @@ class Document:
                 return True
         if not followed:
             last = _BEFORE_TRAILER.search(text)
-            if last is None:
+            if last is None or window.ran_out:
                 return False
             text = text[: last.end()]
         self._events.not_events += 1

@@ -11,11 +11,12 @@ import numpy as np
 
 from tracekit.model.trace import KEPT_ARGS, HostCategory
 from tracekit.read.dialects import CATEGORIES, LEGACY_DEVICE_PID, MEMORY_EVENT, Table
+from tracekit.read.repair import with_backslashes
 from tracekit.read.tables import FIELDS, Tables, thread_key
 
 MALFORMED = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
 
-_LATEST_US = 4 * 10**15  # start plus duration still fits int64 nanoseconds
+_EARLIEST_US, _LATEST_US = -(10**15), 4 * 10**15  # from the earliest start to the latest end fits int64 ns
 _EXACT = Context(prec=60)
 _WHOLE = re.compile(r"(?:stream )?(-?\d{1,20}) *", re.ASCII)
 _HOST, _FRAMES, _DEVICE, _SYNCS, _MEMORY = range(Table.IGNORED)
@@ -64,11 +65,11 @@ class _Event(msgspec.Struct, gc=False):
 def _nanoseconds(us: Any) -> int | None:
     """Exact from the decimal text, which a float is not; finer digits round half to even."""
     if type(us) is int:
-        return us * 1000 if -_LATEST_US < us < _LATEST_US else None
+        return us * 1000 if _EARLIEST_US < us < _LATEST_US else None
     try:
         if type(us) is str:
             us = Decimal(us)
-        return round(us * 1000) if type(us) is Decimal and -_LATEST_US < us < _LATEST_US else None
+        return round(us * 1000) if type(us) is Decimal and _EARLIEST_US < us < _LATEST_US else None
     except ArithmeticError:
         return None
 
@@ -167,7 +168,7 @@ class Events:
             self.dropped["without a valid time"] += 1
             return
         end = start + length
-        name = self._tables.names["" if event.name is None else str(event.name)]
+        name = self._tables.names["" if event.name is None else with_backslashes(str(event.name))]
         if table == _FRAMES:
             self._rows[table] += (start, end, name, self._thread(event))
             return

@@ -43,7 +43,26 @@ def jobs(files: Files) -> list[Files]:
         nearest = by_folder.get(file.parts[:-1], stated(speaking[-1])) if file.truncated else silent
         return by_process.get((file.rank, file.pid), nearest), False
 
-    return list(group_by(files, job).values())
+    return _join_nodes(list(group_by(files, job).values()))
+
+
+def _join_nodes(found: list[Files]) -> list[Files]:
+    """Nodes without a shared folder each draw a run id. They show by having no rank or host in common."""
+
+    def schedule(job: Files) -> Hashable:
+        first_step = min((step for file in job for step in file.info.profiler_steps[:1]), default=None)
+        return job[0].info.world_size, first_step
+
+    joined = []
+    for alike in group_by(found, schedule).values():
+        ranks = [rank for job in alike for rank in {file.rank for file in job}]
+        hosts = [host for job in alike for host in {file.info.host for file in job}]
+        apart = len(set(ranks)) == len(ranks) and len(set(hosts)) == len(hosts)
+        if apart and all(hosts) and None not in ranks:
+            joined.append([file for job in alike for file in job])
+        else:
+            joined += alike
+    return joined
 
 
 def runs(job: Files) -> list[Files]:
@@ -55,7 +74,8 @@ def runs(job: Files) -> list[Files]:
 
 
 def windows(run: Files) -> list[Files]:
-    if all(file.info.profiler_steps for file in run):
+    first_steps = {(file.rank, step) for file in run for step in file.info.profiler_steps[:1]}
+    if len(first_steps) == len(run):
         return _by_steps(run)
     numbered = group_by(run, lambda file: -1 if (number := file.window_number) is None else number)
     if -1 not in numbered and all(map(_ranks_differ, numbered.values())):
@@ -71,7 +91,9 @@ def _lives(files: Files) -> Iterator[Files]:
         last_step = -1
         for file in sorted(process, key=lambda file: (file.time, file.info.profiler_steps)):
             steps = file.info.profiler_steps
-            if life and ((steps and steps[0] <= last_step) or (not steps and file.time < life[-1].end)):
+            # Under one run id, only a script that restarts its own profiler repeats a number.
+            numbered = steps and "run_id" not in file.info.collector
+            if life and (steps[0] <= last_step if numbered else file.time <= life[-1].middle):
                 yield life
                 life, last_step = [], -1
             life.append(file)

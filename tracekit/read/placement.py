@@ -28,6 +28,10 @@ class Placed:
         return self.time + self.info.length_ns
 
     @property
+    def middle(self) -> int:
+        return self.time + self.info.length_ns // 2
+
+    @property
     def window_number(self) -> int | None:
         numbers = _WINDOW_IN_NAME.findall("/".join(self.parts))
         return int(numbers[-1]) if numbers else None

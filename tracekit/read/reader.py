@@ -62,7 +62,7 @@ def _read(path: Path) -> Trace:
         try:
             document.read()
         except Refused:
-            if not source.gzip_fault:
+            if not source.gzip_is_cut:
                 raise
     events.pair_halves()
     columns = tables.release()
@@ -118,9 +118,11 @@ def _dropped(events: Events) -> str:
 
 
 def _why_nothing(source: Source, document: Document, events: Events) -> str:
-    if source.gzip_fault or not document.complete:
-        cause = source.gzip_fault or "it is cut off or malformed"
-        return f"{cause} before its first event. If it is still being written, wait; else copy it again."
+    if source.gzip_is_cut or not document.complete:
+        return (
+            "it is cut off or malformed before its first event. "
+            "If it is still being written, wait; else copy it again."
+        )
     if dropped := _dropped(events):
         return f"it holds only {dropped}. Give a file that torch.profiler wrote."
     return "its list of events is empty. Check that the profiler was active during at least one step."
@@ -132,12 +134,12 @@ def _warnings(
     if not document.complete:
         yield TraceWarning(
             "truncated",
-            f"{path} ends early{f' ({source.gzip_fault})' if source.gzip_fault else ''}. The "
+            f"{path} ends early{' (its gzip data is cut off)' * source.gzip_is_cut}. The "
             f"{plural(kept, 'event')} before the cut were kept; what is missing can look like idle time.",
         )
-    elif source.gzip_fault:
+    elif source.gzip_is_cut:
         yield TraceWarning(
-            "truncated", f"{path} could not be verified: {source.gzip_fault}. Copy the file again."
+            "truncated", f"{path} is cut off after its last event, so its gzip checksum is unchecked."
         )
     if events.repaired:
         yield TraceWarning(

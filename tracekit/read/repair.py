@@ -10,15 +10,25 @@ EVENT_KEYS = rb"(?:ph|cat|name|pid|tid|ts|dur|args|id|s|bp)"
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _KEY = re.compile(rb'"((?:[^"\\]|\\.)*)"\s*:', re.DOTALL)
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
+_HARMLESS = re.compile(rb"[ !#-\[\]-~]*")
 _BARE = re.compile(rb'[^,\]}"\r\n]*')
 _LITERAL = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null")
 _NOT_FINITE = re.compile(rb"[-+]?(?:inf(?:inity)?|nan(?:\(\w*\))?)", re.IGNORECASE)
 
 # What may follow the quote that really ends a string, by where the string stands.
-_AFTER_FIELD = re.compile(rb'"(?=\s*(?:,\s*"%s"\s*:|,?\s*\}\s*(?:\Z|\]|,\s*[{\]])))' % EVENT_KEYS)
-_AFTER_MEMBER = re.compile(rb'"(?=\s*(?:,\s*"[^"\n]*"\s*:|,?\s*\}\s*(?:\Z|[,}\]])|,?\s*\Z))')
-_AFTER_ITEM = re.compile(rb'"(?=\s*(?:,\s*["\[{\d-]|,?\s*\]\s*(?:\Z|[,}\]])))')
+_AFTER_FIELD = re.compile(rb'"(?=\s*(?:,\s*"%s"\s*:|(?:,\s*)?\}\s*(?:\Z|\]|,\s*[{\]])))' % EVENT_KEYS)
+_AFTER_MEMBER = re.compile(rb'"(?=\s*(?:,\s*"[^"\n]*"\s*:|(?:,\s*)?\}\s*(?:\Z|[,}\]])|(?:,\s*)?\Z))')
+_AFTER_ITEM = re.compile(rb'"(?=\s*(?:,\s*["\[{\d-]|(?:,\s*)?\]\s*(?:\Z|[,}\]])))')
 _NEXT_KEY = re.compile(rb'\s*,\s*"[^"\n]*"\s*:')
+
+
+_FRAME = re.compile(r"\.py\(\d+\): ")
+_UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+
+
+def with_backslashes(name: str) -> str:
+    """Restores a frame's Windows path where it happened to be valid JSON, as `torch\\nn\\functional.py` is."""
+    return name if name.isprintable() or not _FRAME.search(name) else name.translate(_UNESCAPED)
 
 
 class BeyondRepair(Exception):
@@ -105,6 +115,8 @@ class Repair:
         return self._quoted(self._text[start : self.end - 1])
 
     def _quoted(self, content: bytes) -> bytes:
+        if _HARMLESS.fullmatch(content):
+            return b'"%s"' % content
         text = content.decode(errors="replace")
         self.guessed |= text.encode() != content
         try:

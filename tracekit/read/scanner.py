@@ -1,4 +1,4 @@
-"""The fast path: feeds the window to the C scanner, and files its rows in the same tables as the reference."""
+"""The fast path: feeds the window to the C scanner, and files its rows in the tables that Python fills."""
 
 from array import array
 
@@ -9,6 +9,7 @@ from tracekit import _native
 from tracekit.model.trace import KEPT_ARGS
 from tracekit.read.dialects import CATEGORIES
 from tracekit.read.events import Events
+from tracekit.read.repair import with_backslashes
 from tracekit.read.tables import FIELDS, Tables
 from tracekit.read.window import Window
 
@@ -42,7 +43,7 @@ class Scanner:
         window.at += used
         self._events.any_seen |= used > 0
         tables, decode = self._tables, msgspec.json.decode
-        self._numbers["name"].extend(tables.names[decode(name)] for name in names)
+        self._numbers["name"].extend(tables.names[with_backslashes(decode(name))] for name in names)
         self._numbers["thread"].extend(tables.thread_number(*decode(b"[%s]" % pair)) for pair in threads)
         self._numbers["args"].extend(tables.args_number(_as_object(kept)) for kept in args)
         for table, (fields, values) in enumerate(zip(FIELDS, rows, strict=True)):

@@ -24,11 +24,12 @@ _FOREIGN = {
 }
 _WIDE = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _HEAD_BYTES = 512
+_PACKED_BYTES = 64 * 1024  # read at a time from gzip, so that a bomb's ratio shows early
 
 
 class Source:
     def __init__(self, file: BinaryIO, chunk_bytes: int) -> None:
-        self.gzip_fault = ""  # set once the text has ended early, or failed its checksum
+        self.gzip_is_cut = False
         self._file = file
         self._chunk_bytes = chunk_bytes
         self._stored_bytes = 0
@@ -49,34 +50,41 @@ class Source:
         return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
 
     def _stored(self) -> Iterator[bytes]:
-        while chunk := self._file.read(self._chunk_bytes):
+        size = min(self._chunk_bytes, _PACKED_BYTES)
+        while chunk := self._file.read(size):
+            if not self._stored_bytes and not chunk.startswith(_GZIP):
+                size = self._chunk_bytes
             self._stored_bytes += len(chunk)
             yield chunk
 
     def _inflated(self, packed: Iterator[bytes]) -> Iterator[bytes]:
+        """Holds text back while the ratio so far is suspect, so that a bomb costs no parsing."""
+        member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
         total = 0
-        data = next(packed)
-        while data:
-            member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-            while not member.eof:
-                if member.needs_input and not data and not (data := next(packed, b"")):
-                    self.gzip_fault = "its gzip data is cut off"
-                    return
+        data = b""
+        texts: list[bytes] = []
+        for piece in packed:
+            data += piece
+            while data or not (member.eof or member.needs_input):
+                if member.eof:
+                    if not data.startswith(_GZIP):
+                        break
+                    member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
                 try:
-                    text = member.decompress(data, self._chunk_bytes)
+                    texts.append(member.decompress(data, self._chunk_bytes))
                 except isal_zlib.error:
-                    self.gzip_fault = "its gzip data is damaged"
-                    return
-                data = b""
-                total += len(text)
+                    # Unlike a cut, damage may have changed numbers in the text before it was noticed.
+                    raise Refused("its gzip data is damaged. Copy or download it again.") from None
+                data = member.unused_data if member.eof else b""
+                total += len(texts[-1])
                 self._check_size(total)
-                if text:
-                    yield text
-            data = member.unused_data
-            while len(data) < len(_GZIP) and (more := next(packed, b"")):
-                data += more
-            if not data.startswith(_GZIP):
-                return
+            if len(data) >= len(_GZIP):  # padding
+                break
+            if total <= limits.MAX_EXPANSION * self._stored_bytes:
+                yield from filter(None, texts)
+                texts.clear()
+        yield from filter(None, texts)
+        self.gzip_is_cut |= not member.eof
 
     def _check_size(self, total: int) -> None:
         allowed = limits.EXPANSION_ALLOWANCE + limits.MAX_EXPANSION * self._stored_bytes

@@ -8,7 +8,8 @@ import numpy as np
 
 from tracekit.read import limits
 
-_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_SPACE = re.compile(rb"[ \t\r\n]*")
+_SPACE_OR_COMMAS = re.compile(rb"[ \t\r\n,]*")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -30,6 +31,7 @@ class Window:
         self._chunks = chunks
         self.text = b""
         self.at = 0
+        self.ran_out = False  # whether the latest `value` was sound until the text ended
 
     def __len__(self) -> int:
         return len(self.text) - self.at
@@ -50,14 +52,15 @@ class Window:
         self.fill(count)
         return self.text[self.at : self.at + count]
 
-    def peek(self) -> bytes:
+    def peek(self, *, past_commas: bool = False) -> bytes:
         """Skips whitespace, and gives the next byte; empty at the end."""
-        while not (found := _NOT_SPACE.search(self.text, self.at)):
-            self.at = len(self.text)
-            if not self.fill(1):
-                return b""
-        self.at = found.start()
-        return found[0]
+        while self.fill(1):
+            skipped = (_SPACE_OR_COMMAS if past_commas else _SPACE).match(self.text, self.at)
+            assert skipped is not None
+            self.at = skipped.end()
+            if len(self):
+                break
+        return self.text[self.at : self.at + 1]
 
     def growing(self) -> Iterator[tuple[bytes, bool]]:
         """Ever longer views ahead, each with whether it reaches the end, up to the limit on one value."""
@@ -71,6 +74,7 @@ class Window:
 
     def value(self) -> bytes | None:
         """The text of the value ahead, not yet consumed; None if it is malformed or cut off."""
+        self.ran_out = False
         for view, last in self.growing():
             try:
                 end = _SKIPPER.raw_decode(view.decode("latin-1"))[1]
@@ -79,6 +83,7 @@ class Window:
             except json.JSONDecodeError as error:
                 cut = error.pos > len(view) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
                 if last or not cut:
+                    self.ran_out = cut
                     break
                 continue
             if last or end < len(view) - _LONGEST_TOKEN:

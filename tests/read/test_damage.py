@@ -159,7 +159,7 @@ def test_a_second_trace_in_the_file_is_reported(read):
     "other", [{"lr": 0.1}, {}, [], [1, 2], [{"text": "a"}] * 3000, {"schema_version": 1, "ranks": []}, "a", 3]
 )
 def test_other_json_is_not_a_trace(read, other):
-    with pytest.raises(NotATrace, match="t.json"):
+    with pytest.raises(NotATrace, match=r"t\.json"):
         read(json.dumps(other).encode())
 
 
@@ -185,7 +185,7 @@ def test_refusals_name_the_file_and_the_cause(read, text, cause):
 
 def test_a_symlink_loop(tmp_path):
     (tmp_path / "t.json").symlink_to("t.json")
-    with pytest.raises(TracekitError, match="t.json.*symbolic links"):
+    with pytest.raises(TracekitError, match=r"t\.json.*symbolic links"):
         read_trace(tmp_path / "t.json")
 
 

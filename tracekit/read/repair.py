@@ -27,7 +27,7 @@ _UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", 
 
 
 def with_backslashes(name: str) -> str:
-    """Restores a frame's Windows path where it happened to be valid JSON, as `torch\\nn\\functional.py` is."""
+    """Restores a frame's Windows path that was valid JSON by chance, as `torch\\nn\\functional.py` is."""
     return name if name.isprintable() or not _FRAME.search(name) else name.translate(_UNESCAPED)
 
 

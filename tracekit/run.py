@@ -10,15 +10,19 @@ import pandas as pd
 
 from tracekit.analysis import blame as _blame
 from tracekit.analysis import communication as _communication
+from tracekit.analysis import counters as _counters
 from tracekit.analysis import dispatch as _dispatch
+from tracekit.analysis import flame as _flame
 from tracekit.analysis import kernels as _kernels
 from tracekit.analysis import ledger as _ledger
 from tracekit.analysis import pipeline as _pipeline
 from tracekit.analysis import ranks as _ranks
 from tracekit.analysis import streams as _streams
+from tracekit.analysis import timeline as _timeline
 from tracekit.analysis.job import File, Job
 from tracekit.analysis.layout import layout_text
 from tracekit.analysis.quality import abridged, quality_warnings
+from tracekit.analysis.span import span
 from tracekit.analysis.steps import device_unseen, typical_step_ns
 from tracekit.errors import TracekitError
 from tracekit.findings import registry
@@ -159,7 +163,10 @@ class Run:
                 f"{self._job.files[0].summary.info.path}: device events are missing from the steps of this run, "
                 "so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
             )
-        return Replay(self._job, join(self._job, self._sources.graphs(self._job.files)))
+        if Replay not in self._job.memo:  # shared by all choices of ranks
+            self._job.memo[Replay] = Replay(self._job, join(self._job, self._sources.graphs(self._job.files)))
+        replay: Replay = self._job.memo[Replay]
+        return replay
 
     @cached_property
     def _findings(self) -> pd.DataFrame:
@@ -309,3 +316,19 @@ class Run:
     @_table(_pipeline.MICROBATCHES)
     def microbatches(self) -> pd.DataFrame:
         return _pipeline.microbatches(self._job)
+
+    @_table(_timeline.TIMELINE)
+    def timeline(
+        self, *, start_us: float | None = None, end_us: float | None = None, bins: int = 500
+    ) -> pd.DataFrame:
+        return _timeline.timeline(self._job, self._sources.each, span(self._job, start_us, end_us, bins))
+
+    @_table(_counters.QUEUE_DEPTH)
+    def queue_depth(
+        self, *, start_us: float | None = None, end_us: float | None = None, bins: int = 500
+    ) -> pd.DataFrame:
+        return _counters.queue_depth(self._job, self._sources.each, span(self._job, start_us, end_us, bins))
+
+    @_table(_flame.FLAME)
+    def flame(self) -> pd.DataFrame:
+        return _flame.flame(self._job, self._sources.each)

@@ -1,0 +1,69 @@
+"""A stretch of one window's common clock: what the analyses over time are asked about."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.job import File, Job, once
+from tracekit.analysis.matching.match import matching
+from tracekit.analysis.steps import slots
+from tracekit.errors import TracekitError
+from tracekit.model.activity import Activity
+from tracekit.model.columns import Array
+
+Each = Callable[[Sequence[File], Callable[[Activity], Any]], list[Any]]  # `Sources.each`
+
+
+@dataclass(frozen=True)
+class Span:
+    window: int
+    files: list[int]  # of the chosen ranks
+    start: int
+    end: int
+    bins: int
+
+    @property
+    def resolution(self) -> int:
+        return max(-((self.start - self.end) // self.bins), 1)
+
+    @property
+    def edges(self) -> Array:
+        return np.append(np.arange(self.start, self.end, self.resolution), self.end)
+
+
+def chosen_files(job: Job) -> list[int]:
+    return [
+        index for index, file in enumerate(job.files) if not job.chosen_ranks or file.rank in job.chosen_ranks
+    ]
+
+
+@once
+def aligned_steps(job: Job) -> pd.DataFrame:
+    """The chosen steps of every file, on the common clock."""
+    steps, clocks = slots(job), matching(job).clocks
+    steps = steps[steps["chosen"]]
+    times = {
+        name: clocks.align(steps["file"].to_numpy(), steps[name].to_numpy()) for name in ("start", "end")
+    }
+    return steps[["file", "rank", "window", "step", "counted"]].assign(**times)
+
+
+def span(job: Job, start_us: float | None, end_us: float | None, bins: int) -> Span:
+    """By default, the chosen steps. Each window has a clock of its own, so only the first is taken."""
+    steps = aligned_steps(job)
+    if len(own := job.shown(steps)):
+        steps = own
+    window = int(steps["window"].min())
+    steps = steps[steps["window"] == window]
+    start = steps["start"].min() if start_us is None else start_us * 1000
+    end = max(steps["end"].max(), steps["start"].min() + 1) if end_us is None else end_us * 1000
+    if not (-(2**60) < start <= end - 1 < 2**60 and bins >= 1):
+        raise TracekitError(
+            f"There is no time from {start / 1000:g} to {end / 1000:g} us in {bins} bins. "
+            "Give an end after the start, and at least one bin."
+        )
+    files = [index for index in chosen_files(job) if job.window[index] == window]
+    return Span(window, files, round(start), round(end), bins)

@@ -1,0 +1,187 @@
+"""What did each rank do when? Lanes on the common clock, no finer than the reader can see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tracekit.analysis.job import Job
+from tracekit.analysis.ledger import held_up
+from tracekit.analysis.matching.match import matching
+from tracekit.analysis.span import Each, Span
+from tracekit.analysis.summary.moments import moments
+from tracekit.analysis.summary.sites import sites
+from tracekit.analysis.waits import waits
+from tracekit.model.activity import Activity
+from tracekit.model.columns import Array
+from tracekit.model.grouping import group, max_by, per_name, strings, sum_by
+from tracekit.model.intervals import Intervals, overlaps, union
+from tracekit.model.kernel_names import short_name
+from tracekit.model.nesting import flatten
+from tracekit.model.table import Table
+from tracekit.model.terms import Cause, WorkKind
+
+HOST_HIDDEN = "host_hidden"
+_FULL = 0.95  # neighbouring bins that are this full are drawn as one bar
+
+TIMELINE = Table(
+    "timeline",
+    "The first window's lanes on the common clock. Pieces shorter than a bin are packed into bars.",
+    {
+        "rank": "The rank.",
+        "window": "The profiling window.",
+        "lane": "`host`, `compute` or `communication`.",
+        "state": f"A cause of the ledger, though communication is listed hidden or not; or `{HOST_HIDDEN}`: "
+        "host work that the device did not wait for.",
+        "name": "The kernel, site or collective; of several, the longest.",
+        "start_us": "Start.",
+        "end_us": "End; for packed pieces, the start plus their total time.",
+        "pieces": "How many pieces the bar stands for.",
+        "time_us": "Their total time.",
+    },
+    "Nothing ran in this range.",
+)
+
+
+@dataclass
+class Pieces(Intervals):
+    name: Array  # indexes `Track.names`
+
+
+@dataclass
+class Track:
+    """All that one lane spent in one state."""
+
+    lane: str
+    state: str
+    pieces: Pieces
+    names: Array
+
+
+def tracks(activity: Activity) -> list[Track]:
+    """The host and compute lanes of one file, on its own clock."""
+    now, work = moments(activity), activity.work
+    site_names, site = sites(activity)
+    site, blank = site[now.stretch], np.zeros(len(now), np.int32)
+
+    def when(lane: str, state: str, mask: Array, name: Array, names: Array) -> Track:
+        pieces = Pieces(now.start, now.end, name).take(mask)
+        breaks = (pieces.start[1:] != pieces.end[:-1]) | (pieces.name[1:] != pieces.name[:-1])
+        opens, closes = np.append(True, breaks)[: len(pieces)], np.append(breaks, True)[: len(pieces)]
+        return Track(lane, state, Pieces(pieces.start[opens], pieces.end[closes], pieces.name[opens]), names)
+
+    exposed = (Cause.HOST_DISPATCH, Cause.DATA_LOADING)
+    hidden = now.dispatching & ~np.isin(now.cause, exposed)
+    result = [when("host", HOST_HIDDEN, hidden, site, site_names)]
+    result += [when("host", cause.word, now.cause == cause, site, site_names) for cause in exposed]
+    result += [
+        when("compute", cause.word, now.cause == cause, blank, strings([""]))
+        for cause in (Cause.DEVICE_GAP, Cause.UNRECORDED)
+    ]
+    used, name = np.unique(work.name, return_inverse=True)
+    names = per_name(activity.names, used, short_name)
+    kinds = [(Cause.COMPUTE, work.kind == WorkKind.COMPUTE), (Cause.MEMORY, work.kind == WorkKind.MEMORY)]
+    return result + _layered("compute", work.start, work.end, name, names, kinds)
+
+
+def _layered(
+    lane: str, start: Array, end: Array, name: Array, names: Array, states: list[tuple[Cause, Array]]
+) -> list[Track]:
+    """Spans that may overlap, as tracks that do not: each state hides those after it."""
+    result, taken = [], union(start[:0], end[:0])
+    for cause, mask in states:
+        own = np.flatnonzero(mask & (end > start))
+        flat, row = flatten(start[own], end[own])
+        visible, piece, _ = overlaps(flat, union(start[own], end[own]) - taken)
+        result.append(
+            Track(lane, cause.word, Pieces(visible.start, visible.end, name[own[row[piece]]]), names)
+        )
+        taken = taken | flat
+    return result
+
+
+def _communication(rows: pd.DataFrame) -> list[Track]:
+    ready, end, bubble = (rows[name].to_numpy() for name in ("ready", "end", "bubble"))
+    released = ready + rows["held_ns"].to_numpy()
+    name, names = pd.factorize(rows["kind"] + (" " + rows["module"]).str.rstrip())
+    no, yes = np.zeros(len(rows), bool), np.ones(len(rows), bool)
+    states = [
+        (Cause.PIPELINE_BUBBLE, np.append(bubble, no)),
+        (Cause.COMM_WAIT, np.append(~bubble, no)),
+        (Cause.COMM_TRANSFER, np.append(no, yes)),
+    ]
+    starts, ends = np.append(ready, released), np.append(released, end)
+    return _layered("communication", starts, ends, np.tile(name, 2), strings(list(names)), states)
+
+
+def _bars(track: Track, span: Span) -> dict[str, Array]:
+    """The track within the span. Short pieces keep their total length, so that sparse never looks busy."""
+    pieces = track.pieces.take((track.pieces.end > span.start) & (track.pieces.start < span.end))
+    start, end = np.maximum(pieces.start, span.start), np.minimum(pieces.end, span.end)
+    length, opens = end - start, np.ones(len(pieces), bool)
+    if len(pieces) > span.bins:
+        short, bin_ = length < span.resolution, (start - span.start) // span.resolution
+        opens[1:] = ~(short[1:] & short[:-1] & (bin_[1:] == bin_[:-1]))
+        first = np.flatnonzero(opens)
+        full = np.add.reduceat(length, first)[:-1] >= _FULL * np.diff(start[first])
+        opens[first[1:][full & short[first[1:]] & short[first[:-1]]]] = False
+    bar, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
+    time = sum_by(bar, length, len(first))
+    longest = np.flatnonzero(length == max_by(bar, length, len(first))[bar])
+    reach = max_by(bar, end, len(first), span.start)
+    return {
+        "name": track.names[pieces.name[longest[group(bar[longest])[1]]]],
+        "start_ns": start[first],
+        "end_ns": np.where(time >= _FULL * (reach - start[first]), reach, start[first] + time),
+        "pieces": np.bincount(bar, minlength=len(first)),
+        "time_ns": time,
+    }
+
+
+def _table(span: Span, by_rank: list[tuple[int, Track]]) -> pd.DataFrame:
+    if not by_rank:
+        return TIMELINE.frame()
+    bars = [_bars(track, span) for _, track in by_rank]
+    counts = [len(own["name"]) for own in bars]
+    labels = pd.DataFrame(
+        [(rank, span.window, track.lane, track.state) for rank, track in by_rank],
+        columns=["rank", "window", "lane", "state"],
+    )
+    rows = labels.iloc[np.repeat(np.arange(len(bars)), counts)].reset_index(drop=True)
+    rows = rows.assign(**{name: np.concatenate([own[name] for own in bars]) for name in bars[0]})
+    return TIMELINE.frame(rows.sort_values(["rank", "lane", "start_ns"], kind="stable"))
+
+
+def timeline(job: Job, each: Each, span: Span) -> pd.DataFrame:
+    rows, clocks = waits(job), matching(job).clocks
+    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+    by_rank = []
+    for file, own in zip(span.files, each([job.files[file] for file in span.files], tracks), strict=True):
+        for track in [*own, *_communication(rows.iloc[bounds[file] : bounds[file + 1]])]:
+            start, end = (clocks.align(file, times) for times in (track.pieces.start, track.pieces.end))
+            aligned = Track(track.lane, track.state, Pieces(start, end, track.pieces.name), track.names)
+            by_rank.append((job.files[file].rank, aligned))
+    return _table(span, by_rank)
+
+
+def critical_lane(segments: pd.DataFrame, span: Span) -> pd.DataFrame:
+    """The table `critical_segments` in the form of the timeline, as the lane `critical`."""
+    by_rank = []
+    for _, own in segments[segments["window"] == span.window].groupby(["rank", "cause"]):
+        start, end = (
+            np.rint(own[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us")
+        )
+        pieces = Pieces(start, end, np.zeros(len(own), int))
+        by_rank.append((own["rank"].iloc[0], Track("critical", own["cause"].iloc[0], pieces, strings([""]))))
+    return _table(span, by_rank)
+
+
+def waiting_shares(job: Job, span: Span) -> Array:
+    """For each file and bin of the span, the share spent waiting for a peer or a stage. Opens no trace."""
+    clocks, edges = matching(job).clocks, span.edges
+    shares = np.zeros((len(span.files), len(edges) - 1))
+    for row, file in enumerate(span.files):
+        held = held_up(job, file)[1]
+        aligned = Intervals(clocks.align(file, held.start), clocks.align(file, held.end))
+        shares[row] = aligned.covered(edges[:-1], edges[1:]) / np.diff(edges)
+    return shares

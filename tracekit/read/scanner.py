@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from tracekit import _native
+from tracekit.model.columns import Array
 from tracekit.model.trace import KEPT_ARGS
 from tracekit.read.dialects import CATEGORIES
 from tracekit.read.events import Events
@@ -48,7 +49,7 @@ class Scanner:
         self._numbers["args"].extend(tables.args_number(_as_object(kept)) for kept in args)
         for table, (fields, values) in enumerate(zip(FIELDS, rows, strict=True)):
             if values:
-                columns = list(np.frombuffer(values, np.int64).reshape(-1, len(fields)).T)
+                columns: list[Array] = list(np.frombuffer(values, np.int64).reshape(-1, len(fields)).T)
                 for at, field in enumerate(fields):
                     if field in self._numbers:
                         columns[at] = np.frombuffer(self._numbers[field], np.int32)[columns[at]]

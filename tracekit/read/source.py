@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from tracekit.read import limits
 from tracekit.read.limits import Refused
@@ -72,7 +72,7 @@ class Source:
                     member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
                 try:
                     texts.append(member.decompress(data, self._chunk_bytes))
-                except isal_zlib.error:
+                except igzip_lib.IsalError:  # type: ignore[misc]
                     # Unlike a cut, damage may have changed numbers in the text before it was noticed.
                     raise Refused("its gzip data is damaged. Copy or download it again.") from None
                 data = member.unused_data if member.eof else b""

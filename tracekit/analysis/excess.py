@@ -20,8 +20,8 @@ from tracekit.model.terms import Cause, Owner
 
 _ON_DEVICE = [Cause.COMPUTE, Cause.MEMORY]
 _ON_HOST = [Cause.DATA_LOADING, Cause.HOST_DISPATCH]
-_NAMED_OWNERS = {"data_loading": Owner.DATA_LOADER, "gc_pause": Owner.GC, "checkpoint": Owner.CHECKPOINT}
-FAULTS = ("slow_kernel", "device_gaps", "host_sync", *_NAMED_OWNERS, "host_bound")
+NAMED_FAULTS = {"data_loading": Owner.DATA_LOADER, "gc_pause": Owner.GC, "checkpoint": Owner.CHECKPOINT}
+FAULTS = ("slow_kernel", "device_gaps", "host_sync", *NAMED_FAULTS, "host_bound")
 
 
 @dataclass
@@ -57,7 +57,7 @@ def excess(job: Job) -> Excess:
     # spent more than its peer, not by where it was when the device stood idle.
     rows, host = host_rows(job), np.zeros((len(total), len(Owner)))
     np.add.at(host, (rows["slot"].to_numpy(), rows["owner"].to_numpy()), rows["host_ns"].to_numpy())
-    named = host[:, list(_NAMED_OWNERS.values())]
+    named = host[:, list(NAMED_FAULTS.values())]
     on_host = shares(np.column_stack([named, host.sum(axis=1) - named.sum(axis=1)]))
     on_host[on_host.sum(axis=1) == 0, -1] = 1
 

@@ -36,6 +36,12 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
             "unrecorded, not as idle. The profiler's buffer may have filled: record fewer steps."
         )
         found.append(TraceWarning("missing_device_events", message))
+    if thinned := [file.rank for file in job.files if "thinned" in file.summary.features]:
+        message = (
+            f"Many operators are missing from the traces of {rank_list(thinned)}, as if sampled or filtered. "
+            "Their idle time may not be real, so there are no findings. Analyse the original files."
+        )
+        found.append(TraceWarning("dropped_events", message))
     if several := [file.rank for file in job.files if file.summary.devices > 1]:
         message = (
             f"The work of several GPUs is merged on {rank_list(several)}: idle means that all were idle."

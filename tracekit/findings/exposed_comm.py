@@ -1,6 +1,7 @@
 """Data moves while nothing computes."""
 
 import numpy as np
+import pandas as pd
 
 from tracekit.analysis.communication import UNAVOIDABLE, described
 from tracekit.analysis.job import Job
@@ -9,6 +10,7 @@ from tracekit.analysis.steps import mean_step_ns, per_step
 from tracekit.findings import advice
 from tracekit.findings.suspect import SMALLEST_SHARE, Suspect, matters, of_step, worst_first
 from tracekit.model.terms import Cause, Phase
+from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration
 
 _LINK_BOUND = 0.15  # of the step, in transfers that no schedule can hide
@@ -19,49 +21,52 @@ def find(job: Job) -> list[Suspect]:
     if not matters(job, total):
         return []
     rows = described(job)
-    avoidable = ~rows["exposure"].isin(UNAVOIDABLE) & ~rows["bubble"]
-    moving = rows.assign(
-        ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]), avoidable=avoidable
+    rows = rows.assign(
+        ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]),
+        avoidable=~rows["exposure"].isin(UNAVOIDABLE) & ~rows["bubble"],
     )
-    means = per_step(job, moving, ["rank", "kind", "phase", "exposure", "avoidable"], ["ns"])
+    means = per_step(job, rows, ["rank", "kind", "phase", "exposure", "avoidable"], ["ns"])
     means["ns"] *= total / max(means["ns"].sum(), 1)  # collectives that ran at once each counted the time
-    open_ = means[means["avoidable"]]
-    stuck = total - open_["ns"].sum()
-    unknown = "" if job.complete else " With peers missing, some of it may be waiting for them."
-    ranks = worst_first(means.groupby("rank")["ns"].sum())
+    avoidable = means[means["avoidable"]]
+    stuck = total - avoidable["ns"].sum()
+    factor = np.where(rows["avoidable"], 1 - rows["ns"] / rows["transfer_ns"].clip(lower=1), 1)
 
-    if open_["ns"].sum() >= SMALLEST_SHARE * mean_step_ns(job):
-        (kind, phase), most = next(iter(open_.groupby(["kind", "phase"])["ns"].sum().nlargest(1).items()))  # type: ignore[misc]
-        evidence = f"Most is {kind} launched in the {Phase(phase).word} phase ({duration(most / 1000)})."
+    if stuck >= _LINK_BOUND * mean_step_ns(job) and stuck > total / 2:
+        factor, bound = factor / 2, total
+        title = f"Communication is exposed for {of_step(job, total)}, mostly with nothing to hide behind"
+        evidence = (
+            f"{duration(stuck / 1000)} is in a pass's first all-gather or last reduction, or between stages. "
+            "The saving is for half the bytes, with the rest hidden."
+        )
+        cure = (
+            "Send less: communicate in bfloat16 if you do not yet, accumulate gradients over more batches, "
+            "or make the group or bucket of the model's first layers smaller."
+        )
+    elif (bound := total - stuck) >= SMALLEST_SHARE * mean_step_ns(job):
+        title = f"Communication that could be hidden is exposed for {of_step(job, bound)}"
+        evidence, cure = _avoidable(job, avoidable)
         if stuck > 0.05 * total:
             evidence += f" Another {duration(stuck / 1000)} has nothing to hide behind."
-        cure = advice.for_overlap(job, kind)
-        if (behind := open_["ns"][open_["exposure"] == "behind_compute"].sum()) > most / 4:
-            evidence += (
-                f" The step's first all-gather ({duration(behind / 1000)}) waits behind unrelated compute."
-            )
-            cure = "Record an event after `optimizer.step()`, and pass it to the root module's `set_post_optim_event`."
-        title = f"Communication that could be hidden is exposed for {of_step(job, open_['ns'].sum())}"
-        factor, bound = (
-            np.where(avoidable, 1 - moving["ns"] / rows["transfer_ns"].clip(lower=1), 1),
-            open_["ns"].sum(),
-        )
-    elif total >= _LINK_BOUND * mean_step_ns(job):
-        title = f"Communication with nothing to hide behind takes {of_step(job, total)}"
-        evidence = "It is the first all-gather or the last reduction of a pass, or sends between stages. The saving is for half the bytes."
-        cure = "Send less: communicate in bfloat16 if you do not yet, make the first and last groups or buckets smaller, or accumulate gradients."
-        factor, bound = np.full(len(rows), 0.5), total / 2
     else:
         return []
-    return [
-        Suspect(
-            "exposed_comm",
-            ranks,
-            title,
-            evidence + unknown,
-            cure,
-            bound,
-            lambda replay: replay.scaled_transfers(factor),
-            exact=job.complete,
+    if not job.complete:
+        evidence += " With peers missing, some of it may be waiting for them."
+    ranks = worst_first(means.groupby("rank")["ns"].sum())
+
+    def repair(replay: Replay) -> Edit:
+        return replay.scaled_transfers(factor)
+
+    return [Suspect("exposed_comm", ranks, title, evidence, cure, bound, repair, exact=job.complete)]
+
+
+def _avoidable(job: Job, means: pd.DataFrame) -> tuple[str, str]:
+    """The evidence and the advice."""
+    most = means.groupby(["kind", "phase"])["ns"].sum().reset_index().sort_values("ns").iloc[-1]
+    when = "" if most["phase"] == Phase.OTHER else f" launched in the {Phase(most['phase']).word} phase"
+    evidence = f"The largest part is {most['kind']}{when} ({duration(most['ns'] / 1000)})."
+    if (behind := means["ns"][means["exposure"] == "behind_compute"].sum()) > most["ns"] / 4:
+        return (
+            f"{evidence} The first all-gather ({duration(behind / 1000)}) waits behind unrelated compute.",
+            "Record an event after `optimizer.step()`, and give it to the root's `set_post_optim_event`.",
         )
-    ]
+    return evidence, advice.for_overlap(job, most["kind"], Phase(most["phase"]))

@@ -1,12 +1,16 @@
 """The device waits for the host to launch its work."""
 
+import pandas as pd
+
 from tracekit.analysis.dispatch import dispatch, host, host_sites
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import typical_step_ns
 from tracekit.findings import advice
-from tracekit.findings.suspect import Suspect, matters, of_step, quoted, worst_first
+from tracekit.findings.straggler import ordinary_ranks
+from tracekit.findings.suspect import Suspect, at_site, matters, of_step, worst_first
 from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner
 from tracekit.replay.edits import caused_by, owned_by
+from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration
 
 _ELSEWHERE = (Owner.GC, Owner.CHECKPOINT, Owner.DATA_LOADER)  # these have rules of their own
@@ -18,38 +22,51 @@ def find(job: Job) -> list[Suspect]:
     by_rank = rows.groupby("rank")["exposed_us"].sum() * 1000
     if not len(rows) or not matters(job, by_rank.mean()):
         return []
-    by_owner = (rows.groupby("owner")["exposed_us"].sum() / len(job.ranks)).sort_values(ascending=False)
-    main = next((str(owner) for owner in by_owner.index if owner != "sync_refill"), "operator")
-    what = OWNER_TITLES[main]
-    if main == "python":
-        sites = host_sites(job).query("owner == 'python'").groupby("site")["exposed_us"].sum()
-        if sites.max() > sites.sum() / 2:
-            site = str(sites.idxmax())
-            what = f"Python {site if site.startswith('between ') else 'in ' + quoted(site)}"
-        else:
-            main = "operator"  # the Python between many operators is cured as their dispatch is
-    parts = ", ".join(
-        f"{OWNER_TITLES[str(owner)]} {duration(us)}"
-        for owner, us in by_owner.head(4).items()
-        if us > 0.02 * by_owner.sum()
-    )
-    idle = "The device waits for the host" if job.mode == Mode.GPU else "Host overhead takes"
+    # What a straggler adds is its own finding, so the words describe the other ranks.
+    ordinary = ordinary_ranks(job)
+    by_owner = rows[rows["rank"].isin(ordinary)].groupby("owner")[["host_us", "exposed_us"]].sum()
+    idles = matters(job, 1000 * by_owner["exposed_us"].sum() / len(ordinary))
+    times = by_owner["exposed_us" if idles else "host_us"].sort_values(ascending=False) / len(ordinary)
+    owner, what = _leader(job, times, ordinary)
+    opening = "The device waits for the host for" if idles else "The host is the next limit: it needs"
+    if job.mode == Mode.CPU:
+        opening = "Host overhead takes"
+    parts = [
+        f"{OWNER_TITLES[str(name)]} {duration(us)}" for name, us in times[times > times.sum() / 50].items()
+    ]
+
+    def repair(replay: Replay) -> Edit:
+        return replay.scaled(caused_by(replay, Cause.HOST_DISPATCH) & ~owned_by(replay, *_ELSEWHERE), 0)
+
     return [
         Suspect(
             "host_bound",
             worst_first(by_rank),
-            f"{idle} {'for ' * (job.mode == Mode.GPU)}{of_step(job, by_rank.mean())}, led by {what}",
-            f"{parts[0].upper()}{parts[1:]}. {_profiler_note(job)}",
-            advice.for_owner(job, main),
+            f"{opening} {of_step(job, 1000 * times.sum())}, led by {what}",
+            f"By owner: {', '.join(parts[:4])}. {_profiler_note(job)}",
+            advice.for_owner(job, owner),
             by_rank.max(),
-            lambda replay: replay.scaled(
-                caused_by(replay, Cause.HOST_DISPATCH) & ~owned_by(replay, *_ELSEWHERE), 0
-            ),
+            repair,
         )
     ]
 
 
+def _leader(job: Job, times: "pd.Series[float]", ranks: list[int]) -> tuple[str, str]:
+    """The owner whose cure applies, and words for it."""
+    owner = next((str(owner) for owner in times.index if owner != "sync_refill"), "operator")
+    if owner != "python":
+        return owner, OWNER_TITLES[owner]
+    sites = host_sites(job)
+    sites = sites[(sites["owner"] == owner) & sites["rank"].isin(ranks)]
+    by_site = sites.groupby("site")[str(times.name)].sum()
+    if by_site.max() > by_site.sum() / 2 and "has_operators" in job.features:
+        return owner, f"Python {at_site(str(by_site.idxmax()))}"
+    return "operator", OWNER_TITLES[owner]  # the Python between many operators is cured as their dispatch is
+
+
 def _profiler_note(job: Job) -> str:
+    if "has_operators" not in job.features:
+        return "No operators were recorded, so their time counts as Python's."
     rows = host(job)
     note = f"About {duration(rows['profiler_us'].mean())} of the host's time may be the profiler's own"
     if rows["unprofiled_step_us"].notna().any():

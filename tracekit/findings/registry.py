@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from tracekit.analysis.excess import NAMED_FAULTS
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import device_unseen, mean_step_ns
 from tracekit.findings import (
@@ -61,9 +62,13 @@ FINDINGS = Table(
 
 
 def findings(job: Job, load_replay: Callable[[], Replay]) -> pd.DataFrame:
-    if device_unseen(job):
+    if device_unseen(job) or "thinned" in job.features:
         return FINDINGS.frame()
-    suspects = [suspect for rule in RULES for suspect in rule(job)]
+    suspects = [
+        straggler.if_others_wait(job, suspect) if suspect.kind in NAMED_FAULTS else suspect
+        for rule in RULES
+        for suspect in rule(job)
+    ]
     replay = load_replay() if any(suspect.repair for suspect in suspects) else None
     scales = _Scales(replay) if replay and is_reliable(replay) else None
     smallest, rows = SMALLEST_SHARE * mean_step_ns(job), []
@@ -71,6 +76,7 @@ def findings(job: Job, load_replay: Callable[[], Replay]) -> pd.DataFrame:
         saving, exact = suspect.bound_ns, False
         if scales and suspect.repair:
             saving, exact = scales.weigh(suspect.repair(scales.replay), smallest), suspect.exact
+        saving = saving if exact else min(saving, suspect.bound_ns)
         if saving >= smallest:
             basis = "replay" if exact else "bound"
             rows.append(

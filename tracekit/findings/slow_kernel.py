@@ -1,6 +1,12 @@
-"""One kernel that is not the model's arithmetic takes a large part of the step on every rank."""
+"""An indexing, scatter or sort kernel takes a large part of the step on every rank.
+
+Such kernels slow down by orders of magnitude on unlucky input. For other kernels a trace holds no evidence
+that they could be faster, unless some rank runs them faster; that is a straggler.
+"""
 
 import re
+
+import numpy as np
 
 from tracekit.analysis.job import Job
 from tracekit.analysis.kernels import kernels_by_rank
@@ -12,38 +18,30 @@ from tracekit.text import duration
 
 _SHARE = 0.10
 _LONG_US = 1000
+_DATA_DEPENDENT = re.compile(r"^aten::_?(index|scatter|gather|sort|unique|nonzero|masked_s|embedding|topk)")
 
 
 def find(job: Job) -> list[Suspect]:
     rows = kernels_by_rank(job)
-    rows = rows[
-        rows["class"].isin(["other", "elementwise", "reduction", "copy"])
-        & (rows["peers_mean_us"] >= _LONG_US)
-    ]
-    rows = rows[
-        rows["operator"].str.startswith("aten::") & ~rows["name"].str.startswith(("Memcpy", "Memset"))
-    ]
+    rows = rows[rows["peers_mean_us"] >= _LONG_US]
+    rows = rows[np.array([bool(_DATA_DEPENDENT.search(name)) for name in rows["operator"]], bool)]
     usual = 1000 * (rows["per_step_us"] - rows["excess_us"]).groupby([rows["full_name"], rows["rank"]]).sum()
     if job.mode != Mode.GPU or not len(rows) or usual.max() < _SHARE * mean_step_ns(job):
         return []
     name = usual.index[usual.argmax()][0]
     kernel = rows[rows["full_name"] == name].sort_values("per_step_us").iloc[-1]
-    fuse = (
-        "replace it with a fused or cheaper form"
-        if "compiled" in job.features
-        else "let `torch.compile` fuse it"
-    )
+    pattern = re.compile(f"^{re.escape(name)}$")
     return [
         Suspect(
             "slow_kernel",
             worst_first(usual[name]),
-            f"{quoted(kernel['name'])} takes {of_step(job, usual.max())}, and is no matrix product",
-            f"{quoted(kernel['operator'])} launches it {kernel['calls']:,.0f} times a step, for {duration(kernel['mean_us'])} each.",
-            f"Check its input's size, layout and type (`--show operators`), and {fuse}.",
+            f"{quoted(kernel['name'])} takes {of_step(job, usual.max())} only to move elements about",
+            f"{quoted(kernel['operator'])} launches it {kernel['calls']:,.0f} times a step, "
+            f"for {duration(kernel['mean_us'])} each.",
+            "Look at its input (`--show operators`). Repeated indices run one after another: mask out "
+            "padding, or use `nn.Embedding` or `index_select` for look-ups.",
             usual.max(),
-            lambda replay: replay.scaled(
-                named(replay, re.compile(f"^{re.escape(name)}$")) & caused_by(replay, Cause.COMPUTE), 0
-            ),
+            lambda replay: replay.scaled(named(replay, pattern) & caused_by(replay, Cause.COMPUTE), 0),
             exact=False,
         )
     ]

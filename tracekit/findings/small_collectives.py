@@ -5,6 +5,7 @@ import numpy as np
 from tracekit.analysis.communication import described
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout
+from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.steps import per_step, weights
 from tracekit.findings import advice
 from tracekit.findings.suspect import Suspect, of_step, worst_first
@@ -57,7 +58,7 @@ def find(job: Job) -> list[Suspect]:
             f"{calls:,.0f} small collectives a step cost latency, not bandwidth",
             f"The typical one is {kind} {sized}. Together they are exposed for {of_step(job, by_rank['exposed_ns'].mean())}.",
             cure,
-            by_rank["exposed_ns"].max(),
+            by_rank["exposed_ns"].max() + mean_ns(job, Cause.HOST_DISPATCH),
             repair,
             exact=False,
         )

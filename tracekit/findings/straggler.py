@@ -1,17 +1,20 @@
 """Some ranks take longer over the same work, and the others wait for them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.blame import root_waits
+from tracekit.analysis.blame import root_waits, wait_matrix
 from tracekit.analysis.dispatch import host_rows
-from tracekit.analysis.excess import FAULTS, excess, main_fault, sites_in_excess
-from tracekit.analysis.job import Job
+from tracekit.analysis.excess import FAULTS, NAMED_FAULTS, excess, main_fault, sites_in_excess
+from tracekit.analysis.job import Job, once
 from tracekit.analysis.kernels import kernels_by_rank
 from tracekit.analysis.steps import mean_step_ns, per_step, slots
 from tracekit.findings import advice
-from tracekit.findings.suspect import Suspect, matters, quoted
+from tracekit.findings.suspect import Suspect, at_site, matters, quoted
 from tracekit.model.columns import Array
+from tracekit.model.grouping import pick
 from tracekit.model.terms import Mode, Owner
 from tracekit.replay.edits import like_peers
 from tracekit.text import duration, plural, rank_list
@@ -21,13 +24,15 @@ from tracekit.text import duration, plural, rank_list
 _STEADY = {Mode.GPU: 0.025, Mode.CPU: 0.06}
 _ONCE = {Mode.GPU: 0.10, Mode.CPU: 0.20}
 _ONCE_WITH_A_NAME = 0.05
-_NAMED = [FAULTS.index(fault) for fault in ("data_loading", "gc_pause", "checkpoint")]
+_NAMED = [FAULTS.index(fault) for fault in NAMED_FAULTS]
 
 
 def find(job: Job) -> list[Suspect]:
     steps, slow = slots(job), _slow_slots(job)
     waits = root_waits(job)
-    waits = waits[waits["culprit"].isin(slow)]
+    # A fault at the end of a step is waited for in the next.
+    following = slow[pick(steps["file"].to_numpy(), slow + 1) == steps["file"].to_numpy()[slow]] + 1
+    waits = waits[waits["culprit"].isin(np.union1d(slow, following))]
     if not len(waits):
         return []
     lost = per_step(job, waits, ["rank"], ["lost_ns"])["lost_ns"]
@@ -53,7 +58,8 @@ def find(job: Job) -> list[Suspect]:
     by_step = steps.iloc[slow].groupby("key")["rank"].agg(frozenset)
     counted = steps["key"][steps["counted"]].nunique()
     waiting = f"{plural(len(held), 'rank')} for {duration(held.mean() / 1000)} a step"
-    if len(ranks) > 1 and not frozenset.intersection(*by_step):
+    rotating = len(ranks) > 1 and not frozenset.intersection(*by_step)
+    if rotating:
         title = f"The slow rank changes from step to step ({rank_list(ranks)}), holding up {waiting}: {where}"
     else:
         where = where.replace("its ", "their ").replace("host is", "hosts are") if len(ranks) > 1 else where
@@ -62,9 +68,12 @@ def find(job: Job) -> list[Suspect]:
         f"Slow in {len(by_step)} of {plural(counted, 'step')}, by {duration(excess(job).total[slow].mean() / 1000)} "
         "beyond the ranks that do the same work."
     )
+    if behind := _close_behind(job, slow, cause):
+        evidence += f" Close behind, and counted in the saving: {rank_list(behind)}."
+        ranks += behind
     if not job.complete:
         evidence += " Ranks without a trace are neither blamed nor cleared."
-    bound = float(over.sum())
+    bound, repaired = float(over.sum()), _to_repair(job, slow, ranks, rotating)
     return [
         Suspect(
             "straggler",
@@ -73,12 +82,29 @@ def find(job: Job) -> list[Suspect]:
             evidence,
             cure,
             bound,
-            lambda replay: like_peers(replay, _with_uncounted(job, slow)),
+            lambda replay: like_peers(replay, repaired),
             cause,
         )
     ]
 
 
+def ordinary_ranks(job: Job) -> list[int]:
+    """The ranks that are never slow; all of them if there is none."""
+    return sorted(set(job.ranks) - set(slots(job)["rank"].iloc[_slow_slots(job)])) or job.ranks
+
+
+def if_others_wait(job: Job, suspect: Suspect) -> Suspect:
+    """A fault of ranks that have no peers to be compared with, such as one pipeline stage, is theirs too."""
+    waits = wait_matrix(job)
+    waits = waits[waits["waited_for"].isin(suspect.ranks) & ~waits["rank"].isin(suspect.ranks)]
+    lost = waits.groupby("rank")["lost_us"].sum()
+    if len(_slow_slots(job)) or not len(lost) or lost.max() * 1000 < suspect.bound_ns / 2:
+        return suspect
+    title = f"{suspect.title} on {rank_list(suspect.ranks)}, and the others wait"
+    return replace(suspect, kind="straggler", cause=suspect.kind, title=title)
+
+
+@once
 def _slow_slots(job: Job) -> Array:
     steps, found = slots(job), excess(job)
     counted = steps["counted"].to_numpy()
@@ -92,11 +118,22 @@ def _slow_slots(job: Job) -> Array:
     return np.flatnonzero(slow & (total >= total.max() / 4))
 
 
-def _with_uncounted(job: Job, slow: Array) -> Array:
-    """A fault in a flagged step can still delay the next one, so it is repaired there too."""
+def _close_behind(job: Job, slow: Array, cause: str) -> list[int]:
+    """Other GPU ranks with the same fault in a milder form. They would be the next to hold up the rest."""
     steps = slots(job)
-    also = ~steps["counted"] & steps["rank"].isin(steps["rank"].iloc[slow]) & (excess(job).total > 0)
-    return np.union1d(slow, np.flatnonzero(also))
+    over = (excess(job).by_fault[:, FAULTS.index(cause)] * steps["weight"]).groupby(steps["rank"]).sum()
+    over = over.drop(steps["rank"].iloc[slow].unique()).sort_values(ascending=False)
+    behind = over.index[over >= 0.8 * _STEADY[job.mode] * mean_step_ns(job)]
+    return [int(rank) for rank in behind] if job.mode == Mode.GPU else []
+
+
+def _to_repair(job: Job, slow: Array, ranks: list[int], rotating: bool) -> Array:
+    """A host can lose its lead in one step and stall the device in a later one, so all steps are repaired."""
+    steps = slots(job)
+    own = steps["rank"].isin(ranks)
+    return np.union1d(
+        slow, np.flatnonzero(own & ~steps["counted"] & (excess(job).total > 0) if rotating else own)
+    )
 
 
 def _explain(job: Job, cause: str, slow: Array, ranks: list[int]) -> tuple[str, str]:
@@ -113,7 +150,7 @@ def _explain(job: Job, cause: str, slow: Array, ranks: list[int]) -> tuple[str, 
         "gc_pause": ("its host is paused by garbage collection", advice.for_gc(job)),
         "checkpoint": ("its host is saving a checkpoint", advice.for_checkpoint(job)),
         "host_sync": ("its host is waiting in syncs that the others do not make", advice.for_syncs(job)),
-        "device_gaps": ("its GPU stands idle with work queued", advice.for_gaps(job)),
+        "device_gaps": ("its GPU stands idle with work queued", advice.SHARED_GPU),
     }[cause]
 
 
@@ -154,11 +191,11 @@ def _slow_host(job: Job, slow: Array) -> tuple[str, str]:
         rows = host_rows(job)
         rows = rows[(rows["site"] == over.index[0]) & rows["slot"].isin(slow)]
         owner = Owner(int(rows.groupby("owner")["host_ns"].sum().idxmax()))
-        site = str(over.index[0])
+
         cure = advice.for_owner(job, "allocator" if owner == Owner.ALLOCATOR else "python")
-        place = site if site.startswith("between ") else f"in {quoted(site)}"
+
         return (
-            f"its host is stalled {place}",
+            f"its host is stalled {at_site(str(over.index[0]))}",
             f"Look for what only that rank does there: logging, I/O, a lock. {cure}",
         )
     return (

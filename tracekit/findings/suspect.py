@@ -57,3 +57,7 @@ def owner_ns(job: Job, owner: str, column: str) -> "pd.Series[float]":
 
 def quoted(name: str) -> str:
     return f"`{shorten(name, 70)}`"
+
+
+def at_site(site: str) -> str:
+    return site if site.startswith("between ") else f"in {quoted(site)}"

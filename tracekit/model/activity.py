@@ -45,7 +45,7 @@ class Activity:
             self.work_step = self.markers.index_at(launched)
         else:
             self.work = device_work(trace, self.calls, launches, self.rules)
-            self.waits = device_waits(trace, self.calls, self.work)
+            self.waits = device_waits(trace, self.calls, self.thread, self.work)
             self.steps, self.work_step = device_steps(self.markers, self.work)
 
     def _used_a_gpu(self) -> bool:
@@ -72,7 +72,7 @@ class Activity:
     def issued(self) -> Array:
         """When the host had handed over each piece of work; NEVER without a launch."""
         work, waits = self.work, self.waits
-        blocks = np.isin(work.call, waits.call[waits.kind == WaitKind.SYNC])
+        blocks = np.isin(work.call, waits.call[waits.kind == WaitKind.SYNC]) & (work.kind == WorkKind.MEMORY)
         returned = np.where(blocks, work.launch, pick(self.calls.end, work.call))
         return np.where(work.call >= 0, np.clip(work.start, work.launch, returned), NEVER)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.errors import TracekitError
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import max_by, per_name
+from tracekit.model.grouping import max_by, min_by, per_name
 from tracekit.model.intervals import union
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER
 from tracekit.model.trace import HostCategory, Trace
@@ -56,7 +56,9 @@ def find_markers(trace: Trace, step_marker: str | None) -> tuple[Markers, str]:
         if (host.start[host.category == HostCategory.OPERATOR] > ends[-1]).any():
             ends = np.append(ends, host.end.max())
         return _numbered(np.append(first, ends[:-1]), ends), "optimizer steps"
-    return _numbered(np.zeros(1, np.int64), np.array([max(trace.info.length_ns, 1)])), "the whole trace"
+    launches = (host.category == HostCategory.RUNTIME).any()
+    end = host.end[host.category != HostCategory.OVERHEAD].max() if launches else trace.info.length_ns
+    return _numbered(np.zeros(1, np.int64), np.array([max(end, 1)])), "the whole trace"
 
 
 def _marker_number(name: str) -> int:
@@ -103,5 +105,8 @@ def device_steps(markers: Markers, work: Work) -> tuple[Steps, Array]:
         start = min(int(work.end[left_over].max(initial=start)), int(end[0]))
     steps = Steps(np.append(start, end[:-1]), end)
     by_time = np.searchsorted(end, work.start, "right")
-    unlaunched = (work.call < 0) & (work.start >= max(start, first_own)) & (by_time < len(end))
+    # What a stream runs before its first recorded launch was queued before the recording.
+    opened = min_by(work.queue[own], work.start[own], len(work))[work.queue]
+    since = np.maximum(np.where(opened <= end[-1], opened, first_own), start)
+    unlaunched = (work.call < 0) & (work.start >= since) & (by_time < len(end))
     return steps, np.where(unlaunched, by_time, step)

@@ -10,9 +10,12 @@ from tracekit.model.columns import Array
 from tracekit.model.grouping import find, last_before, per_name, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
+from tracekit.model.thread import Stretches
 from tracekit.model.trace import HostCategory, Trace
 from tracekit.model.work import Work, queue_depth
 
+_LONG_NS = 2_000_000
+_WAKE_NS = 150_000
 _FULL_QUEUE = 200  # no driver's launch queue fills with fewer entries
 
 
@@ -36,10 +39,9 @@ def clock_error(work: Work) -> int:
     return 5_000 + int(np.clip(early.max(initial=0), 0, 1_000_000))
 
 
-def device_waits(trace: Trace, calls: Calls, work: Work) -> Waits:
-    waits = Waits.concat(
-        [_syncs(calls, work), _blocking_copies(trace, calls, work), _full_queue(trace, calls, work)]
-    )
+def device_waits(trace: Trace, calls: Calls, thread: Stretches, work: Work) -> Waits:
+    marked = [_syncs(calls, work), _blocking_copies(trace, calls, work), _full_queue(trace, calls, work)]
+    waits = Waits.concat([*marked, _unmarked(calls, thread, work)])
     waits = waits.take((waits.call < calls.training) & (waits.end > waits.start))
     waits = waits.take(np.lexsort((-waits.end, waits.start)))
     return waits.take(waits.start >= np.append(0, np.maximum.accumulate(waits.end))[:-1])
@@ -72,6 +74,19 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> Waits:
     copy, call = copy[blocks], call[blocks]
     end = np.minimum(calls.end[call], work.end[copy])
     return Waits(calls.start[call], end, np.full(len(call), WaitKind.SYNC), call, copy)
+
+
+def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
+    """Driver calls that block are often not recorded. An operator then stands still until a long kernel ends."""
+    long = np.flatnonzero(thread.end - thread.start > _LONG_NS)
+    long = long[calls.by_path("dispatches")[thread.path[long]]]
+    long = long[np.isin(calls.api[thread.call[long]], (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
+    start, end = thread.start[long], thread.end[long]
+    last = last_before(work.end, end)
+    ended, began = pick(work.end, last), pick(work.start, last)
+    fits = (last >= 0) & (end - ended < _WAKE_NS) & (pick(work.launch, last) < start)
+    fits &= (ended - began > (end - start) // 2) | (queue_depth(work, ended) == 0)
+    return Waits(start, ended, np.full(len(long), WaitKind.SYNC), thread.call[long], last).take(fits)
 
 
 def _full_queue(trace: Trace, calls: Calls, work: Work) -> Waits:

@@ -175,7 +175,9 @@ class _Builder:
         slack = work.start[target] - since
         usual = np.repeat([kind[3] for kind in kinds], [len(kind[0]) for kind in kinds])
         binding = slack - usual == min_by(target, slack - usual, len(work))[target]
-        delay = np.where(binding, slack, np.minimum(slack, usual))
+        # A delay too long for latency is the device's, and follows whichever dependency is met last.
+        least = min_by(target, slack, len(work))[target]
+        delay = np.where(binding, slack, np.where(least > LATENCY_NS, least, np.minimum(slack, usual)))
         self._delay(self._connect(source, self.start[target]), activity.work_step[target], delay)
 
     def _waits(self) -> None:

@@ -33,8 +33,8 @@ def verdict(run: Run) -> str:
     """The step time and the one thing most worth knowing about it."""
     noun = "Whole trace" if step_source(run) == "the whole trace" else "Step"
     opening = f"{noun} {duration(run.typical_step_us)}{' (simulated)' * is_simulated(run)}."
-    if device_unseen(run._job):
-        return f"{opening} Device events are missing, so the traces cannot tell what is slow."
+    if device_unseen(run._job) or "thinned" in run._job.features:
+        return f"{opening} Events are missing, so the traces cannot tell what is slow."
     findings = run.findings()
     if not len(findings):
         return f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."

@@ -1,5 +1,6 @@
 """The report as plain text. Nothing from a trace reaches the terminal as a control sequence."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Sequence
@@ -18,18 +19,15 @@ _FINDINGS = 5
 _RANKS = 8
 _KERNELS = 4
 _NARROWEST = 12
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:s|ms|us)\b)")
 
 
 def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> str:
+    """Breaks lines between words, but never inside a path or between a number and its unit."""
+    glued = _BEFORE_UNIT.sub("\0", printable(text))
     indent = " " * len(first) if rest is None else rest
-    return textwrap.fill(
-        printable(text),
-        width,
-        initial_indent=first,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
+    wrapper = textwrap.TextWrapper(width, first, indent, break_on_hyphens=False, break_long_words=False)
+    return wrapper.fill(glued).replace("\0", " ")
 
 
 def grid(
@@ -115,7 +113,8 @@ def _ledger(run: Run, width: int) -> str:
 
 
 def _kernels(run: Run, width: int) -> str:
-    kernels = run.kernels().head(_KERNELS)[["name", "class", "per_step_us", "share"]]
+    kernels = run.kernels().groupby(["name", "class"], as_index=False)[["per_step_us", "share"]].sum()
+    kernels = kernels.sort_values("share", ascending=False).head(_KERNELS)
     noun = "operators" if run._job.mode == Mode.CPU else "kernels"
     return (
         table_text(kernels.rename(columns={"name": f"Top {noun}", "per_step_us": "a step_us"}), width)

@@ -115,7 +115,7 @@ def guessed_links(lanes: Lanes, rows: pd.DataFrame, files_in_window: int) -> lis
     reference = int(lanes.file[np.argmax(np.isfinite(ends).any(axis=1))])
     grade = Grade.CLOSING if scalar else Grade.GUESS
     return [
-        Link(grade, _GPU_TOLERANCE_NS, reference, file, offset)
+        Link(grade, 3 * _GPU_TOLERANCE_NS, reference, file, offset)
         for file, offset in zip(lanes.file.tolist(), offsets.tolist(), strict=True)
         if file != reference and np.isfinite(offset) and everywhere
     ]

@@ -7,7 +7,8 @@ from tracekit.model.columns import Array
 from tracekit.model.grouping import group, position_in
 
 _TOLERANCE_NS = 1_000_000
-_NEIGHBOURS = 32
+_CLOSE_NS = 50_000
+_NEIGHBOURS = 64
 
 
 def pair_by_peer(rows: pd.DataFrame) -> Array:
@@ -43,21 +44,18 @@ def pair_by_time(rows: pd.DataFrame, place: Array) -> Array:
         fits &= (place[file[a]] == place[file[b]]) & (start[b] < end[a] + _TOLERANCE_NS // 10)
         found.append(np.stack([a[fits], b[fits]]))
     a, b = np.concatenate([np.zeros((2, 0), int), *found], axis=1)
-    # Two ranks that are partners are so again and again; replicas of one stage meet by chance, or with no
-    # pure send between them.
-    pair = group(np.minimum(file[a], file[b]), np.maximum(file[a], file[b]))[0]
+    instance = np.full(len(rows), -1)
+    if not len(a):
+        return instance
+    # In a full pipeline all links finish at about one time, but only true partners' streams do so every time.
+    lane = group(file, rows["queue"].to_numpy())[0]
+    pair = group(np.minimum(lane[a], lane[b]), np.maximum(lane[a], lane[b]))[0]
     gap = end[b] - end[a]
-    directed = (
-        np.bincount(pair, (kind[a] != "send_recv") | (kind[b] != "send_recv"))[pair] > 0
-        if len(pair)
-        else pair > 0
-    )
-    votes, mean_gap = (
-        np.bincount(pair)[pair],
-        (np.bincount(pair, gap) / np.bincount(pair))[pair] if len(pair) else pair,
-    )
-    best = np.lexsort((gap, mean_gap, -votes, ~directed))
-    a, b, instance = a[best], b[best], np.full(len(rows), -1)
+    votes = np.bincount(pair, 1 / (1 + gap / _CLOSE_NS))[pair]
+    # Replicas of one stage run the same batches in lockstep, but no plain send meets a plain receive.
+    directed = np.bincount(pair, (kind[a] != "send_recv") | (kind[b] != "send_recv"))[pair] > 0
+    best = np.lexsort((gap, -votes, ~directed))
+    a, b = a[best], b[best]
     while len(a):
         first = np.full(len(rows), len(a))
         np.minimum.at(first, np.concatenate([a, b]), np.tile(np.arange(len(a)), 2))

@@ -5,14 +5,13 @@ import re
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.terms import Owner
+from tracekit.model.terms import Owner, Phase
+from tracekit.model.trace import HostCategory
 
 _BY_NAME = {
     "ddp": r"^DistributedDataParallel\.forward|distributed(\.ddp\.|::)reducer",
     "fsdp1": r"^FullyShardedDataParallel\.",
     "fsdp2": r"^FSDP::",
-    "forward_prefetch": r"^FSDP::forward_prefetch",
-    "backward_prefetch": r"^FSDP::backward_prefetch|_pre_backward_prefetch",
     "dtensor": r"^PythonSubclass$|^Redistribute",
     "zero": r"ZeroRedundancyOptimizer|LowLevelZero|deepspeed/runtime/zero/|/distrib_optimizer\.py",
     "megatron_tp": r"(Model|Sequence)ParallelRegion|^LinearWithGradAccumulationAndAsyncCommunication",
@@ -29,6 +28,7 @@ _IN_OPTIMIZER = {
     "foreach": r"^aten::_foreach_",
     "fused": r"^aten::_fused_|^Optimizer\.step#Fused|^Torch-Compiled Region",
 }
+_ENOUGH_OPERATORS = 1000
 _PATTERNS = {feature: re.compile(pattern) for feature, pattern in _BY_NAME.items()}
 
 
@@ -43,8 +43,29 @@ def features(activity: Activity) -> frozenset[str]:
         for key, pattern in _IN_OPTIMIZER.items()
         if any(re.search(pattern, name) for name in in_optimizer)
     }
+    for way in ("forward", "backward"):  # FSDP opens these spans even when it prefetches nothing
+        inside = calls.paths.nearest_name(calls.named(re.compile(f"FSDP::{way}_prefetch").match)) >= 0
+        if (inside & calls.communicates).any():
+            found.add(f"{way}_prefetch")
+    if calls.by_path("operator").any():
+        found.add("has_operators")
+    gathers = (calls.by_name("collective", object) == "all_gather")[calls.name[: calls.training]]
+    phase = activity.thread.phase[activity.thread.index_at(calls.start[: calls.training][gathers])]
+    if (phase == Phase.BACKWARD).any():
+        found.add("regathers")
+    if in_optimizer:
+        found.add("optimizer")
     if len(activity.trace.frames):
         found.add("stacks")
     if any("Input Dims" in args for args in activity.trace.args):
         found.add("shapes")
+    if _thinned(activity):
+        found.add("thinned")
     return frozenset(found)
+
+
+def _thinned(activity: Activity) -> bool:
+    """The profiler numbers operators one by one, so many holes mean that a tool took events out."""
+    host = activity.trace.host
+    numbers = np.sort(host.external_id[(host.category <= HostCategory.ANNOTATION) & (host.external_id > 0)])
+    return len(numbers) >= _ENOUGH_OPERATORS and bool((np.diff(numbers) > 1).mean() > 0.5)

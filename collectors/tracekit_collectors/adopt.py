@@ -56,6 +56,8 @@ class Adopter:
         return False
 
     def export_abandoned(self, *, ending: bool = False) -> bool:
+        if not self._unexported:
+            return False
         abandoned = [
             entry
             for entry in self._unexported

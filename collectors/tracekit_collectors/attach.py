@@ -16,8 +16,8 @@ UNKNOWN_TORCH = "unknown-torch"
 
 def attach() -> None:
     staging, options = os.environ.get(STAGING_VARIABLE), os.environ.get(OPTIONS_VARIABLE)
-    if not staging or not options:
-        return
+    if not staging or not options or not os.path.isdir(staging):
+        return  # `collect` has ended, or is on a host that shares no folder with this one.
 
     def start(_torch: object) -> None:
         _leave_mark(staging, SAW_TORCH)

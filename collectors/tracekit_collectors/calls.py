@@ -13,6 +13,7 @@ import torch
 from tracekit_collectors import distributed, settings
 from tracekit_collectors.patching import argument, patch
 from tracekit_collectors.process import claim_thread, current
+from tracekit_collectors.spans import recording
 
 _PASSES = ("backward", "grad")
 _TRACING = getattr(getattr(torch, "_guards", None), "TracingContext", None)
@@ -28,11 +29,11 @@ def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
     if kind == "optimizer" and inside:
         session.rule.inner_optimizer_stepped(subject)
         return None
-    if any(outer in _PASSES for outer in inside) or not claim_thread(session):
+    if "backward" in inside or "grad" in inside or not claim_thread(session):
         return None
     in_closure = inside == ["optimizer"]
     counts = not inside or in_closure or (kind == "backward" and session.options.step_on.startswith(kind))
-    end_span = _span("tracekit::backward") if kind in _PASSES else None
+    end_span = _span("tracekit::backward") if recording and kind in _PASSES else None
     inside.append(kind)
 
     def leave(returned: bool) -> None:
@@ -91,14 +92,10 @@ def module_call(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     return _call("forward")
 
 
-def _recording() -> bool:
-    session = current()
-    return session is not None and session.spans is not None
-
-
 def _span(name: str | None) -> Callable[..., None] | None:
-    spans = session.spans if (session := current()) else None
-    return spans.begin(name) if spans and name else None
+    for spans in recording:
+        return spans.begin(name) if name else None
+    return None
 
 
 def wait(*_: Any) -> Callable[..., None] | None:
@@ -106,14 +103,12 @@ def wait(*_: Any) -> Callable[..., None] | None:
 
 
 def p2p(direction: str, peer_name: str, args: Any, kwargs: Any) -> Callable[..., None] | None:
-    if not _recording():
-        return None
     return _span(distributed.p2p_span_name(direction, args[0], argument(args, kwargs, 2, peer_name)))
 
 
 def chunk(action: str, id_name: str, args: Any, kwargs: Any) -> Callable[..., None] | None:
     stage = args[0]
-    if not _recording() or (action != "F" and not getattr(stage, "has_backward", True)):
+    if action != "F" and not getattr(stage, "has_backward", True):
         return None
     if action == "B" and not argument(args, kwargs, 3, "full_backward", True):
         action = "I"

@@ -18,6 +18,7 @@ from tracekit_collectors.options import Options
 from tracekit_collectors.patching import afterwards, argument, failure_handlers, patch, patch_native, shielded
 from tracekit_collectors.process import current
 from tracekit_collectors.session import Session
+from tracekit_collectors.spans import recording
 
 
 def start(options: Options, staging: str, *, late: bool = False) -> None:
@@ -71,7 +72,7 @@ def _install() -> None:
         patch(torch.autograd, "backward", calls.backward)
     patch(torch.utils.data.DataLoader, "__iter__", afterwards(settings.loader_used))
     patch(torch.nn.parallel.DistributedDataParallel, "__init__", afterwards(settings.ddp_built))
-    patch(torch.serialization, "save", calls.torch_save, torch)
+    patch(torch.serialization, "save", calls.torch_save, torch, gate=recording)
 
     installers: dict[str, Callable[[Any], None]] = {
         "torch.autograd.profiler_legacy": lambda module: _give_way_to(getattr(module, "profile", None)),
@@ -94,9 +95,9 @@ def _install_c10d(c10d: Any) -> None:
     patch(c10d, "_update_default_pg", process.default_group_changes)
     for name in ("_new_process_group_helper", "split_group"):
         patch(c10d, name, distributed.creating_group, torch.distributed)
-    patch_native(getattr(c10d, "Work", None), "wait", calls.wait)
-    patch_native(c10d.ProcessGroup, "send", partial(calls.p2p, "send", "dstRank"))
-    patch_native(c10d.ProcessGroup, "recv", partial(calls.p2p, "recv", "srcRank"))
+    patch_native(getattr(c10d, "Work", None), "wait", calls.wait, recording)
+    patch_native(c10d.ProcessGroup, "send", partial(calls.p2p, "send", "dstRank"), recording)
+    patch_native(c10d.ProcessGroup, "recv", partial(calls.p2p, "recv", "srcRank"), recording)
 
 
 def _install_mesh(module: Any) -> None:
@@ -105,16 +106,16 @@ def _install_mesh(module: Any) -> None:
 
 def _install_checkpoint(module: Any) -> None:
     for name in ("save", "async_save", "save_state_dict", "save_file"):
-        patch(module, name, calls.checkpoint, sys.modules.get(module.__package__))
+        patch(module, name, calls.checkpoint, sys.modules.get(module.__package__), gate=recording)
 
 
 def _install_pipelining(package: Any) -> None:
     for name in ("PipelineScheduleSingle", "PipelineScheduleMulti"):
         patch(getattr(getattr(package, "schedules", None), name, None), "step", calls.schedule_step)
     stage = getattr(getattr(package, "stage", None), "_PipelineStageBase", None)
-    patch(stage, "forward_one_chunk", partial(calls.chunk, "F", "fwd_chunk_id"))
-    patch(stage, "backward_one_chunk", partial(calls.chunk, "B", "bwd_chunk_id"))
-    patch(stage, "backward_weight_one_chunk", partial(calls.chunk, "W", "bwd_chunk_id"))
+    patch(stage, "forward_one_chunk", partial(calls.chunk, "F", "fwd_chunk_id"), gate=recording)
+    patch(stage, "backward_one_chunk", partial(calls.chunk, "B", "bwd_chunk_id"), gate=recording)
+    patch(stage, "backward_weight_one_chunk", partial(calls.chunk, "W", "bwd_chunk_id"), gate=recording)
 
 
 def _catch_up(session: Session) -> None:

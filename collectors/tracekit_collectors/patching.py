@@ -49,10 +49,12 @@ def shielded(function: Callable[..., Any], *args: Any) -> Any:
 never_compile(shielded.__code__)
 
 
-def wrap(function: Any, enter: Enter) -> Any:
+def wrap(function: Any, enter: Enter, gate: object = True) -> Any:
+    """While `gate` (a list, say) is false, a call goes straight through."""
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _being_traced():  # Inside a compiled graph we add nothing, not even a graph break.
+        if _being_traced() or not gate:  # Inside a compiled graph we add nothing, not even a graph break.
             return function(*args, **kwargs)
         leave = shielded(enter, args, kwargs)
         if leave is None:
@@ -70,20 +72,20 @@ def wrap(function: Any, enter: Enter) -> Any:
     return wrapper
 
 
-def patch(owner: Any, name: str, enter: Enter, *aliases: Any) -> bool:
+def patch(owner: Any, name: str, enter: Enter, *aliases: Any, gate: object = True) -> bool:
     """Wraps `owner.name` once, also in the modules that re-export it. False if this torch lacks it."""
     function = getattr(owner, name, None)
     if function is None:
         return False
     if function not in _wrappers:
-        wrapper = wrap(function, enter)
+        wrapper = wrap(function, enter, gate)
         for holder in (owner, *aliases):
             if getattr(holder, name, None) is function:
                 setattr(holder, name, wrapper)
     return True
 
 
-def patch_native(owner: Any, name: str, enter: Enter) -> None:
+def patch_native(owner: Any, name: str, enter: Enter, gate: object) -> None:
     """Wraps a virtual C++ method.
 
     For Python subclasses, pybind11 takes the wrapper for an override and calls it again, without end,
@@ -99,7 +101,7 @@ def patch_native(owner: Any, name: str, enter: Enter) -> None:
     call.__code__ = call.__code__.replace(co_name=name)
     call.__name__, call.__doc__ = name, method.__doc__
     never_compile(call.__code__)
-    setattr(owner, name, wrap(call, enter))
+    setattr(owner, name, wrap(call, enter, gate))
 
 
 def afterwards(action: Callable[[Any], None]) -> Enter:

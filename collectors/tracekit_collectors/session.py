@@ -22,7 +22,8 @@ from tracekit_collectors.steps import Rule, rule_for
 from tracekit_collectors.window import Window, capturing_graph, drain_device
 
 MOST_TIMED = 20
-# A window is held back while so many more steps are timed, but no longer than this.
+# With fewer timed steps than this, a window is held back while more are timed, though not for long.
+ENOUGH_TIMED = 5
 TRAILING_STEPS = 11
 TRAILING_SECONDS = 30.0
 MOST_RETAKES = 3
@@ -55,10 +56,6 @@ class Session:
         for optimizer in list(settings.optimizers):
             self.rule.optimizer_built(optimizer)
 
-    @property
-    def spans(self) -> Spans | None:
-        return self.adopter.spans if self.window is None else self.window.spans
-
     def register(self) -> None:
         """This process is a rank, not a launcher or a worker: the parent should know of it."""
         if not self.registered:
@@ -78,7 +75,7 @@ class Session:
 
     def step_ended(self) -> None:
         now = time.perf_counter()
-        if self._step_began is not None and self._step > 0:
+        if self._step_began is not None and self._step > 0 and (self._windows_left or self._release_at):
             self._timed.append(round((now - self._step_began) * 1e6, 1))
         self._step += 1
         settled = True
@@ -91,7 +88,8 @@ class Session:
         elif self._windows_left and self._step & (self._step - 1) == 0:
             self._report()  # Should the job be killed, the parent can still say how far it got.
         if self.adopter.export_abandoned():
-            settled = self._hold_back()
+            settled = False
+            self._hold_back()
         if self._release_at and (self._step >= self._release_at[0] or now >= self._release_at[1]):
             self._release()
         if self.options.stop and not self._windows_left:
@@ -171,7 +169,7 @@ class Session:
         with self._guard.postponed():
             try:
                 try:
-                    window.stop(ending=ending, last=not self._windows_left)
+                    window.stop(ending=ending)
                 finally:
                     self.window = None
                 if keep and window.spans is not None:
@@ -193,11 +191,13 @@ class Session:
             "metadata": {**metadata, "groups": self._groups, **settings.snapshot()},
         }
 
-    def _hold_back(self) -> bool:
+    def _hold_back(self) -> None:
         self._release_at = (self._step + TRAILING_STEPS, time.perf_counter() + TRAILING_SECONDS)
         self._step_began = None
-        self._report()
-        return False
+        if len(self._timed) < ENOUGH_TIMED:
+            self._report()
+        else:
+            self._release()
 
     def _release(self) -> None:
         self._release_at = None

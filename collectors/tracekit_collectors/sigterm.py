@@ -16,6 +16,8 @@ from tracekit_collectors.patching import never_compile, shielded
 BLOCKED_SECONDS = 1.0
 SAVING_SECONDS = 20.0
 
+last_acts: list[Callable[[], None]] = []  # run once the window is saved
+
 
 class SigtermGuard:
     """Armed only while a window records, and only if the script leaves SIGTERM alone.
@@ -84,7 +86,8 @@ class SigtermGuard:
     def _save_and_die(self) -> None:
         self.busy += 1
         try:
-            self._save()
+            for act in (self._save, *last_acts):
+                act()
         finally:
             _die()
 

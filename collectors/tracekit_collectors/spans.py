@@ -14,6 +14,8 @@ from tracekit_collectors.patching import never_compile
 
 MOST_LOGGED = 200_000
 
+recording: list[Spans] = []  # Empty outside a window, when calls that only get a span need no look.
+
 
 def annotate(name: str) -> Callable[..., None]:
     """Opens a span in the running profiler, and returns what closes it."""
@@ -37,6 +39,7 @@ class Spans:
         self._profiled_thread = profiled_thread
         self._open: set[Callable[..., None]] = set()
         self._collection_began = 0
+        recording.append(self)
         gc.callbacks.append(self._on_collection)
 
     def begin(self, name: str) -> Callable[..., None]:
@@ -60,6 +63,8 @@ class Spans:
             self._open.pop()()
 
     def detach(self) -> None:
+        if self in recording:
+            recording.remove(self)
         if self._on_collection in gc.callbacks:
             gc.callbacks.remove(self._on_collection)
 

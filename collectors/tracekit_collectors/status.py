@@ -46,7 +46,6 @@ class Status:
 
     def add_window(self, window: dict[str, Any], export: Callable[[str], object]) -> None:
         stem = f"{self._stem}-{len(self.fields['windows'])}"
-        os.makedirs(self._staging, exist_ok=True)  # The script may have cleared its output folder.
         export(stem + ".json")
         if not os.path.isfile(stem + ".json") or not os.path.getsize(stem + ".json"):
             raise OSError(f"the profiler wrote nothing to {self._staging}; is the disk full?")
@@ -56,7 +55,6 @@ class Status:
 
     def write(self) -> None:
         try:
-            os.makedirs(self._staging, exist_ok=True)
             with open(self._stem + ".part", "w", encoding="utf-8") as file:
                 json.dump(self.fields, file)
             os.replace(self._stem + ".part", self._stem + STATUS_SUFFIX)

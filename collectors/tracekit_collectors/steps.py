@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 import weakref
 from collections import Counter
@@ -157,9 +156,12 @@ class Automatic(Rule):
         if self.name not in ("auto", "optimizer"):
             self._forget(self.name)
         self.name, self._passes, self._gradients_unused = "optimizer", 0, False
-        self._unused.discard(optimizer)
-        is_new = optimizer not in self._numbers
-        number = self._numbers.setdefault(optimizer, self.calls["optimizer"])
+        number = self._numbers.get(optimizer)
+        is_new = number is None
+        if number is None:
+            number = self._numbers[optimizer] = self.calls["optimizer"]
+        if self._unused:
+            self._unused.discard(optimizer)
 
         if after_pass:
             self._earlier, self._latest = self._earlier | self._latest, set()
@@ -171,14 +173,15 @@ class Automatic(Rule):
             self._learn()
         if is_new:
             self._regular = set()
-        self._latest.add(
-            next((number, nth) for nth in itertools.count() if (number, nth) not in self._latest)
-        )
+        nth = 0
+        while (number, nth) in self._latest:
+            nth += 1
+        self._latest.add((number, nth))
         self._updated_at = time.perf_counter()
 
         complete = self._regular <= self._earlier | self._latest if self._regular else not self._unused
         if complete and not self._announced:
-            if self._regular:
+            if self._unused:
                 self._unused.clear()
             self._announced = True
             self._listener.step_ended()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
@@ -59,13 +58,6 @@ def profiler_arguments(options: Options) -> dict[str, Any]:
     return arguments
 
 
-def can_release_cupti() -> bool:
-    """Left attached, CUPTI slows the rest of the job. Before CUDA 12.6, detaching crashed CUDA graphs."""
-    if "TEARDOWN_CUPTI" in os.environ or "cuda" not in devices_in_use() or not torch.version.cuda:
-        return False
-    return tuple(int(part) for part in torch.version.cuda.split(".")[:2]) >= (12, 6)
-
-
 class Window:
     """Only the thread that made a window may start or stop it; anything else crashes the process."""
 
@@ -106,7 +98,7 @@ class Window:
             self.steps.append(self.open_step)
             self.open_step = None
 
-    def stop(self, *, ending: bool = False, last: bool = False) -> None:
+    def stop(self, *, ending: bool = False) -> None:
         """`ending`: the job is on its way out, so never block on its device."""
         self._watching_memory.set()
         inner = self._profiler.profiler
@@ -118,8 +110,6 @@ class Window:
         if ending:
             drain_device()
             inner.use_device = None
-        elif last and can_release_cupti():
-            os.environ["TEARDOWN_CUPTI"] = "1"
         # Older versions turn every event into a Python object here, which takes long and serves only tables.
         inner._parse_kineto_results = lambda *args, **kwargs: []
         self._profiler.stop_trace()

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -113,7 +112,6 @@ class ForkServer:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            start_new_session=True,
         )
 
     def __call__(self, scenario, /, options=None, environment=None, folder=None, expect=0, **arguments):
@@ -138,5 +136,4 @@ class ForkServer:
         return Result(folder, status, stdout, stderr, told, why_nothing)
 
     def close(self):
-        os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()

@@ -52,7 +52,9 @@ def test_streams_and_status(tmp_path):
     script = "import sys; print(sys.stdin.read(), sys.argv[1:]); print('own', file=sys.stderr); sys.exit(42)"
     done = collect(tmp_path, PYTHON, "-c", script, "--skip", "-o", input="typed")
     assert (done.returncode, done.stdout) == (42, "typed ['--skip', '-o']\n")
-    assert done.stderr.startswith("own\ntracekit: warning: nothing was captured: no process imported torch (")
+    assert done.stderr.startswith(
+        "own\ntracekit: warning: nothing was captured: the job failed; no process imported"
+    )
     assert [path.name for path in tmp_path.rglob("*")] == ["profilers", "manifest.json"]
 
 

@@ -67,7 +67,8 @@ def test_a_restart_is_a_run_of_its_own(tmp_path):
 
 
 def test_spawn_as_a_module_under_a_shell_ends_with_a_verdict(tmp_path):
-    script = 'cd "$1" && "$0" -m launched spawn 8; exit 7'
+    (tmp_path / "my traces").mkdir()
+    script = 'rm -r "my traces" && cd "$1" && "$0" -m launched spawn 8; exit 7'
     done = collect(tmp_path, "-o", "my traces", "--", "sh", "-c", script, PYTHON, JOBS)
     assert done.returncode == 7, done.stderr
     assert [trace.iterations_by_step() for trace in traces_in(tmp_path / "my traces")] == [

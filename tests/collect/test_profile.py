@@ -1,5 +1,6 @@
 """`tracekit.profile`."""
 
+import signal
 import sys
 
 import pytest
@@ -20,9 +21,9 @@ def test_it_records_a_loop_that_was_set_up_before_it(bare_job, by_hand, rule):
     assert not list(result.folder.rglob(".*"))
 
 
-def test_an_exception_passes_and_the_window_is_kept(bare_job):
-    result = bare_job("in_script", raises=True, expect=1)
-    assert "the script's own" in result.stderr
+@pytest.mark.parametrize(("ends", "status"), [("raise", 1), ("terminate", -signal.SIGTERM)])
+def test_the_window_is_kept_when_the_script_ends_in_it(bare_job, ends, status):
+    result = bare_job("in_script", ends=ends, expect=status)
     assert traces_in(result.folder / "inside")[0].metadata["partial_step"] == 5
 
 

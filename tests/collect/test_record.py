@@ -94,7 +94,7 @@ def test_batched_sends_name_their_group_and_global_peer(mesh):
 def test_pipelines(job, schedule):
     name = f"Schedule{schedule}"
     if job("has_schedule", schedule=name, expect=None).status:
-        pytest.skip("this torch lacks the schedule")
+        pytest.skip("this torch cannot run the schedule on gloo")
     count = 2 if schedule in ("GPipe", "1F1B") else 4
     first, second = job("ranks", size=2, work="pipeline", schedule=name).traces
     for rank, trace in enumerate((first, second)):
@@ -122,7 +122,7 @@ def test_pipelines(job, schedule):
 
 
 def test_a_pipeline_without_optimizer_steps_on_its_schedule(job):
-    traces = job("ranks", size=2, work="pipeline", schedule="Schedule1F1B", trains=False).traces
+    traces = job("ranks", size=2, work="pipeline", schedule="ScheduleGPipe", trains=False).traces
     assert [trace.iterations_by_step() for trace in traces] == [one_each(3, 4, 5)] * 2
     assert traces[0].metadata["step_rule"] == "pipeline"
 

@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,20 +75,8 @@ def collect(
 
 
 def _follow(job: Job, publisher: Publisher, tell: Callable[[str], None]) -> Result:
-    """Publishes from a thread, so that compressing a large trace never delays a signal."""
-    over = threading.Event()
-
-    def keep_publishing() -> None:
-        with suppress(Exception):  # What goes wrong here goes wrong again at the end, and is reported there.
-            publisher.make_room()
-            while not over.wait(POLL_SECONDS):
-                publisher.publish_ready()
-
-    thread = threading.Thread(target=keep_publishing, daemon=True)
-    thread.start()
+    publisher.start(POLL_SECONDS)
     status = job.wait()
-    over.set()
-    thread.join()
     try:
         outcome = publisher.finish(status)
     except Exception as error:

@@ -1,6 +1,7 @@
 """`tracekit.profile`: the collector, from inside a script."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,8 @@ from tracekit.launch.publish import Publisher
 from tracekit.launch.redact import redact
 from tracekit.text import printable
 from tracekit_collectors.options import Options
+
+POLL_SECONDS = 2.0
 
 _open_blocks: list["Profile"] = []
 
@@ -49,8 +52,7 @@ def profile(
 ) -> Iterator[Profile]:
     """Profiles the training loop inside the block, as `tracekit collect` would. Use it on every rank.
 
-    The arguments are that command's options. Steps count from the start of the block, and the files
-    appear when it ends.
+    The arguments are that command's options. Steps count from the start of the block.
     """
     schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
     options = checked_options(
@@ -60,10 +62,12 @@ def profile(
         raise TracekitError("tracekit.profile is already running in this process; use one block at a time")
     run, pid, publisher = Profile(), os.getpid(), None
     try:
-        from tracekit_collectors import hooks
+        from tracekit_collectors import hooks, sigterm
 
-        publisher = Publisher(Path(output), options, redact(sys.orig_argv, os.environ), _tell, run_id)
+        command = redact(sys.orig_argv, os.environ)
+        publisher = Publisher(Path(output), options, command, _tell, run_id, key_from_job=run_id is None)
         hooks.start(options, str(publisher.staging.path), late=True)
+        publisher.start(POLL_SECONDS)
     except Exception as error:
         _tell(f"warning: cannot profile into {output}, and the job goes on: {error}")
         if publisher is not None:
@@ -72,7 +76,14 @@ def profile(
     if publisher is None:
         yield run
         return
+
+    def finish(status: int) -> None:
+        if os.getpid() == pid:  # A forked child leaves the publishing to its parent.
+            hooks.stop(failed=status != 0)
+            run.files = _publish(publisher, options, status)
+
     _open_blocks.append(run)
+    sigterm.last_acts.append(lambda: finish(-signal.SIGTERM))
     status = 1
     try:
         yield run
@@ -82,16 +93,12 @@ def profile(
         raise
     finally:
         _open_blocks.clear()
-        if os.getpid() == pid:
-            hooks.stop(failed=status != 0)
-            run.files = _publish(publisher, options, status, shared_key=run_id is None)
+        sigterm.last_acts.clear()
+        finish(status)
 
 
-def _publish(publisher: Publisher, options: Options, status: int, shared_key: bool) -> list[Path]:
+def _publish(publisher: Publisher, options: Options, status: int) -> list[Path]:
     try:
-        publisher.staging.refresh()
-        if shared_key and publisher.staging.jobs:  # Each rank publishes for itself, and must find the others.
-            publisher.run_key = publisher.staging.jobs[0].key
         outcome = publisher.finish(status)
         ranks = {rank for job in publisher.staging.jobs for rank in job.ranks}
         left_out = bool(ranks) and options.ranks is not None and ranks.isdisjoint(options.ranks)

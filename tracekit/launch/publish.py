@@ -3,7 +3,9 @@
 import json
 import secrets
 import socket
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -29,7 +31,10 @@ class Outcome:
 
 
 class Publisher:
-    """Collectors with the same `run_key` share a run. `run_id` is its public name, random unless given."""
+    """Collectors with the same `run_key` share a run. `run_id` is its public name, random unless given.
+
+    With `key_from_job`, the key is that of the first job, on which all its ranks agree.
+    """
 
     def __init__(
         self,
@@ -39,6 +44,7 @@ class Publisher:
         tell: Callable[[str], None],
         run_id: str | None = None,
         run_key: str | None = None,
+        key_from_job: bool = False,
     ) -> None:
         self.output = output.absolute()
         self.staging = Staging(self.output)
@@ -51,6 +57,22 @@ class Publisher:
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._handled: set[str] = set()
         self._joined = False
+        self._key_from_job = key_from_job
+        self._over = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, poll_seconds: float) -> None:
+        """Publishes from a thread until `finish`, so that a long job's traces need not wait for its end."""
+
+        def keep_publishing() -> None:
+            with suppress(Exception):  # What fails here fails again in `finish`, and is reported there.
+                if not self._key_from_job:
+                    self.make_room()
+                while not self._over.wait(poll_seconds):
+                    self.publish_ready()
+
+        self._thread = threading.Thread(target=keep_publishing, name="tracekit-publish", daemon=True)
+        self._thread.start()
 
     def make_room(self) -> None:
         if self.output.is_dir() and folder.jobs_in(self.output):
@@ -58,13 +80,15 @@ class Publisher:
                 self._make_room(set())
 
     def publish_ready(self) -> None:
-        """While the job runs."""
         self.staging.refresh()
         for job in self.staging.jobs:
             for status in job.ranks.values():
                 self._publish(job, status, [w for w in status["windows"][: status["ready"]] if w["trained"]])
 
     def finish(self, exit_status: int) -> Outcome:
+        self._over.set()
+        if self._thread is not None:
+            self._thread.join()
         self._record["exit_status"] = exit_status
         self.staging.refresh()
         for job in self.staging.jobs:
@@ -84,7 +108,8 @@ class Publisher:
                 outcome.files[home] = [home / file["path"] for files in job.files.values() for file in files]
             self._report_gaps(job)
         if not outcome.files:
-            outcome.why_nothing = self._record["problem"] = why_nothing(self.staging, self._options)
+            reason = ("the job failed; " if exit_status else "") + why_nothing(self.staging, self._options)
+            outcome.why_nothing = self._record["problem"] = reason
             if not any(s.get("handed_over") for job in self.staging.jobs for s in job.ranks.values()):
                 with folder.locked(self.output):
                     self._update(self.staging.jobs[-1] if self.staging.jobs else StagedJob(""))
@@ -160,6 +185,8 @@ class Publisher:
         """Where our run is: a collector that started later may have moved it aside."""
         if not self._joined:
             self._joined = True
+            if self._key_from_job and job.key:
+                self.run_key = job.key
             self._make_room({str(rank) for rank in job.ranks})
             return self.output
         for root in (self.output, *sorted(self.output.glob("earlier/*"), reverse=True)):

@@ -1,6 +1,7 @@
 """The hidden folder in which the ranks leave their plain traces and status files, sorted into jobs."""
 
 import json
+import os
 import secrets
 import shutil
 from contextlib import suppress
@@ -22,12 +23,19 @@ class StagedJob:
     number: int | None = None
 
 
+def _home(output: Path) -> Path:
+    """On the output's file system, which ranks on other hosts can reach.
+
+    Beside the output folder where possible, since the script may want to create or clear that itself.
+    """
+    nearest = next(folder for folder in (output, *output.parents) if folder.exists())
+    can_leave = output.is_dir() and not output.is_mount() and not Path.cwd().is_relative_to(output)
+    return output.parent if can_leave and os.access(output.parent, os.W_OK) else nearest
+
+
 class Staging:
     def __init__(self, output: Path) -> None:
-        # On the output's file system, which ranks on other hosts can reach; but the script may want to
-        # create the output folder itself, so we do not.
-        home = next(folder for folder in (output, *output.parents) if folder.exists())
-        self.path = home / f".tracekit-{secrets.token_hex(6)}"
+        self.path = _home(output.resolve()) / f".tracekit-{secrets.token_hex(6)}"
         self.path.mkdir()
         self.jobs: list[StagedJob] = []
         self._job_of: dict[str, StagedJob] = {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import traceback
 
@@ -42,7 +43,12 @@ torch.set_num_threads(1)
 for line in sys.stdin:
     child = os.fork()
     if child == 0:
+        os.setpgid(0, 0)
         status = run(json.loads(line))
         sys.stdout.flush()
         os._exit(status)
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    signal.signal(signal.SIGALRM, lambda *_, group=child: os.killpg(group, signal.SIGKILL))
+    signal.alarm(120)  # A scenario that hangs fails its test, and leaves nothing running.
+    status = os.waitpid(child, 0)[1]
+    signal.alarm(0)
+    print(os.waitstatus_to_exitcode(status), flush=True)

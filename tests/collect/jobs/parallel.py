@@ -110,4 +110,5 @@ def pipeline(schedule, trains=True):
 
 
 def has_schedule(schedule):
-    sys.exit(0 if hasattr(dist.pipelining, schedule) else 1)
+    hangs = schedule != "ScheduleGPipe" and torch.__version__ < "2.6"  # with or without us
+    sys.exit(0 if hasattr(dist.pipelining, schedule) and not hangs else 1)

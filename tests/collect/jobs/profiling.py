@@ -1,6 +1,7 @@
 """Scripts that run a profiler of their own, torch's or ours."""
 
 import os
+import signal
 
 import torch
 from loops import iterations, network, sgd, update
@@ -56,7 +57,7 @@ def long_annotation():
         update(model, optimizer)
 
 
-def in_script(by_hand=False, raises=False, **options):
+def in_script(by_hand=False, ends=None, **options):
     import tracekit
 
     model = network()
@@ -64,7 +65,9 @@ def in_script(by_hand=False, raises=False, **options):
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
     with tracekit.profile("inside", **options) as run:
         for number in iterations(8):
-            if raises and number == 5:
+            if ends == "terminate" and number == 5:
+                os.kill(os.getpid(), signal.SIGTERM)
+            if ends == "raise" and number == 5:
                 raise ValueError("the script's own")
             update(model, optimizer)
             scheduler.step()

@@ -23,7 +23,6 @@ def ends(how, at):
             if how == "blocked":  # in C, where no Python handler can run
                 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGTERM)).start()
                 lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
-                signal.alarm(20)
                 libc.pthread_mutex_lock(lock)
                 libc.pthread_mutex_lock(lock)
             os.kill(os.getpid(), signal.SIGKILL if how == "kill" else signal.SIGTERM)

@@ -59,7 +59,7 @@ class Schedule:
     def bubble_share(self) -> float:
         if not (self.name and self.depth and self.microbatches):
             return float("nan")
-        # With the backward split in two, the weight part fills two thirds of the ramp (all parts being equal).
+        # With the backward split in equal parts, the weight part fills two thirds of the ramp.
         work = self.microbatches * self.chunks * (3 if "ZeroBubble" in self.name else 1)
         return (self.depth - 1) / (work + self.depth - 1)
 

@@ -73,7 +73,7 @@ def ranks(job: Job) -> pd.DataFrame:
     for index, file in enumerate(job.files):
         info, ns = file.summary.info, totals[file.rank]
         names = [str(device.get("name", "")) for device in info.devices]
-        row = {
+        row: dict[str, Any] = {
             "rank": file.rank,
             "host": info.host,
             "device": "cpu" if file.summary.mode == Mode.CPU else next(iter(names), ""),

@@ -82,7 +82,10 @@ def for_owner(job: Job, owner: str) -> str:
     has, options = job.features, _optimizer_options(job)
     if owner == "optimizer":
         if "fused" in options:
-            return f"The optimizer is already fused or compiled: give it fewer, larger tensors. {fewer_launches(job)}"
+            return (
+                "The optimizer is already fused or compiled: give it fewer, larger tensors. "
+                f"{fewer_launches(job)}"
+            )
         return "Pass `fused=True` to the optimizer" + ("." if options else ", or else `foreach=True`.")
     if owner == "dtensor":
         batched = "Pass `foreach=True` or `fused=True` to the optimizer. " * (

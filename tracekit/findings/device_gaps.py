@@ -22,7 +22,8 @@ def find(job: Job) -> list[Suspect]:
             "device_gaps",
             worst_first(gaps),
             f"The device idles with work queued for {of_step(job, gaps.mean())}",
-            f"{counts['kernels']:,.0f} kernels a step, {counts['tiny_kernels']:,.0f} of them under 10 us, with "
+            f"{counts['kernels']:,.0f} kernels a step, {counts['tiny_kernels']:,.0f} of them under 10 us, "
+            "with "
             f"{duration(each / 1000)} of gap for each.",
             advice.SHARED_GPU if each > LATENCY_NS / 2 else advice.fewer_launches(job),
             gaps.mean(),

@@ -16,14 +16,18 @@ def find(job: Job) -> list[Suspect]:
         return []
     rows = syncs(job).query("call != 'launch queue full'")
     by_site = rows.groupby(["call", "site"])[["calls", "blocked_us", "refill_us"]].sum() / len(job.ranks)
-    (call, site), worst = next(by_site.sort_values("refill_us", ascending=False).iterrows())  # type: ignore[misc]
+    worst = by_site.reset_index().sort_values("refill_us").iloc[-1]
+    call, site = worst["call"], worst["site"]
     return [
         Suspect(
             "host_sync",
             worst_first(refill),
-            f"Host syncs leave the device idle for {of_step(job, refill.mean())}, most after {quoted(site or call)}",
-            f"{by_site['calls'].sum():,.0f} blocking calls a step. That one ({call}, {worst['calls']:,.0f} a step) blocks for "
-            f"{duration(worst['blocked_us'])}, and the device idles for {duration(worst['refill_us'])} while the queue refills.",
+            f"Host syncs leave the device idle for {of_step(job, refill.mean())}, most after "
+            f"{quoted(site or call)}",
+            f"{by_site['calls'].sum():,.0f} blocking calls a step. That one ({call}, {worst['calls']:,.0f} "
+            "a step) blocks for "
+            f"{duration(worst['blocked_us'])}, and the device idles for {duration(worst['refill_us'])} "
+            "while the queue refills.",
             advice.for_syncs(job),
             refill.max(),
             lambda replay: Edit(np.ones(len(replay.labels)), no_syncs=True),

@@ -15,19 +15,23 @@ def find(job: Job) -> list[Suspect]:
     if not matters(job, least):
         return []
     low, high = (f"{share:.0%}" for share in (stages["bubble_share"].min(), stages["bubble_share"].max()))
-    evidence = f"{plan.name or 'An unknown schedule'} with {plan.microbatches} microbatch{'es' * (plan.microbatches != 1)}"
+    microbatches = f"{plan.microbatches} microbatch{'es' * (plan.microbatches != 1)}"
+    evidence = f"{plan.name or 'An unknown schedule'} with {microbatches}"
     if not math.isnan(plan.bubble_share):
         evidence += f" over {plural(plan.depth, 'rank')} has a bubble of {plan.bubble_share:.0%} in theory"
     cure = "Split the batch into more microbatches (`n_microbatches`)"
     if plan.depth:
         cure += f", such as {max(4 * plan.depth, 2 * plan.microbatches)}"
-    if "ZeroBubble" not in plan.name and "ZB" not in plan.name:
-        cure += f", or use {'`ScheduleInterleavedZeroBubble`' if plan.chunks > 1 else 'an interleaved schedule (`ScheduleInterleaved1F1B`, virtual stages)'}"
+    if plan.chunks == 1:
+        cure += ", or interleave the stages (`ScheduleInterleaved1F1B`, or virtual stages in Megatron)"
+    elif "ZeroBubble" not in plan.name and "ZB" not in plan.name:
+        cure += ", or use `ScheduleInterleavedZeroBubble`"
     return [
         Suspect(
             "pipeline_bubble",
             [rank for ranks in stages.sort_values("bubble_us", ascending=False)["ranks"] for rank in ranks],
-            f"Pipeline stages wait for each other for {low if low == high else f'{low} to {high}'} of the step",
+            f"Pipeline stages wait for each other for {low if low == high else f'{low} to {high}'} of the "
+            "step",
             f"{evidence}. The bound is the bubble of the busiest stage.",
             cure + ".",
             least,

@@ -28,7 +28,7 @@ def find(job: Job) -> list[Suspect]:
     usual = 1000 * (rows["per_step_us"] - rows["excess_us"]).groupby([rows["full_name"], rows["rank"]]).sum()
     if job.mode != Mode.GPU or not len(rows) or usual.max() < _SHARE * mean_step_ns(job):
         return []
-    name = usual.index[usual.argmax()][0]
+    name = usual.index[int(usual.argmax())][0]
     kernel = rows[rows["full_name"] == name].sort_values("per_step_us").iloc[-1]
     pattern = re.compile(f"^{re.escape(name)}$")
     return [

@@ -35,17 +35,20 @@ def find(job: Job) -> list[Suspect]:
         return []
     factor = np.ones(len(rows))
     factor[slow.index] = slow["usual"] / slow["own"]
-    worst = slow.loc[(slow["own"] - slow["usual"]).idxmax()]
+    worst = slow.iloc[int((slow["own"] - slow["usual"]).argmax())]
     ranks = sorted(int(rank) for rank in extra.index)
     bandwidth = slow["bus_gb_per_s"][(slow["own"] == worst["own"])].median()
     return [
         Suspect(
             "slow_link",
             ranks,
-            f"Transfers among {rank_list(ranks)} take {worst['own'] / worst['usual']:.1f} times as long as in the other groups",
-            f"{worst['kind']} of {size(worst['size_bytes'])} reaches {bandwidth:.3g} GB/s of bus bandwidth there, against "
+            f"Transfers among {rank_list(ranks)} take {worst['own'] / worst['usual']:.1f} times as long as "
+            "in the other groups",
+            f"{worst['kind']} of {size(worst['size_bytes'])} reaches {bandwidth:.3g} GB/s of bus bandwidth "
+            "there, against "
             f"{bandwidth * worst['own'] / worst['usual']:.3g} elsewhere, waits not counted.",
-            "See whether that group alone crosses nodes or switches. If not, test its links: `nvidia-smi topo -m`, "
+            "See whether that group alone crosses nodes or switches. If not, test its links: `nvidia-smi "
+            "topo -m`, "
             "`NCCL_DEBUG=INFO` for the transport chosen, and nccl-tests on those ranks.",
             float(extra.max()),
             lambda replay: replay.scaled_transfers(factor),

@@ -45,7 +45,10 @@ def find(job: Job) -> list[Suspect]:
     elif counted["module"].str.startswith("bucket").mean() > 0.5:
         cure = "Raise `bucket_cap_mb`, so that DDP reduces fewer, larger buckets."
     else:
-        cure = "Flatten the tensors into one buffer and send that once (`torch.cat`, or let DDP bucket gradients)."
+        cure = (
+            "Flatten the tensors into one buffer and send that once (`torch.cat`, or let DDP bucket "
+            "gradients)."
+        )
     sized = (
         f"of {size(typical)}"
         if np.isfinite(typical)
@@ -56,7 +59,8 @@ def find(job: Job) -> list[Suspect]:
             "small_collectives",
             worst_first(by_rank["calls"]),
             f"{calls:,.0f} small collectives a step cost latency, not bandwidth",
-            f"The typical one is {kind} {sized}. Together they are exposed for {of_step(job, by_rank['exposed_ns'].mean())}.",
+            f"The typical one is {kind} {sized}. Together they are exposed for "
+            f"{of_step(job, by_rank['exposed_ns'].mean())}.",
             cure,
             by_rank["exposed_ns"].max() + mean_ns(job, Cause.HOST_DISPATCH),
             repair,

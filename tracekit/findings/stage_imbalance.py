@@ -22,8 +22,10 @@ def find(job: Job) -> list[Suspect]:
             list(slowest["ranks"]),
             f"Pipeline stage {slowest['stage']} ({rank_list(slowest['ranks'])}) has "
             f"{slowest['busy_us'] / stages['busy_us'].mean() - 1:.0%} more to do than the mean stage",
-            f"It is busy for {duration(slowest['busy_us'])} a step, and stage {lightest['stage']} for {duration(lightest['busy_us'])}.",
-            f"Move layers from stage {slowest['stage']} towards stage {lightest['stage']}; count the embedding and the loss as layers.",
+            f"It is busy for {duration(slowest['busy_us'])} a step, and stage {lightest['stage']} for "
+            f"{duration(lightest['busy_us'])}.",
+            f"Move layers from stage {slowest['stage']} towards stage {lightest['stage']}; count the "
+            "embedding and the loss as layers.",
             over,
             balanced_stages,
         )

@@ -65,7 +65,8 @@ def find(job: Job) -> list[Suspect]:
         where = where.replace("its ", "their ").replace("host is", "hosts are") if len(ranks) > 1 else where
         title = f"{rank_list(ranks).capitalize()} hold{'s' * (len(ranks) == 1)} up {waiting}: {where}"
     evidence = (
-        f"Slow in {len(by_step)} of {plural(counted, 'step')}, by {duration(excess(job).total[slow].mean() / 1000)} "
+        f"Slow in {len(by_step)} of {plural(counted, 'step')}, by "
+        f"{duration(excess(job).total[slow].mean() / 1000)} "
         "beyond the ranks that do the same work."
     )
     if behind := _close_behind(job, slow, cause):
@@ -169,8 +170,10 @@ def _slow_kernels(job: Job, ranks: list[int]) -> tuple[str, str]:
     ):
         worst = rows[rows["name"] == over.idxmax()].iloc[0]
         return (
-            f"{quoted(worst['name'])} takes {duration(worst['mean_us'])} against {duration(worst['peers_mean_us'])} on its peers",
-            f"Only this kernel is slow, so suspect its input: compare what {quoted(worst['operator'] or worst['name'])} "
+            f"{quoted(worst['name'])} takes {duration(worst['mean_us'])} against "
+            f"{duration(worst['peers_mean_us'])} on its peers",
+            "Only this kernel is slow, so suspect its input: compare what "
+            f"{quoted(worst['operator'] or worst['name'])} "
             "is given on each rank (sizes, repeated indices).",
         )
     slower = over.sum() / max(rows["per_step_us"].sum() - over.sum(), 1)

@@ -1,4 +1,4 @@
-"""Which span encloses which. Spans come sorted by start, the longer first, and may overlap without nesting."""
+"""Which span encloses which. Spans are sorted by start, the longer first, and need not nest."""
 
 import numpy as np
 

@@ -40,7 +40,8 @@ def build_paths(parent: Array, name: Array) -> tuple[CallPaths, Array]:
     """The paths of a tree of spans, and the path of each span."""
     path = np.full(len(parent) + 1, -1, np.int32)
     path[-1] = 0  # what the parent -1 looks up
-    parents, names, levels = [np.zeros(1, np.int32)], [np.full(1, -1, np.int32)], []
+    parents, names = [np.zeros(1, np.int32)], [np.full(1, -1, np.int32)]
+    levels: list[slice] = []
     pending, count = np.arange(len(parent)), 1
     while len(pending) and len(levels) < _DEEPEST:
         outer = path[parent[pending]]

@@ -77,7 +77,7 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> Waits:
 
 
 def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
-    """Driver calls that block are often not recorded. An operator then stands still until a long kernel ends."""
+    """A driver call that blocks may go unrecorded: an operator stands still until a long kernel ends."""
     long = np.flatnonzero(thread.end - thread.start > _LONG_NS)
     long = long[calls.by_path("dispatches")[thread.path[long]]]
     long = long[np.isin(calls.api[thread.call[long]], (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]

@@ -85,7 +85,7 @@ def like_peers(replay: Replay, slow: Array) -> Edit:
     kind = group(peers[slot], labels.cause[own], owner)[0]
 
     def beyond_peers(code: Array) -> tuple[Array, Array, Array]:
-        """Cells of one slot and code: each label's cell, and each cell's time and excess over the peers' median."""
+        """Each label's cell (one slot and code); each cell's time, and its excess over the peers'."""
         cell, first = group(slot, code)
         amount, of_peer = np.bincount(cell, time), consulted[slot[first]]
         order = np.lexsort((amount[of_peer], code[first][of_peer]))

@@ -102,11 +102,13 @@ def whatif(replay: Replay, changes: list[Change]) -> pd.DataFrame:
     notes = []
     if not is_reliable(replay):
         notes.append(
-            f"The prediction is unreliable: without any change, the replay misses the step by {_miss(replay):.0%}."
+            "The prediction is unreliable: without any change, the replay misses the step by "
+            f"{_miss(replay):.0%}."
         )
     if bound:
         notes.append(
-            "Savings are upper bounds: peers that are not recorded may not keep up, and waits for them count as transfer."
+            "Savings are upper bounds: peers that are not recorded may not keep up, and waits for them "
+            "count as transfer."
         )
     if unexplained > _MUCH_UNEXPLAINED * measured:
         notes.append(f"{unexplained / measured:.0%} of the step is delay that nothing recorded explains.")
@@ -155,14 +157,16 @@ def _edit(replay: Replay, change: Change) -> Edit:
             ) from None
         if not chosen.any():
             raise TracekitError(
-                f"No kernel, operator or annotation matches `{pattern}`. `analyze --show kernels` lists names."
+                f"No kernel, operator or annotation matches `{pattern}`. `analyze --show kernels` lists "
+                "names."
             )
         edit *= replay.scaled(chosen, 1 / by)
     if change.fix_rank:
         fixed, peers = slots(job)["rank"].isin(change.fix_rank).to_numpy(), peer_codes(job)
         if not np.isin(peers[fixed], peers[~fixed]).any():
             raise TracekitError(
-                f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer to "
+                f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer "
+                "to "
                 "behave as. Try --balance-stages, or --compute-speedup with --on-ranks."
             )
         edit *= edits.fixed_ranks(replay, change.fix_rank)

@@ -22,27 +22,33 @@ KEYS = {
     "tracekit_version": "The release that wrote the report.",
     "verdict": "The report's opening sentences.",
     "simulated": "Whether the traces say that they are simulated.",
-    "mode": "What stands for the device: `gpu`, `cpu` (the training thread), or `blind` (device events are missing).",
+    "mode": "What stands for the device: `gpu`, `cpu` (the training thread), or `blind` (device events are "
+    "missing).",
     "layout": "The kinds of parallelism found, in words.",
     "world_size": "As the traces state it, or null.",
-    "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, or `the whole trace`.",
+    "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, or `the whole "
+    "trace`.",
     "typical_step_us": "The median over the ranks of their typical steps.",
     "ranks[]": "One entry a rank, with the columns of the `ranks` table and the keys below.",
     "ranks[].device_time": "The columns of the `device_time` table; null without device work.",
-    "ranks[].steps[]": "Every step in order: `window`, `step`, `duration_us`, `flags`, `counted`, and `ledger_us` with all nine causes.",
+    "ranks[].steps[]": "Every step in order: `window`, `step`, `duration_us`, `flags`, `counted`, and "
+    "`ledger_us` with all nine causes.",
     "ranks[].phases_us": "The mean counted step by phase.",
     "ranks[].streams[]": "The columns of the `streams` table.",
-    "ranks[].dispatch": "The columns of the `host` table, with `by_owner_us` and `exposed_by_owner_us`: means a counted step, "
+    "ranks[].dispatch": "The columns of the `host` table, with `by_owner_us` and `exposed_by_owner_us`: "
+    "means a counted step, "
     "for all owners but the data loader.",
     "ranks[].launches[]": "The columns of the `launches` table.",
-    "ranks[].collectives": "`matched`, `unmatched`, `wait_us` and `transfer_us`: totals over all that was launched inside the recording.",
+    "ranks[].collectives": "`matched`, `unmatched`, `wait_us` and `transfer_us`: totals over all that was "
+    "launched inside the recording.",
     "findings[]": "The `findings` table.",
     "warnings[]": "The `warnings` table.",
     "kernels[]": "The `kernels` table.",
     "communication[]": "The `communication` table.",
     "pipeline[]": "The `pipeline` table.",
     "blame[]": "The `blame` table.",
-    "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, and `parts`, each a list of kind, name, "
+    "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, and `parts`, each a "
+    "list of kind, name, "
     "detail, mean us a step, standard deviation over the steps, and runs a step.",
 }
 _TABLES = ("findings", "warnings", "kernels", "communication", "pipeline", "blame")

@@ -53,26 +53,30 @@ def mean_step_us(run: Run) -> float:
 
 def run_line(run: Run) -> str:
     """What was read: ranks, device, layout and steps."""
-    job, ranks, steps = run._job, run.ranks(), run.steps()
-    of = f" of {job.world_size:,}" if job.world_size and job.world_size > len(ranks) else ""
+    job, ranks = run._job, run.ranks()
+    count = plural(len(ranks), "rank")
+    if job.world_size and job.world_size > len(ranks):
+        count = f"{len(ranks):,} of {plural(job.world_size, 'rank')}"
     device = "CPU" if job.mode == Mode.CPU else next((name for name in ranks["device"] if name), "GPU")
-    parts = [
-        f"{len(ranks):,}{of} rank{'s' * bool(len(ranks) > 1 or of)} on {'simulated ' * is_simulated(run)}{device}"
-    ]
-    parts += [run.layout] * bool(run.layout)
+    if is_simulated(run) and "simulated" not in device.lower():
+        device = f"simulated {device}"
+    return "; ".join(filter(None, [f"{count} on {device}", run.layout, _steps_text(run)])) + "."
+
+
+def _steps_text(run: Run) -> str:
     if step_source(run) == "the whole trace":
-        return "; ".join([*parts, "no steps found (see --step-marker)"]) + "."
-    distinct = steps.drop_duplicates(["window", "step"])
-    counted = distinct["step"][distinct["counted"]]
-    told = "" if step_source(run) == "ProfilerStep" else f" by {step_source(run)}"
-    windows = f" in {plural(steps['window'].nunique(), 'window')}" * (steps["window"].nunique() > 1)
-    parts.append(f"step{'s' * (len(counted) > 1)} {ranges(counted)}{told}{windows}")
-    if len(left_out := steps[~steps["counted"]]):
-        flags = sorted({flag for flags in left_out["flags"] for flag in flags})
-        parts[-1] += (
-            f" ({ranges(left_out['step'], 4)} left out{': ' * bool(flags)}{', '.join(flags).replace('_', ' ')})"
-        )
-    return "; ".join(parts) + "."
+        return "no steps found (see --step-marker)"
+    steps = run.steps()
+    counted, left_out = steps[steps["counted"]], steps[~steps["counted"]]
+    text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
+    if step_source(run) != "ProfilerStep":
+        text += f" by {step_source(run)}"
+    if steps["window"].nunique() > 1:
+        text += f" in {steps['window'].nunique()} windows"
+    if len(left_out):
+        flags = ", ".join(sorted({flag.replace("_", " ") for flags in left_out["flags"] for flag in flags}))
+        text += f" ({ranges(left_out['step'], 4)} left out: {flags or 'flagged on another rank'})"
+    return text
 
 
 def profiler_line(run: Run) -> str:
@@ -80,11 +84,14 @@ def profiler_line(run: Run) -> str:
     unprofiled = run.host()["unprofiled_step_us"].dropna()
     if not len(unprofiled):
         return ""
-    return f"Unprofiled steps took {duration(unprofiled.median())}; profiled ones {run.typical_step_us / unprofiled.median():.2f} times that."
+    return (
+        f"Unprofiled steps took {duration(unprofiled.median())}; profiled ones "
+        f"{run.typical_step_us / unprofiled.median():.2f} times that."
+    )
 
 
 def ledger_rows(run: Run, most: int) -> pd.DataFrame:
-    """The ledger with overlap, without causes that never occur. Of many ranks: the telling ones and the mean."""
+    """The ledger and overlap, less causes that never occur. Of many ranks, the telling ones and the mean."""
     ledger = run.ledger().set_index("rank").join(run.ranks().set_index("rank")["overlap"].astype(float))
     unused = [
         f"{cause}_us"

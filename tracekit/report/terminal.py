@@ -144,17 +144,17 @@ def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
     first = predictions.iloc[0]
     lines = [
         wrap(
-            f"Mean step{' (simulated)' * overview.is_simulated(run)}: measured {duration(first['measured_step_us'])}, replayed "
+            f"Mean step{' (simulated)' * overview.is_simulated(run)}: measured "
+            f"{duration(first['measured_step_us'])}, replayed "
             f"{duration(first['replayed_step_us'])} ({duration(first['unexplained_us'])} of it unexplained).",
             width,
         )
     ]
     for row in predictions.to_dict("records"):
         saving, share = row["saving_us"], abs(row["saving_us"]) / max(row["replayed_step_us"], 1e-3)
-        gain = f"{'costs' if saving < 0 else 'saves at most' if row['bound'] else 'saves'} {duration(abs(saving))} ({share:.1%})"
+        verb = "costs" if saving < 0 else "saves at most" if row["bound"] else "saves"
+        gain = f"{verb} {duration(abs(saving))} ({share:.1%})" if share >= 0.0005 else "saves nothing"
         lines.append("\n" + wrap(row["change"], width, rest="  "))
-        lines.append(
-            f"  predicted {duration(row['predicted_step_us'])}: {gain if share >= 0.0005 else 'saves nothing'}"
-        )
+        lines.append(f"  predicted {duration(row['predicted_step_us'])}: {gain}")
         lines.append(wrap(row["next_bottleneck"], width, "  then: "))
     return "\n".join(lines + ["\n" + wrap(first["note"], width)] * bool(first["note"]))

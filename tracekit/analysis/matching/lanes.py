@@ -44,7 +44,7 @@ def candidate_lanes(rows: pd.DataFrame, lane_key: Array, signature: Array) -> It
     cell = group(lane, rows["key"].to_numpy(), signature)[0]
     place = group(rows["key"].to_numpy(), signature, np.bincount(cell)[cell], position_in(cell))[0]
     distinct = group(lane, signature)[1]
-    holds = pd.Series(signature[distinct]).groupby(lane[distinct]).agg(lambda found: tuple(sorted(found)))
+    holds = pd.Series(signature[distinct]).groupby(lane[distinct]).agg(lambda found: str(sorted(found)))
     family = group(rows["window"].to_numpy()[first], holds.to_numpy())[0]
     for own in pd.Series(lane).groupby(family[lane]).indices.values():
         (at_lane, lanes), (at_place, places) = group(lane[own]), group(place[own])
@@ -67,7 +67,7 @@ def _spread(differences: Array) -> Array:
 
 
 def clusters(lanes: Lanes, start: Array, end: Array, *, aligned: bool, gloo: bool) -> Iterator[Array]:
-    """Sets of lanes that are peers: by the spread of their ends' differences, or if `aligned` by their size."""
+    """Sets of peer lanes: by the spread of their ends' differences, or, once `aligned`, by their size."""
     starts, ends = lanes.values(start), lanes.values(end)
     length = np.nan_to_num(_quantile(ends, 1.0) - _quantile(ends, 0.0))
     free = np.ones(len(lanes.file), bool)
@@ -80,7 +80,7 @@ def clusters(lanes: Lanes, start: Array, end: Array, *, aligned: bool, gloo: boo
         shared = np.isfinite(differences).sum(axis=1)
         score = _quantile(np.abs(differences), 0.75) if aligned else _spread(differences)
         tolerance = _GLOO_TOLERANCE_NS if gloo else _GPU_TOLERANCE_NS
-        # Before alignment, drift adds to the spread; and ends that agree far better than starts are proof too.
+        # Before alignment, drift adds to the spread. Ends that agree far better than starts are proof too.
         tolerance += (0 if aligned else 3e-5 * length[reference]) + 2 * _GPU_TOLERANCE_NS * (
             aligned & (shared < ENOUGH_ENDS)
         )

@@ -86,7 +86,8 @@ def _recorded_groups(job: Job, rows: pd.DataFrame, direct: Array) -> tuple[list[
     file, name = rows["file"].to_numpy(), np.where(direct, "", rows["group"].to_numpy())
     codes, first = group(file, name)
     ids: dict[tuple[str, tuple[int, ...]], int] = {}
-    groups, id_of_code = [], []
+    groups: list[Group] = []
+    id_of_code = []
     for row in first.tolist():
         if not (found := job.files[file[row]].summary.groups.get(name[row]) if name[row] else None):
             id_of_code.append(-1)

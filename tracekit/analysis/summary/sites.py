@@ -59,7 +59,7 @@ def sites(activity: Activity) -> tuple[Array, Array]:
 
 
 def _name_by_frames(activity: Activity, stretch: Array, site: Array, labels: list[str]) -> None:
-    """Name the costliest sites by the innermost frame of the user's that covers most of their longest stretch."""
+    """Name the costliest sites by the user's innermost frame that covers most of their longest stretch."""
     thread, frames = activity.thread, activity.trace.frames
     length = thread.end[stretch] - thread.start[stretch]
     total = sum_by(site, length, len(labels))

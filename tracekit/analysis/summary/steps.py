@@ -1,6 +1,7 @@
 """One file's steps, with what makes any of them unfit for statistics."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -80,6 +81,6 @@ def _frames_begun(activity: Activity, times: Array) -> Array:
         frames.thread, np.arange(len(activity.trace.info.threads) + 1, dtype=frames.thread.dtype)
     )
     begun = np.zeros(len(times), np.int64)
-    for low, high in zip(bounds[:-1], bounds[1:], strict=True):
+    for low, high in pairwise(bounds):
         begun += np.searchsorted(frames.start[low:high], times)
     return begun

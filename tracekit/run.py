@@ -8,17 +8,27 @@ from typing import Concatenate, ParamSpec
 
 import pandas as pd
 
+from tracekit.analysis import annotations as _annotations
 from tracekit.analysis import blame as _blame
 from tracekit.analysis import communication as _communication
+from tracekit.analysis import copies as _copies
 from tracekit.analysis import counters as _counters
 from tracekit.analysis import dispatch as _dispatch
 from tracekit.analysis import flame as _flame
+from tracekit.analysis import flops as _flops
 from tracekit.analysis import kernels as _kernels
 from tracekit.analysis import ledger as _ledger
+from tracekit.analysis import memory as _memory
+from tracekit.analysis import modules as _modules
+from tracekit.analysis import occupancy as _occupancy
+from tracekit.analysis import operators as _operators
 from tracekit.analysis import pipeline as _pipeline
 from tracekit.analysis import ranks as _ranks
+from tracekit.analysis import sequences as _sequences
+from tracekit.analysis import source_lines as _source_lines
 from tracekit.analysis import streams as _streams
 from tracekit.analysis import timeline as _timeline
+from tracekit.analysis import utilisation as _utilisation
 from tracekit.analysis.job import File, Job
 from tracekit.analysis.layout import layout_text
 from tracekit.analysis.quality import abridged, quality_warnings
@@ -332,3 +342,51 @@ class Run:
     @_table(_flame.FLAME)
     def flame(self) -> pd.DataFrame:
         return _flame.flame(self._job, self._sources.each)
+
+    @_table(_operators.OPERATORS)
+    def operators(self) -> pd.DataFrame:
+        return _operators.operators(self._job, self._sources.each)
+
+    @_table(_annotations.ANNOTATIONS)
+    def annotations(self) -> pd.DataFrame:
+        return _annotations.annotations(self._job, self._sources.each)
+
+    @_table(_modules.MODULES)
+    def modules(self) -> pd.DataFrame:
+        return _modules.modules(self._job, self._sources.each)
+
+    @_table(_source_lines.SOURCE_LINES)
+    def source_lines(self) -> pd.DataFrame:
+        return _source_lines.source_lines(self._job, self._sources.each)
+
+    @_table(_flops.FLOPS)
+    def flops(self, peaks: Mapping[str, float] | None = None) -> pd.DataFrame:
+        return _flops.flops(self._job, self._sources.each, peaks)
+
+    @_table(_utilisation.UTILISATION)
+    def utilisation(self, peaks: Mapping[str, float] | None = None) -> pd.DataFrame:
+        return _utilisation.utilisation(self._job, self._sources.each, peaks)
+
+    @_table(_occupancy.OCCUPANCY)
+    def occupancy(self) -> pd.DataFrame:
+        return _occupancy.occupancy(self._job, self._sources.each)
+
+    @_table(_copies.COPIES)
+    def copies(self) -> pd.DataFrame:
+        return _copies.copies(self._job, self._sources.each)
+
+    @_table(_sequences.SEQUENCES)
+    def sequences(self) -> pd.DataFrame:
+        return _sequences.sequences(self._job, self._sources.each)
+
+    @_table(_memory.MEMORY)
+    def memory(self) -> pd.DataFrame:
+        return _memory.memory(self._job, self._sources.each)
+
+    @_table(_memory.MEMORY_PEAKS)
+    def memory_peaks(self) -> pd.DataFrame:
+        return _memory.memory_peaks(self._job, self._sources.each)
+
+    @_table(_memory.MEMORY_AT_PEAK)
+    def memory_at_peak(self) -> pd.DataFrame:
+        return _memory.memory_at_peak(self._job, self._sources.each)

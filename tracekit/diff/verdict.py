@@ -109,11 +109,11 @@ def _moves(tables: Tables) -> list[str]:
     for name, rows in tables["collectives"].groupby("collective", sort=False):
         calls = (rows["after_calls"] - rows["before_calls"]).to_numpy(float)
         source, target = rows.iloc[calls.argmin()], rows.iloc[calls.argmax()]
-        if calls.max() >= 1 and -calls.min() >= max(0.5 * source["before_calls"], 1):
+        if (moved := round(min(calls.max(), -calls.min()))) >= max(0.1 * source["before_calls"], 1):
+            before, after = (duration(rows[side].sum()) for side in ("before_us", "after_us"))
             found.append(
-                f"`{name}` moved from {source['phase']} to {target['phase']}: of its "
-                f"{duration(rows['after_total_us'].sum())} a step, {duration(rows['after_us'].sum())} are exposed, "
-                f"against {duration(rows['before_us'].sum())} of {duration(rows['before_total_us'].sum())} before."
+                f"{moved} of {source['before_calls']:.0f} `{name}` calls a step moved from {source['phase']} "
+                f"to {target['phase']}; exposed time in `{name}` went from {before} to {after}."
             )
     return found[:2]
 

@@ -1,0 +1,126 @@
+"""What a call belongs to: its operator, its Python frame and, in backward, the forward call that it undoes."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from tracekit.analysis.details import number_in, per_args
+from tracekit.model.activity import Activity
+from tracekit.model.columns import Array
+from tracekit.model.grouping import group, last_before, per_name, pick
+from tracekit.model.nesting import enclosing, innermost, parents
+from tracekit.model.terms import Phase, WorkKind
+
+NO_OPERATOR = "(no operator)"
+_WRAPS_A_MODEL = re.compile(r"^CheckpointFunction")
+
+
+class Attribution:
+    """Arrays are indexed by call, and hold calls; -1 is none."""
+
+    def __init__(self, activity: Activity) -> None:
+        self.activity, self.calls = activity, activity.calls
+        self.thread: Array = activity.trace.host.thread[self.calls.row]
+        self.args: Array = activity.trace.host.args[self.calls.row]
+        computes = activity.work.kind != WorkKind.COMMUNICATION
+        # The launch, step and duration of each piece of work that is not communication.
+        self.launch: Array = activity.work.call[computes]
+        self.step: Array = activity.work_step[computes]
+        self.duration: Array = (activity.work.end - activity.work.start)[computes]
+
+    def nearest(self, wanted: Array) -> Array:
+        """Each call itself if it is wanted, else the innermost wanted call around it."""
+        return enclosing(self.calls.parent, wanted, np.arange(len(wanted)))
+
+    def host_step(self, call: Array) -> Array:
+        return self.activity.markers.index_at(self.calls.start[call])
+
+    def host_ns(self, start: Array, end: Array) -> Array:
+        """Lengths of host spans, less the time that the training thread was blocked."""
+        return np.asarray(end - start - self.activity.waits.covered(start, end))
+
+    def operator_names(self, call: Array) -> Array:
+        name = pick(self.calls.name, pick(self.operator, call))
+        return per_name(self.activity.names, name, lambda name: name or NO_OPERATOR)
+
+    @cached_property
+    def operator(self) -> Array:
+        """The outermost operator: the one that the program, or the autograd engine, called."""
+        calls = self.calls
+        own = calls.by_path("operator") & ~calls.named(_WRAPS_A_MODEL.search)
+        outermost = own & (calls.paths.nearest_name(own)[calls.paths.parent] < 0)
+        return self.nearest(outermost[calls.path])
+
+    @cached_property
+    def _maker(self) -> Array:
+        """The profiler's id of the thread that made each backward node; 0 for other calls."""
+        ids = per_args(self.activity, self.args, number_in("Fwd thread id"), float)
+        return np.nan_to_num(ids).astype(np.int64)
+
+    @cached_property
+    def node(self) -> Array:
+        """The innermost backward node."""
+        return self.nearest(self._maker > 0)
+
+    @cached_property
+    def forward(self) -> Array:
+        """The forward call that made that node."""
+        # A node bears the sequence number of the last forward call to begin under that number. Each thread
+        # counts for itself (recomputation runs on autograd's), and nodes name their thread by an id that
+        # nothing else in the file uses: so each id goes to the thread on which most of its nodes find a call.
+        calls, maker = self.calls, self._maker
+        number = self.activity.trace.host.sequence[calls.row]
+        numbered = (number >= 0) & ~calls.by_path("communicates")[calls.path]
+        makers = np.flatnonzero(numbered & (maker == 0))
+        threads = {int(one): makers[self.thread[makers] == one] for one in np.unique(self.thread[makers])}
+        made_by = np.full(len(number), -1)
+        for one in np.unique(maker[numbered & (maker > 0)]).tolist():
+            nodes = np.flatnonzero(numbered & (maker == one))
+            found = {thread: self._last_with(number, own, nodes) for thread, own in threads.items()}
+            best = max(found, key=lambda thread: (found[thread] >= 0).sum(), default=None)
+            if best is not None and (found[best] >= 0).any():
+                made_by[nodes] = found[best]
+                del threads[best]
+        # Forward code that a node runs again is numbered as any forward code is, and stands for itself.
+        again = pick(calls.start, self.nearest(numbered & (maker == 0))) > pick(calls.start, self.node)
+        return np.where(again, -1, pick(made_by, self.node))
+
+    def _last_with(self, number: Array, candidates: Array, nodes: Array) -> Array:
+        both = np.concatenate([candidates, nodes])
+        order = np.argsort(np.lexsort((both, self.calls.start[both], number[both])))
+        found = pick(candidates, last_before(order[: len(candidates)], order[len(candidates) :]))
+        return np.where(pick(number, found) == number[nodes], found, -1)
+
+    def open_at(self, start: Array, end: Array, thread: Array, at: Array, at_thread: Array) -> Array:
+        """Of some spans, the innermost that is open at each time on its thread; or -1."""
+        lane = group(np.concatenate([thread, at_thread]))[0] * (self.activity.trace.info.length_ns + 1)
+        start, end = start + lane[: len(start)], end + lane[: len(start)]
+        order = np.lexsort((-end, start))
+        return pick(order, innermost(start[order], end[order], parents(end[order]), at + lane[len(start) :]))
+
+    def frames_of_work(self, frames: Array) -> tuple[Array, Array]:
+        """For each piece of work, the innermost of `frames` (rows of the trace's) and the call found in it.
+
+        Backward work is looked up at its forward call, unless one of the frames began inside its node, as
+        recomputed forward code does.
+        """
+        every = self.activity.trace.frames.take(frames)
+
+        def around(call: Array) -> Array:
+            at, thread = pick(self.calls.start, call), pick(self.thread, call)
+            return self.open_at(every.start, every.end, every.thread, np.maximum(at, 0), thread)
+
+        own, forward = around(self.launch), pick(self.forward, self.launch)
+        recomputed = pick(every.start, own) > pick(self.calls.start, pick(self.node, self.launch))
+        tied = (forward >= 0) & ~recomputed
+        return pick(frames, np.where(tied, around(forward), own)), np.where(tied, forward, self.launch)
+
+    @cached_property
+    def in_backward(self) -> Array:
+        """For each piece of work, whether a backward node launched it."""
+        work = self.activity.work
+        return np.asarray(
+            (self.activity.work_phase == Phase.BACKWARD)[work.kind != WorkKind.COMMUNICATION]
+            | (pick(self.node, self.launch) >= 0)
+        )

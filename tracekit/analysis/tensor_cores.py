@@ -1,0 +1,22 @@
+"""Whether a kernel runs on tensor cores (AMD's matrix cores), as far as its name tells."""
+
+import re
+
+_NOT = re.compile(
+    r"simt|ffma|dfma|gemv|splitKreduce|Preprocess|Postprocess|convert_dq|dot_do_o|prepare_|combine"
+)
+_USES = re.compile(
+    r"tensorop|[hwgix]mma|tf32|[hsdi](884|1688|16816|8816|16832)|^nvjet|_MI\d+x\d|xdl|mfma|igemm_\w+_gtcx"
+    r"|flash_(fwd|bwd)|FlashAttn|fmha|native_sdpa|enable_3x_kernel|GemmUniversal"
+)
+_PLAIN = re.compile(r"[sdc]gemm|scudnn|(dgrad|wgrad)\w*_engine|winograd|^Cijk_|fft|conv_depthwise")
+_HELPERS = re.compile(r"elementwise|reduce|[oO]ffsets|nchw[Tt]o|nhwc[Tt]o|transpose|[sS]oft[mM]ax|indices")
+
+
+def tensor_cores(name: str, multiplies: bool) -> str:
+    """`yes`, `no` or `unknown`. `multiplies` says that its class may hold matrix products."""
+    if _NOT.search(name):
+        return "no"
+    if _USES.search(name):
+        return "yes"
+    return "unknown" if multiplies and not (_PLAIN.search(name) or _HELPERS.search(name)) else "no"

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from tracekit.errors import TracekitError
+
+_MOST_NUMBERS = 1_000_000
 # Control characters, line separators and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -48,6 +51,20 @@ def ranges(numbers: Iterable[int], most: int = 8) -> str:
             runs.append([number, number])
     pieces = [str(a) if a == b else f"{a}, {b}" if b == a + 1 else f"{a}-{b}" for a, b in runs]
     return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
+
+
+def numbers(option: str, text: str | None) -> list[int] | None:
+    """`0,4-7` as a list."""
+    if text is None:
+        return None
+    result: list[int] = []
+    for piece in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,15})(?:-(\d{1,15}))?\s*", piece)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(span) <= _MOST_NUMBERS:
+            raise TracekitError(f"{option} {text}: `{piece}` is no number or range. Write it like 0,4-7.")
+        result += span
+    return result
 
 
 def rank_list(ranks: Iterable[int]) -> str:

@@ -26,7 +26,7 @@ FLAME = Table(
         "depth": "0 for the outermost calls. Each call's row follows its caller's.",
         "name": "The annotation, operator or runtime call; outside any, the owner in brackets.",
         "offset_us": "Where it begins in a flame graph.",
-        "host_us": "Host time with all that it called, less time blocked (and, in a CPU trace, less compute).",
+        "host_us": "Host time with all that it called, less time blocked (and, in a CPU trace, compute).",
         "exposed_us": "Time that the device stood idle meanwhile.",
     },
     "The traces hold no host time: profile with CPU activity.",

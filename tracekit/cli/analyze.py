@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +20,10 @@ def analyze(
     paths: options.Paths,
     as_json: options.Json = False,
     markdown: options.Markdown = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the report, with charts, as one HTML file."),
+    ] = None,
     show: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Print one table; `--show tables` lists them.")
     ] = None,
@@ -46,6 +51,11 @@ def analyze(
     if show is not None and show not in TABLES:
         raise TracekitError(f"There is no table `{show}`. Choose among {', '.join(sorted(TABLES))}.")
     run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+    if html:
+        from tracekit.report.html import write_html
+
+        write_html(run, html)
+        typer.echo(terminal.wrap(f"Wrote {html}.", options.width()), err=True)
     if show:
         _show(run, show, as_json, markdown)
     elif as_json:

@@ -1,6 +1,5 @@
 """The options that every command which reads traces shares, and the reading itself."""
 
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tracekit.errors import TracekitError
+from tracekit.text import numbers as numbers
 
 if TYPE_CHECKING:
     from tracekit.run import Run
-
-_MOST_NUMBERS = 1_000_000
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Trace files, folders or globs.")]
 Window = Annotated[int | None, typer.Option(metavar="N", help="Only this profiling window, counted from 1.")]
@@ -32,20 +29,6 @@ Jobs = Annotated[
 Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Read the files on this Dask cluster.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.")]
-
-
-def numbers(option: str, text: str | None) -> list[int] | None:
-    """`0,4-7` as a list."""
-    if text is None:
-        return None
-    result: list[int] = []
-    for piece in text.split(","):
-        found = re.fullmatch(r"\s*(\d{1,15})(?:-(\d{1,15}))?\s*", piece)
-        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
-        if not 0 < len(span) <= _MOST_NUMBERS:
-            raise TracekitError(f"{option} {text}: `{piece}` is no number or range. Write it like 0,4-7.")
-        result += span
-    return result
 
 
 def width() -> int:

@@ -18,6 +18,10 @@ def is_numeric(values: "pd.Series[Any]") -> bool:
     return pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
 
 
+def is_share(column: str) -> bool:
+    return column.endswith(_SHARES)
+
+
 def cell(column: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return (
@@ -37,7 +41,7 @@ def cell(column: str, value: Any) -> str:
         return duration(value)
     if column.endswith("_bytes"):
         return size(value)
-    if column.endswith(_SHARES):
+    if is_share(column):
         return f"{value:.1%}"
     if isinstance(value, int | np.integer):
         return str(value)

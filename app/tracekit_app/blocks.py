@@ -1,0 +1,110 @@
+"""What pages are made of. All text that may come from a trace is escaped here."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Concatenate, ParamSpec
+
+import pandas as pd
+import streamlit as st
+
+from tracekit.model.table import Table
+from tracekit.report.cells import cell, heading, is_numeric, is_share
+from tracekit.report.figures.style import Chart, time_unit
+from tracekit.report.markdown import prose
+from tracekit.report.table_files import ENCODERS
+from tracekit.run import TABLES, Run
+from tracekit_app.loading import kept
+
+Arguments = ParamSpec("Arguments")
+
+_MOST_ROWS = 5000  # sent to the browser; downloads hold all
+_PLOTLY = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
+
+
+def title(text: str) -> None:
+    st.subheader(prose(text), anchor=False)
+
+
+def note(text: str) -> None:
+    st.info(prose(text))
+
+
+def draw(chart: Chart | None, **options: Any) -> bool:
+    if chart is not None:
+        st.markdown(f"**{prose(chart.title)}**")
+        st.plotly_chart(chart.figure, **{"config": _PLOTLY, "key": f"chart {chart.title}", **options})
+        st.caption(prose(chart.guide))
+    return chart is not None
+
+
+def chart(
+    function: Callable[Concatenate[Run, Arguments], Chart | None],
+    run: Run,
+    *arguments: Arguments.args,
+    **options: Arguments.kwargs,
+) -> bool:
+    """Whether there was anything to draw."""
+    return draw(kept(function, run, *arguments, **options))
+
+
+def table(run: Run, name: str, heading: str | None = None) -> None:
+    """One of the run's tables, or why it is empty."""
+    grid(kept(Run.table, run, name), TABLES[name], heading)
+
+
+def grid(rows: pd.DataFrame, about: Table, heading: str | None = None) -> None:
+    st.markdown(f"**{prose(heading or about.name.replace('_', ' ').capitalize())}**")
+    if not len(rows):
+        st.caption(prose(about.needs or "There is nothing to list."))
+        return
+    shown = rows.head(_MOST_ROWS).infer_objects()
+    columns = {name: _column(name, shown[name], about.columns.get(name)) for name in shown.columns}
+    columns = {name: column for name, column in columns.items() if column[0].notna().any()}
+    st.dataframe(
+        pd.DataFrame({name: values for name, (values, _) in columns.items()}),
+        column_config={name: config for name, (_, config) in columns.items()},
+        hide_index=True,
+        row_height=28,
+        placeholder="",
+        height=min(len(shown), 12) * 28 + 38,
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        more = f" The first {_MOST_ROWS:,} of {len(rows):,} rows; the download holds all." * (
+            len(rows) > _MOST_ROWS
+        )
+        st.caption(prose(about.description + more))
+        for kind, label in (("csv", "CSV"), ("parquet", "Parquet")):
+            data, key = partial(ENCODERS[kind], rows), f"{kind} {about.name} {heading}"
+            st.download_button(
+                label,
+                data,
+                f"{about.name}.{kind}",
+                key=key,
+                on_click="ignore",
+                type="tertiary",
+                icon=":material/download:",
+            )
+
+
+def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["pd.Series[Any]", Any]:
+    """Numbers stay numbers, so that they sort, in a unit that suits the column."""
+    label, hint = heading(name).replace("_", " "), meaning and prose(meaning)
+    if not is_numeric(values):
+        texts = (
+            values.astype(object).map(lambda value: cell(name, value)).where(values.notna()).replace("", None)
+        )
+        wide = texts.dropna().map(len).max() > 45
+        return texts, st.column_config.TextColumn(label, help=hint, width=320 if wide else None)
+    numbers, form = values.astype(float), "%.2f"
+    largest = numbers.abs().max()
+    if name.endswith("_us"):
+        unit, scale = time_unit(largest)
+        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.1f" if unit == "us" else "%.3f"
+    elif name.endswith("_bytes"):
+        unit, scale = ("MiB", 2**20) if largest >= 2**20 else ("KiB", 2**10)
+        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.3f"
+    elif is_share(name):
+        numbers, form = 100 * numbers, "%.1f%%"
+    elif (numbers.dropna() % 1 == 0).all():
+        form = "%d"
+    return numbers, st.column_config.NumberColumn(label, help=hint, format=form)

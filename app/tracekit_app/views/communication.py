@@ -1,0 +1,20 @@
+"""Overlap, collectives and bandwidth."""
+
+from tracekit.report.figures import communication
+from tracekit.run import TABLES, Run
+from tracekit_app import blocks
+
+
+def show(run: Run) -> None:
+    blocks.title("Communication")
+    if not blocks.chart(communication.overlap_by_rank, run):
+        blocks.note(TABLES["communication"].needs)
+        return
+    blocks.chart(communication.overlap_by_module, run)
+    blocks.chart(communication.collectives, run)
+    if not blocks.chart(communication.bandwidth, run):
+        blocks.note(
+            "Bandwidth is not shown: it takes a collective's size, and the traces of all its members."
+        )
+    blocks.table(run, "communication", "Collectives by kind, group and size")
+    blocks.table(run, "groups", "Process groups")

@@ -1,0 +1,46 @@
+"""The verdict, the findings and the ledger."""
+
+import streamlit as st
+
+from tracekit.report import overview
+from tracekit.report.evidence import evidence
+from tracekit.report.figures import ledger
+from tracekit.report.markdown import prose
+from tracekit.run import Run
+from tracekit_app import blocks, url
+from tracekit_app.loading import kept
+
+_WARNINGS_IN_FULL = 2
+
+
+def show(run: Run) -> None:
+    blocks.title(kept(overview.verdict, run))
+    st.caption(prose(f"{kept(overview.run_line, run)} {kept(overview.profiler_line, run)}"))
+    warnings = kept(Run.warnings, run).query("code != 'simulated'")["message"].tolist()
+    for message in warnings[:_WARNINGS_IN_FULL]:
+        st.warning(prose(message))
+    if rest := warnings[_WARNINGS_IN_FULL:]:
+        st.expander(f"{len(rest)} more about the input").warning("\n\n".join(map(prose, rest)))
+
+    for number, finding in enumerate(kept(Run.findings, run).to_dict("records"), 1):
+        with st.container(border=True):
+            text, gain = st.columns([4, 1], gap="medium")
+            text.markdown(
+                f"**{number}. {prose(finding['title'])}.**  \n{prose(finding['evidence'])}  \n"
+                f"**Fix:** {prose(finding['advice'])}"
+            )
+            gain.markdown(
+                f"**A fix {overview.saving_text(run, finding['saving_us'], finding['saving_basis'])}**"
+            )
+            gain.button(
+                "See the evidence", key=f"finding {number}", on_click=url.go_to, args=(evidence(finding),)
+            )
+
+    blocks.chart(ledger.by_rank, run)
+    blocks.chart(ledger.all_ranks, run)
+    left, right = st.columns(2, gap="large")
+    with left:
+        blocks.chart(ledger.by_step, run)
+    with right:
+        blocks.chart(ledger.by_phase, run)
+    blocks.table(run, "ledger")

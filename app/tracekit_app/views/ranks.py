@@ -1,0 +1,55 @@
+"""How the ranks differ, and who waits for whom."""
+
+import streamlit as st
+
+from tracekit.model.table import Table
+from tracekit.report.figures import ledger, ranks
+from tracekit.report.figures.style import TITLES
+from tracekit.run import TABLES, Run
+from tracekit_app import blocks, url
+from tracekit_app.loading import kept
+
+_DIFFERENCES = Table(
+    "differences",
+    "Time a step in each kernel and host site, the largest difference first. Collectives include waits.",
+    {},
+)
+
+
+def show(run: Run) -> None:
+    blocks.title("Ranks")
+    numbers = kept(Run.ledger, run)["rank"].tolist()
+    left, right, _ = st.columns(3)
+    with left:
+        default = kept(ranks.telling_cause, run)
+        cause = url.choice(
+            "Cause", "cause", kept(ranks.causes, run), default, lambda one: TITLES.get(one, "whole step")
+        )
+    with right:
+        ways = kept(ranks.group_choices, run)
+        way = url.choice("Group by", "group", ["rank", *ways]) if ways and len(numbers) > 1 else "rank"
+    grouping = None if way == "rank" else way
+    blocks.chart(ranks.by_step, run, cause, grouping)
+    if grouping:
+        blocks.chart(ranks.by_group, run, grouping)
+
+    if kept(ranks.who_waits, run, grouping):
+        left, right = st.columns([3, 2], gap="large")
+        with left:
+            blocks.chart(ranks.who_waits, run, grouping)
+        with right:
+            blocks.chart(ranks.blame, run)
+    else:
+        blocks.note(TABLES["wait_matrix"].needs)
+
+    if len(numbers) > 1:
+        blocks.title("Two ranks side by side")
+        left, right, _ = st.columns(3)
+        with left:
+            first = url.choice("Rank", "rank", numbers, kept(ledger.suspect_rank, run))
+        with right:
+            others = [rank for rank in numbers if rank != first]
+            second = url.choice("Beside", "peer", others, kept(ranks.typical_peer, run, first))
+        blocks.chart(ranks.side_by_side, run, first, second)
+        blocks.grid(kept(ranks.differences, run, first, second), _DIFFERENCES)
+    blocks.table(run, "ranks", "All ranks")

@@ -1,0 +1,19 @@
+"""Any table, with the meaning of its columns."""
+
+import streamlit as st
+
+from tracekit.report.markdown import prose
+from tracekit.run import TABLES, Run
+from tracekit_app import blocks, url
+
+
+def show(run: Run) -> None:
+    blocks.title("Tables")
+    name = url.choice(
+        "Table", "table", sorted(TABLES), "steps", lambda one: f"{one}: {TABLES[one].description}"
+    )
+    blocks.table(run, name)
+    st.markdown(
+        "\n".join(f"- `{column}`: {prose(meaning)}" for column, meaning in TABLES[name].columns.items())
+    )
+    st.caption(f"Also `tracekit analyze PATH --show {name}`, or `tracekit.load(PATH).{name}()` in Python.")

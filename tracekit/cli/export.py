@@ -1,0 +1,73 @@
+"""`tracekit export`."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit.cli import options
+from tracekit.errors import TracekitError
+from tracekit.text import plural, printable
+
+
+class Format(str, Enum):
+    perfetto = "perfetto"
+    csv = "csv"
+    parquet = "parquet"
+
+
+def export(
+    paths: options.Paths,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="The trace, gzipped if it ends in .gz (default: run.perfetto.gz); "
+            "or the folder for tables (default: tables).",
+        ),
+    ] = None,
+    kind: Annotated[
+        Format | None, typer.Option("--format", help="Default: perfetto; csv if --table is given.")
+    ] = None,
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")
+    ] = None,
+    window: options.Window = None,
+    ranks: options.Ranks = None,
+    steps: options.Steps = None,
+    step_marker: options.StepMarker = None,
+    rules: options.Rules = None,
+    no_cache: options.NoCache = False,
+    jobs: options.Jobs = None,
+    dask: options.Dask = None,
+) -> None:
+    """Write one aligned trace for Perfetto, or the tables as CSV or Parquet."""
+    from tracekit.report.output import check_replaceable
+    from tracekit.report.perfetto import is_export, write_perfetto
+    from tracekit.report.table_files import write_tables
+    from tracekit.run import TABLES
+
+    names = [name.replace("-", "_") for name in table or TABLES]
+    kind = kind or (Format.csv if table else Format.perfetto)
+    if table and kind == Format.perfetto:
+        raise TracekitError("--table does not go with a Perfetto trace. Give --format csv or parquet.")
+    if unknown := [name for name in names if name not in TABLES]:
+        raise TracekitError(f"There is no table `{unknown[0]}`. Choose among {', '.join(sorted(TABLES))}.")
+    output = output or Path("run.perfetto.gz" if kind == Format.perfetto else "tables")
+    if kind == Format.perfetto:
+        check_replaceable(output, is_export)
+    run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+
+    if kind == Format.perfetto:
+        events = plural(write_perfetto(run, output), "event")
+        typer.echo(printable(f"Wrote {events} to {output}. Open it at https://ui.perfetto.dev."))
+        return
+    written, missing = write_tables(run, output, kind.value, names)
+    if not written:
+        raise TracekitError(next(iter(missing.values())))
+    for name, reason in missing.items():
+        typer.echo(printable(f"warning: no table `{name}`. {reason}"), err=True)
+    typer.echo(printable(f"Wrote {plural(len(written), 'table')} to {output}."))

@@ -1,0 +1,116 @@
+"""What communication costs, how much of it is hidden, and how fast it is."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from tracekit.report.figures import style
+from tracekit.report.figures.ledger import telling_ranks
+from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
+from tracekit.run import Run
+from tracekit.text import size
+
+_TRANSFER = COLOURS["comm_transfer"]
+_HIDDEN = ("hidden under compute", style.faded(_TRANSFER))
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
+
+
+def overlap_by_rank(run: Run) -> Chart | None:
+    overlap = run.overlap()
+    if not len(overlap):
+        return None
+    rows = run.ledger().set_index("rank").loc[telling_ranks(run)].filter(regex="comm_|bubble")
+    hidden = overlap.groupby("rank")["hidden_us"].sum().reindex(rows.index, fill_value=0)
+    figure = style.time_bars(
+        [f"rank {rank}" for rank in rows.index], [*style.cause_parts(rows), (*_HIDDEN, hidden)]
+    )
+    return Chart(
+        "Overlap by rank", figure, "Strong colours are exposed, and lengthen the step. The pale part is free."
+    )
+
+
+def overlap_by_module(run: Run) -> Chart | None:
+    overlap = run.overlap()
+    if not len(overlap):
+        return None
+    rows = overlap.groupby(["phase", "kind", "module"])[["hidden_us", "exposed_us", "unavoidable_us"]].sum()
+    rows = (
+        (rows / overlap["rank"].nunique()).sort_values(["exposed_us", "hidden_us"], ascending=False).head(12)
+    )
+    names = [" ".join(filter(None, [f"{phase}:", kind, module])) for phase, kind, module in rows.index]
+    parts = [
+        ("exposed", style.SERIES[1], rows["exposed_us"] - rows["unavoidable_us"]),
+        ("nothing to hide behind", style.NEUTRAL, rows["unavoidable_us"]),
+        (*_HIDDEN, rows["hidden_us"]),
+    ]
+    guide = (
+        "Means over the ranks, waits included. A pass's first all-gather and last reduction cannot be hidden."
+    )
+    return Chart("Overlap by phase and module", style.time_bars(names, parts), guide)
+
+
+def collectives(run: Run) -> Chart | None:
+    rows = run.communication()
+    if not len(rows):
+        return None
+    sizes = [size(count) if np.isfinite(count) else "" for count in rows["size_bytes"].to_numpy(float)]
+    names = [
+        " ".join(filter(None, [kind, amount, dimension and f"over {dimension}"]))
+        for kind, amount, dimension in zip(rows["kind"], sizes, rows["dimension"], strict=True)
+    ]
+    by_group = rows.groupby([pd.Series(names), "group"])[["duration_us", "wait_us", "transfer_us"]].sum()
+    means = by_group.groupby(level=0).mean().nlargest(12, "duration_us")
+    parts = [
+        ("transfer", _TRANSFER, means["transfer_us"]),
+        ("wait for a peer", COLOURS["comm_wait"], means["wait_us"]),
+    ]
+    guide = (
+        "For one member, hidden or not. A faster network shortens only the transfer; a wait is a late peer's."
+    )
+    return Chart("Collectives", style.time_bars(means.index, parts), guide)
+
+
+def bandwidth(run: Run) -> Chart | None:
+    rows = run.communication()
+    rows = rows[(rows["bus_gb_per_s"] > 0) & (rows["size_bytes"] > 0)]
+    if not len(rows):
+        return None
+    traces = [
+        go.Scatter(
+            x=own["size_bytes"].to_numpy(float),
+            y=own["bus_gb_per_s"].to_numpy(float),
+            mode="markers",
+            name=style.label(kind),
+            marker={
+                "size": 10,
+                "color": style.SERIES[index % len(style.SERIES)],
+                "symbol": _SYMBOLS[index % len(_SYMBOLS)],
+            },
+            hovertext=[
+                f"{style.label(kind)}, {size(count)}: {speed:.3g} GB/s<br>group {style.label(name)}"
+                for count, speed, name in zip(
+                    own["size_bytes"], own["bus_gb_per_s"], own["group"], strict=True
+                )
+            ],
+            hoverinfo="text",
+            cliponaxis=False,
+        )
+        for index, (kind, own) in enumerate(rows.groupby("kind"))
+    ]
+    low, high = int(np.log2(rows["size_bytes"].min())) - 1, int(np.log2(rows["size_bytes"].max())) + 2
+    ticks = [2**power for power in range(max(low, 0), high + 1, 1 + 2 * (high - low) // FEW_RANKS)]
+    x = {
+        "title": "size",
+        "type": "log",
+        "tickvals": ticks,
+        "ticktext": [size(tick).replace(".0", "") for tick in ticks],
+    }
+    x["range"] = [low * np.log10(2), high * np.log10(2)]
+    figure = style.figure(
+        traces, 320, x, {"title": "bus bandwidth, GB/s", "rangemode": "tozero"}, showlegend=True
+    )
+    guide = (
+        "A point is one group's median, waits left out. Small messages are bound by latency; "
+        "a low point at a large size is a slow link."
+    )
+    return Chart("Bandwidth against size", figure, guide)

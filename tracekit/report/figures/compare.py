@@ -1,0 +1,54 @@
+"""Two runs, before and after."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from tracekit.diff.comparison import Comparison
+from tracekit.diff.verdict import signed
+from tracekit.report.figures import style
+from tracekit.report.figures.style import COLOURS, TITLES, Chart
+from tracekit.text import shorten
+
+
+def ledgers(comparison: Comparison) -> Chart:
+    causes = comparison.table("causes")
+    rows = causes.set_index(causes["cause"] + "_us")[["before_us", "after_us"]].T
+    figure = style.time_bars(["before", "after"], style.cause_parts(rows))
+    return Chart("Where the step goes", figure, "Each run's mean step, over all its ranks.")
+
+
+def changes(comparison: Comparison, name: str) -> Chart | None:
+    """One of the comparison's tables of times."""
+    rows = comparison.table(name)
+    rows = rows[rows["status"] != "same"].head(12)
+    if not len(rows):
+        return None
+    keys = rows.iloc[:, : list(rows.columns).index("before_us")]
+    names = [", ".join(filter(None, words)) for words in keys.to_numpy().tolist()]
+    colours = [COLOURS[cause] for cause in names] if name == "causes" else [style.SERIES[1]] * len(names)
+    names = [TITLES[cause] for cause in names] if name == "causes" else names
+    change, noise = rows["change_us"].to_numpy(float), pd.to_numeric(rows["noise_us"]).to_numpy(float)
+    unit, scale = style.time_unit(np.abs(change).max())
+    columns = names, style.durations(rows["before_us"]), style.durations(rows["after_us"]), rows["status"]
+    bars = go.Bar(
+        x=change / scale,
+        y=np.arange(len(rows)),
+        orientation="h",
+        marker_color=[
+            style.faded(one, 0.3 if status == "noise" else 1)
+            for one, status in zip(colours, rows["status"], strict=True)
+        ],
+        error_x={"array": noise / scale, "color": style.NEUTRAL, "thickness": 1},
+        hovertext=[f"{style.label(a)}<br>from {b} to {c}: {d}" for a, b, c, d in zip(*columns, strict=True)],
+        hoverinfo="text",
+    )
+    x = {"title": f"change, {unit} a step", "zeroline": True, "zerolinecolor": style.NEUTRAL}
+    labels = [f"{shorten(text, 36)}  {signed(us)}" for text, us in zip(names, change.tolist(), strict=True)]
+    figure = style.figure(
+        [bars], style.rows_height(len(rows)), x, style.named_axis(labels, range=[len(rows) - 0.5, -0.5])
+    )
+    guide = (
+        "To the right is slower. Whiskers show what step-to-step scatter explains; a pale bar lies within it."
+    )
+    return Chart(f"What changed: {name}", figure, guide)

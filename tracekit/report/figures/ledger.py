@@ -1,0 +1,97 @@
+"""Where the step goes: by rank, by step and by phase."""
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from tracekit.report import overview
+from tracekit.report.figures import style
+from tracekit.report.figures.style import FEW_RANKS, Chart
+from tracekit.run import Run
+
+
+def telling_ranks(run: Run, most: int = FEW_RANKS) -> list[int]:
+    """All ranks; or, of more than `most`, the blamed ones and a spread from least to most waiting."""
+    return [int(rank) for rank in overview.ledger_rows(run, most)["rank"] if rank != "mean"]
+
+
+def suspect_rank(run: Run) -> int:
+    """The rank to look at first: the one most to blame, else the one that waits least."""
+    ledger = run.ledger().set_index("rank")
+    blamed = (rank for ranks in run.findings()["ranks"] for rank in ranks if rank in ledger.index)
+    return int(next(blamed, ledger["comm_wait_us"].idxmin()))
+
+
+def step_labels(steps: pd.DataFrame) -> "pd.Series[str]":
+    """`12`; `2:12` where there are several windows; starred where left out."""
+    window = steps["window"].astype(str) + ":" if steps["window"].nunique() > 1 else ""
+    return window + steps["step"].astype(str) + steps["counted"].map({True: "", False: "*"})
+
+
+def by_rank(run: Run) -> Chart:
+    rows, count = overview.ledger_rows(run, FEW_RANKS), len(run.ledger())
+    names = [f"mean of {count:,}" if rank == "mean" else f"rank {rank}" for rank in rows["rank"]]
+    guide = "Every moment of the mean step has one cause. All but compute is time in which no compute ran."
+    guide += " A rank that waits less than its peers is the one that they wait for." * (count > 1)
+    guide += " Shown: the blamed ranks, and a spread from least to most waiting." * (count > FEW_RANKS)
+    return Chart("Where the step goes", style.time_bars(names, style.cause_parts(rows)), guide)
+
+
+def all_ranks(run: Run) -> Chart | None:
+    rows = run.ledger()
+    if len(rows) <= FEW_RANKS:
+        return None
+    guide = "The same ledger for every rank. Look for spikes and blocks; drag to zoom in."
+    return Chart("All ranks", style.across_ranks(rows["rank"], style.cause_parts(rows)), guide)
+
+
+def by_step(run: Run) -> Chart:
+    steps = run.steps().sort_values(["window", "step"], kind="stable")
+    by = steps.filter(like="_us").groupby(step_labels(steps), sort=False)
+    means, longest = by.mean(), by["duration_us"].max()
+    unit, scale = style.time_unit(longest.max())
+    traces = [
+        go.Bar(
+            y=us.to_numpy() / scale,
+            name=title,
+            marker={"color": colour, "line_width": 0},
+            hovertext=[
+                f"step {name}<br>{title}: {text}"
+                for name, text in zip(us.index, style.durations(us), strict=True)
+            ],
+            hoverinfo="text",
+        )
+        for title, colour, us in style.cause_parts(means)
+    ]
+    text = style.durations(means["duration_us"])
+    mode = "text" if len(means) <= 8 else "none"
+    traces.append(
+        go.Scatter(
+            y=means["duration_us"].to_numpy() / scale,
+            text=text,
+            mode=mode,
+            textposition="top center",
+            hoverinfo="skip",
+        )
+    )
+    every = -(-len(means) // FEW_RANKS)
+    margin = max(4 - len(means), 0) / 2 + 0.5
+    x = {
+        "title": "window:step" if steps["window"].nunique() > 1 else "step",
+        "tickvals": list(range(0, len(means), every)),
+        "ticktext": list(means.index[::every]),
+        "range": [-margin, len(means) - 1 + margin],
+        "showgrid": False,
+    }
+    y = {"title": unit, "range": [0, 1.12 * max(means["duration_us"].max(), 1e-3) / scale]}
+    guide = "Each step, as a mean over the ranks, in the ledger's colours."
+    guide += " Starred steps are left out of the statistics." * (not steps["counted"].all())
+    return Chart("Step times", style.figure(traces, 260, x, y, barmode="stack", showlegend=False), guide)
+
+
+def by_phase(run: Run) -> Chart | None:
+    phases = run.phases()
+    if not len(phases):
+        return None
+    rows = phases.filter(like="_us").groupby(phases["phase"], sort=False).sum() / phases["rank"].nunique()
+    figure = style.time_bars(rows.index, style.cause_parts(rows)).update_layout(height=260, showlegend=False)
+    return Chart("Phases", figure, "The mean step, by the phase that launched the work.")

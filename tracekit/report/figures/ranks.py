@@ -1,0 +1,137 @@
+"""How the ranks differ, and who waits for whom."""
+
+import pandas as pd
+
+from tracekit.analysis.placement import groupings
+from tracekit.report.figures import style
+from tracekit.report.figures.ledger import step_labels
+from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
+from tracekit.run import Run
+
+WHOLE_STEP = "duration"
+
+
+def group_choices(run: Run) -> list[str]:
+    return list(groupings(run._job))
+
+
+def causes(run: Run) -> list[str]:
+    """What `by_step` can show."""
+    steps = run.steps()
+    return [*(cause for cause in COLOURS if steps[f"{cause}_us"].any()), WHOLE_STEP]
+
+
+def telling_cause(run: Run) -> str:
+    """The cause in which the ranks differ most. Waiting is a symptom, and counts for less."""
+    spread = (
+        run.ledger().drop(columns=["rank", "step_us"]).agg(lambda us: us.max() - us.min() + us.max() / 1e6)
+    )
+    spread[["comm_wait_us", "pipeline_bubble_us"]] /= 4
+    return str(spread.idxmax()).removesuffix("_us")
+
+
+def typical_peer(run: Run, rank: int) -> int:
+    """Of the other ranks of its stage, or else of all others, the one with the median wait."""
+    stage, wait = (
+        run.ranks().set_index("rank")["stage"].fillna(-1),
+        run.ledger().set_index("rank")["comm_wait_us"],
+    )
+    others = wait.drop(rank)
+    same = others[stage[others.index] == stage[rank]]
+    peers = next((peers for peers in (same, others) if len(peers)), wait)
+    return int(peers.sort_values(kind="stable").index[len(peers) // 2])
+
+
+def _grouped(run: Run, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[object]":
+    return rank.map(groupings(run._job)[grouping]) if grouping else rank.astype(object)
+
+
+def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
+    steps = run.steps()
+    labels = step_labels(steps)
+    keys = [_grouped(run, steps["rank"], grouping).rename("row"), labels.rename("column")]
+    us = steps[f"{cause}_us"].groupby(keys).mean().unstack()
+    order = labels[steps.sort_values(["window", "step"]).index].unique()
+    us = us.reindex(index=keys[0].unique(), columns=order)
+    noun, what = grouping or "rank", TITLES.get(cause, "step time")
+    colour = COLOURS.get(cause, style.NEUTRAL)
+    wide = len(us) > 2 * FEW_RANKS
+    axes = (noun, "step") if wide else ("step", noun)
+    figure = style.heat_map(us.T if wide else us, colour, *axes, from_zero=False)
+    guide = f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
+    if len(us) > 1:
+        means = us.mean(axis=1)
+        most, usual = style.durations([means.max(), means.median()])
+        where = f"`{means.idxmax()}`" if grouping else f"rank {means.idxmax()}"
+        guide += f" The most is on {where}: {most}, against a median of {usual}."
+    guide += " Starred steps are left out of the statistics." * (not steps["counted"].all())
+    return Chart(f"{what.capitalize()} by {noun} and step", figure, guide)
+
+
+def by_group(run: Run, grouping: str) -> Chart:
+    ledger = run.ledger()
+    rows = ledger.filter(like="_us").groupby(_grouped(run, ledger["rank"], grouping), sort=False).mean()
+    guide = "The ledger, as a mean over each group's ranks."
+    if len(rows) > FEW_RANKS:
+        guide += f" Of {len(rows):,} groups, those that wait least and most."
+        rows = rows.sort_values("comm_wait_us").iloc[[*range(FEW_RANKS - 4), *range(-4, 0)]]
+    return Chart(f"The step by {grouping}", style.time_bars(rows.index, style.cause_parts(rows)), guide)
+
+
+def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
+    waits = run.wait_matrix()
+    if not len(waits):
+        return None
+    waiter, awaited = (_grouped(run, waits[name], grouping) for name in ("rank", "waited_for"))
+    us = waits["lost_us"].groupby([waiter, awaited], sort=False).sum().unstack()
+    noun = grouping or "rank"
+    guide = "Exposed wait a step, pipeline bubbles included. A strong column is one that the others wait for."
+    if grouping:
+        sizes = _grouped(run, run.ledger()["rank"], grouping).value_counts()
+        us = us.div(sizes[us.index], axis=0)
+        guide += " Rows are means over their ranks."
+    if max(us.shape) > FEW_RANKS:
+        us = us[us.sum().nlargest(12).index]
+        us = us.loc[us.sum(axis=1).nlargest(FEW_RANKS).index]
+        guide += " Only those with the longest waits are shown."
+    order = _grouped(run, pd.Series(run._job.ranks), grouping).unique()
+    us = us.loc[[one for one in order if one in us.index], [one for one in order if one in us.columns]]
+    figure = style.heat_map(us, COLOURS["comm_wait"], f"{noun} waited for", f"waiting {noun}")
+    return Chart("Who waits for whom", figure, guide)
+
+
+def blame(run: Run) -> Chart | None:
+    rows = run.blame().head(8)
+    if not len(rows):
+        return None
+    names = [f"rank {rank}" for rank in rows["rank"]]
+    figure = style.time_bars(names, [("lost by the others, summed", COLOURS["comm_wait"], rows["lost_us"])])
+    guide = "Each wait is followed through ranks that were themselves waiting, to the one at its root."
+    return Chart("Who is to blame", figure, guide)
+
+
+def side_by_side(run: Run, first: int, second: int) -> Chart:
+    phases = run.select(ranks=[first, second]).phases()
+    order = {phase: place for place, phase in enumerate(phases["phase"].unique())}
+    rows = phases.assign(order=phases["phase"].map(order), later=phases["rank"] != first)
+    rows = rows.sort_values(["order", "later"])
+    names = [f"{phase}, rank {rank}" for phase, rank in zip(rows["phase"], rows["rank"], strict=True)]
+    guide = "Phase by phase. Where one rank waits, look for what is longer on the other."
+    return Chart(f"Rank {first} beside rank {second}", style.time_bars(names, style.cause_parts(rows)), guide)
+
+
+def differences(run: Run, first: int, second: int) -> pd.DataFrame:
+    """Two ranks' kernels and host sites, the largest difference first."""
+    pair = run.select(ranks=[first, second])
+    kernels, sites = pair.kernels_by_rank(), pair.host_sites()
+    rows = pd.concat(
+        [
+            kernels.assign(where="device", us=kernels["per_step_us"]),
+            sites.assign(where="host", name=sites["site"], us=sites["host_us"]),
+        ]
+    )
+    us = rows.groupby(["where", "name", "rank"])["us"].sum().astype(float).unstack()
+    us = us.reindex(columns=[first, second]).fillna(0)
+    us.columns = pd.Index([f"rank_{first}_us", f"rank_{second}_us"])
+    us["difference_us"] = us.iloc[:, 0] - us.iloc[:, 1]
+    return us.sort_values("difference_us", key=abs, ascending=False).reset_index()

@@ -1,0 +1,191 @@
+"""All ranks on one clock."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from tracekit.analysis.span import Span, aligned_steps, span
+from tracekit.analysis.timeline import TIMELINE, critical_lane, waiting_shares
+from tracekit.analysis.waits import waits
+from tracekit.errors import TracekitError
+from tracekit.report.figures import style
+from tracekit.report.figures.ledger import telling_ranks
+from tracekit.report.figures.style import FEW_RANKS, TITLES, Chart
+from tracekit.run import Run
+
+Range = tuple[float, float] | tuple[None, None]  # microseconds on the common clock
+
+_LANES = {"host": (-0.3, 0.2), "compute": (-0.04, 0.28), "communication": (0.25, 0.26)}  # middle, height
+_PATH = (-0.45, 0.06)
+_PATH_COLOUR = "#9B5DE5"
+_BARS = 2400  # shared among the ranks, for each lane and state
+
+
+def extent(run: Run) -> tuple[float, float]:
+    """The chosen steps of the first window, in microseconds."""
+    whole = span(run._job, None, None, 1)
+    return whole.start / 1000, whole.end / 1000
+
+
+def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
+    """When each chosen step of the first window ran on any rank, in microseconds."""
+    steps = run._job.shown(aligned_steps(run._job))
+    steps = (
+        steps[steps["window"] == steps["window"].min()].groupby("step").agg({"start": "min", "end": "max"})
+    )
+    return {step: (start / 1000, end / 1000) for step, start, end in steps.itertuples()}
+
+
+def _critical(run: Run, within: Span) -> pd.DataFrame:
+    """Over all ranks, chosen or not; empty where the run cannot be replayed."""
+    memo = run._job.memo
+    if __name__ not in memo:
+        with suppress(TracekitError):
+            memo[__name__] = run.select(ranks=run._job.ranks).critical_segments()
+    return critical_lane(memo[__name__], within) if __name__ in memo else TIMELINE.frame()
+
+
+def time_axis(run: Run, within: Span) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The axis in milliseconds, and the layout that marks where steps begin."""
+    steps = run._job.shown(aligned_steps(run._job))
+    steps = steps[steps["window"] == within.window].groupby("step")[["start", "end"]].median()
+    steps = steps[(steps["end"] > within.start) & (steps["start"] < within.end)]
+    steps = steps.iloc[:: max(-(-len(steps) // FEW_RANKS), 1)]
+    line = {
+        "type": "line",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": style.NEUTRAL, "dash": "dot", "width": 1},
+    }
+    note = {"yref": "paper", "y": 1, "showarrow": False, "xanchor": "left", "yanchor": "top"}
+    marks = {
+        "shapes": [{**line, "x0": ns / 1e6, "x1": ns / 1e6} for ns in steps["start"] if ns >= within.start],
+        "annotations": [
+            {**note, "x": max(start, within.start) / 1e6, "text": f"step {step}"}
+            for step, start, end in steps.itertuples()
+            if min(end, within.end) - max(start, within.start) > 0.04 * (within.end - within.start)
+        ],
+    }
+    return {"title": "ms", "range": [within.start / 1e6, within.end / 1e6], "tickformat": ",~f"}, marks
+
+
+def bars(
+    rows: pd.DataFrame, y: Any, height: Any, name: str, colour: str, hover: list[str], **more: Any
+) -> go.Bar:
+    start, end = rows["start_us"].to_numpy(float) / 1000, rows["end_us"].to_numpy(float) / 1000
+    return go.Bar(
+        base=start,
+        x=end - start,
+        y=np.asarray(y, float),
+        width=height,
+        orientation="h",
+        name=name,
+        marker={"color": colour, "line_width": 0},
+        unselected={"marker": {"opacity": 1}},
+        hovertext=np.array(hover, object),
+        hoverinfo="text",
+        **more,
+    )
+
+
+def hovers(rows: pd.DataFrame, state: str) -> list[str]:
+    columns = (rows["rank"], rows["name"], rows["pieces"], style.durations(rows["time_us"]))
+    return [
+        f"rank {rank}, {TITLES[state]}: {time}{'<br>' * bool(name)}{style.label(name)}"
+        + f" and {pieces - 1:,} more" * bool(name and pieces > 1)
+        for rank, name, pieces, time in zip(*columns, strict=True)
+    ]
+
+
+def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
+    ranks = telling_ranks(run)
+    shown = span(run._job, *within, min(max(_BARS // len(ranks), 200), 800))
+    rows = run.select(ranks=ranks).timeline(
+        start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
+    )
+    path, place = _critical(run, shown), {rank: row for row, rank in enumerate(ranks)}
+    traces = []
+    for state, title in TITLES.items():
+        own, on_path = rows[rows["state"] == state], path[path["state"] == state]
+        if len(own):
+            middle, height = _LANES[own["lane"].iloc[0]]
+            y = own["rank"].map(place) + middle
+            traces.append(
+                bars(own, y, height, title, style.colour_of(state), hovers(own, state), legendgroup=state)
+            )
+        if len(on_path):
+            y, hover = np.full(len(on_path), -0.85), hovers(on_path, state)
+            traces.append(
+                bars(
+                    on_path,
+                    y,
+                    0.28,
+                    title,
+                    style.colour_of(state),
+                    hover,
+                    legendgroup=state,
+                    showlegend=False,
+                )
+            )
+    if len(here := path[path["rank"].isin(place)]):
+        y, hover = here["rank"].map(place) + _PATH[0], ["on the critical path"] * len(here)
+        traces.append(bars(here, y, _PATH[1], "on the critical path", _PATH_COLOUR, hover))
+
+    x, marks = time_axis(run, shown)
+    present = [lane for lane in _LANES if lane != "communication" or len(waits(run._job))]
+    ticks = {-0.85: "<b>critical path</b>"} if len(path) else {}
+    for rank, row in place.items():
+        words = {"host": "host", "compute": f"<b>rank {rank}</b>  compute", "communication": "comm"}
+        ticks |= {row + _LANES[lane][0]: words[lane] for lane in present}
+    y_axis = {
+        "tickvals": list(ticks),
+        "ticktext": list(ticks.values()),
+        "tickfont": {"size": 11},
+        "range": [len(ranks) - 0.5, -1.45 if len(path) else -0.9],
+        "showgrid": False,
+        "fixedrange": True,
+    }
+    height = 100 + (len(ranks) + 1) * (56 if len(ranks) > 4 else 80)
+    figure = style.figure(traces, height, x, y_axis, barmode="overlay", legend_tracegroupgap=0, **marks)
+    figure.update_layout(dragmode="select" if draggable else "zoom", selectdirection="h")
+    guide = (
+        "Host work is pale while it is hidden, strong while the device waits for it, and blank while the host "
+        "is blocked. Communication under compute costs nothing."
+    )
+    guide += " The top lane is the work that sets the step time; a violet line marks its rank." * bool(
+        len(path)
+    )
+    guide += " Pieces too short to see are packed into bars of their total length." * bool(
+        (rows["pieces"] > 1).any()
+    )
+    count = len(run.ledger())
+    title = "Timeline" if len(ranks) == count else f"Timeline of {len(ranks)} telling ranks of {count:,}"
+    return Chart(title, figure, guide)
+
+
+def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
+    """For more ranks than can have lanes."""
+    shown = span(run._job, *within, 240)
+    if len(shown.files) <= FEW_RANKS:
+        return None
+    cells = go.Heatmap(
+        z=np.rint(100 * waiting_shares(run._job, shown)).astype(np.uint8),
+        x=shown.edges / 1e6,
+        y=run._job.rank[shown.files],
+        zmin=0,
+        zmax=100,
+        colorscale=style.ramp(style.COLOURS["comm_wait"]),
+        showscale=False,
+        hovertemplate="rank %{y}: waiting %{z}% of the time<extra></extra>",
+    )
+    x, marks = time_axis(run, shown)
+    y = {"title": "rank", "autorange": "reversed", "showgrid": False, "tickformat": "d"}
+    guide = (
+        "Colour is time waiting for a peer or a stage; a blank row among coloured ones is the rank that they "
+        f"wait for. Choose up to {FEW_RANKS} ranks to see their lanes."
+    )
+    return Chart("When every rank waits", style.figure([cells], 440, x, y, shapes=marks["shapes"]), guide)

@@ -1,0 +1,138 @@
+"""The report as one HTML file that needs no network."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from plotly.offline import get_plotlyjs
+
+from tracekit import __version__
+from tracekit.errors import TracekitError
+from tracekit.report import overview
+from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.report.evidence import evidence
+from tracekit.report.figures import (
+    communication,
+    dispatch,
+    kernels,
+    ledger,
+    pipeline,
+    ranks,
+    timeline,
+    whatif,
+)
+from tracekit.report.figures.style import Chart
+from tracekit.report.output import replacing
+from tracekit.run import TABLES, Run
+from tracekit.text import printable
+
+_GENERATOR = b'<meta name="generator" content="tracekit '
+_ROWS = 15
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    guide: str
+    headings: list[tuple[str, str, bool]]  # with its meaning, and whether it is a number
+    rows: list[list[str]]
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(200)
+    return head.startswith(b"<!doctype html>") and _GENERATOR in head
+
+
+def write_html(run: Run, path: Path) -> None:
+    with replacing(path, is_report) as scratch:
+        scratch.write_text(report_html(run), "utf-8")
+
+
+def report_html(run: Run) -> str:
+    environment = Environment(
+        loader=PackageLoader("tracekit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["prose"] = _prose
+    sections = {name: list(filter(None, parts)) for name, parts in _sections(run)}
+    findings = [
+        row
+        | {
+            "saving": overview.saving_text(run, row["saving_us"], row["saving_basis"]),
+            "page": evidence(row)["page"],
+        }
+        for row in run.findings().to_dict("records")
+    ]
+    return environment.get_template("report.html.j2").render(
+        version=__version__,
+        simulated=overview.is_simulated(run),
+        verdict=overview.verdict(run),
+        about=f"{overview.run_line(run)} {overview.profiler_line(run)}",
+        findings=findings,
+        warnings=run.warnings().query("code != 'simulated'")["message"].tolist(),
+        sections={name: parts for name, parts in sections.items() if parts},
+        # Plotly writes `<`, `>` and `/` as escapes, so nothing in a figure can end its script element.
+        as_json=lambda chart: Markup(chart.figure.to_json()),
+        plotly=Markup(get_plotlyjs()),
+    )
+
+
+def _prose(text: str) -> Markup:
+    """What stands in backticks is shown as code."""
+    parts = printable(text).split("`")
+    return Markup("").join(
+        Markup("<code>{}</code>").format(part) if index % 2 else escape(part)
+        for index, part in enumerate(parts)
+    )
+
+
+def _grid(run: Run, name: str, rows: pd.DataFrame | None = None) -> Grid | None:
+    table, rows = TABLES[name], run.table(name) if rows is None else rows
+    if not len(rows):
+        return None
+    first = (
+        rows.head(_ROWS)
+        .drop(columns="full_name", errors="ignore")
+        .replace("", None)
+        .dropna(axis=1, how="all")
+    )
+    headings = [
+        (heading(column), table.columns[column], is_numeric(first[column])) for column in first.columns
+    ]
+    guide = table.description + f" The first {_ROWS} of {len(rows):,} rows." * (len(rows) > _ROWS)
+    return Grid(f"Table `{name}`", guide, headings, as_text(first))
+
+
+def _sections(run: Run) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
+    """Named as the dashboard's pages are."""
+    suspect, count = ledger.suspect_rank(run), len(run.ledger())
+    yield "overview", [ledger.by_rank(run), ledger.all_ranks(run), ledger.by_step(run), ledger.by_phase(run)]
+    if count > 1:
+        yield "ranks", [ranks.by_step(run, ranks.telling_cause(run)), ranks.who_waits(run), ranks.blame(run)]
+    yield "timeline", [timeline.waiting(run), timeline.lanes(run)]
+    yield (
+        "communication",
+        [
+            communication.overlap_by_rank(run),
+            communication.overlap_by_module(run),
+            communication.collectives(run),
+            communication.bandwidth(run),
+            _grid(run, "communication"),
+        ],
+    )
+    one = run.select(ranks=[suspect])
+    syncs = _grid(run, "syncs", run.syncs().sort_values("refill_us", ascending=False))
+    yield (
+        "dispatch",
+        [dispatch.owners(run), dispatch.sites(one), dispatch.queue(one), dispatch.flame(run, suspect), syncs],
+    )
+    uneven = kernels.most_uneven(run) if count > 1 else None
+    spread = [] if uneven is None else [kernels.spread(run, uneven), kernels.all_ranks(run, uneven)]
+    yield "kernels", [kernels.top(run), *spread, _grid(run, "kernels")]
+    yield "pipeline", [pipeline.schedule(run), pipeline.stages(run), _grid(run, "pipeline")]
+    with suppress(TracekitError):  # no replay without device events; a warning says so
+        yield "what-if", [whatif.standard(run), whatif.critical_path(run)]

@@ -1,0 +1,154 @@
+"""All chosen ranks and steps as one trace for ui.perfetto.dev."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count, islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+from isal import igzip, isal_zlib
+
+from tracekit import __version__
+from tracekit.analysis.matching.match import matching
+from tracekit.analysis.span import aligned_steps, chosen_files
+from tracekit.analysis.steps import slots
+from tracekit.analysis.waits import waits
+from tracekit.errors import TracekitError
+from tracekit.model.intervals import Intervals, overlaps, union
+from tracekit.model.terms import Mode
+from tracekit.report import chrome_events as chrome
+from tracekit.report.chrome_events import Place, RankEvents
+from tracekit.report.output import replacing
+from tracekit.report.overview import is_simulated
+from tracekit.run import Run
+
+_OPENING = b'{"otherData":{"generator":"tracekit export"'
+_PATH_PID = 1
+_BETWEEN_WINDOWS_NS = 1_000_000
+
+
+def is_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(4096)
+    with suppress(isal_zlib.error):
+        head = isal_zlib.decompressobj(31).decompress(head, len(_OPENING))
+    return head.startswith(_OPENING)
+
+
+def write_perfetto(run: Run, path: Path) -> int:
+    """Holds one file's events in memory at a time. Returns the number of events written."""
+    about = {
+        "version": __version__,
+        "simulated": is_simulated(run),
+        "warnings": run.warnings()["message"].tolist(),
+    }
+    written, events = 0, _Export(run).events()
+    with replacing(path, is_export) as scratch, scratch.open("wb") as plain:
+        file: IO[bytes] = igzip.IGzipFile("", "wb", fileobj=plain, mtime=0) if path.suffix == ".gz" else plain  # type: ignore[assignment,no-untyped-call]
+        with file:
+            file.write(_OPENING + f',{json.dumps(about)[1:]},"displayTimeUnit":"ms","traceEvents":['.encode())
+            while batch := list(islice(events, 10_000)):
+                file.write(("," * bool(written) + "\n" + ",\n".join(batch)).encode())
+                written += len(batch)
+            file.write(b"\n]}\n")
+    return written
+
+
+class _Export:
+    def __init__(self, run: Run) -> None:
+        self._run, self._job = run, run._job
+        self._simulated = " (simulated)" * is_simulated(run)
+        self._ids = count(1)
+        self._tids: dict[tuple[int, str], int] = {}
+        self._first_tid = 2 * self._job.ranks[-1] + 4  # above every pid, which viewers take for a main thread
+        self._shift = self._window_shifts()
+
+    def _window_shifts(self) -> dict[int, int]:
+        """Each window has a clock of its own. They are laid end to end."""
+        shifts, end = {}, 0
+        lengths = np.array([file.summary.info.length_ns for file in self._job.files])
+        ends = pd.Series(matching(self._job).clocks.align(np.arange(len(lengths)), lengths))
+        for window, last in zip(
+            np.unique(self._job.window).tolist(), ends.groupby(self._job.window).max(), strict=True
+        ):
+            shifts[window], end = end, end + last + _BETWEEN_WINDOWS_NS
+        return shifts
+
+    def _tid(self, pid: int, title: str) -> int:
+        return self._tids.setdefault((pid, title), self._first_tid + len(self._tids))
+
+    def _aligner(self, file: int) -> Callable[[np.ndarray], np.ndarray]:
+        clocks, shift = matching(self._job).clocks, self._shift[self._job.window[file]]
+        return lambda times: clocks.align(file, times) + shift
+
+    def events(self) -> Iterator[str]:
+        job, rows = self._job, waits(self._job)
+        bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+        members: dict[int, list[Place]] = {}
+        processes: dict[int, str] = {}
+        for file in chosen_files(job):
+            own = job.files[file]
+            chosen = slots(job)["chosen"].to_numpy()[job.first_slot[file] : job.first_slot[file + 1]]
+            if not chosen.any():
+                continue
+            activity = self._run._sources.recipe.activity(Path(own.summary.info.path))
+            if len(activity.steps) != len(chosen):
+                raise TracekitError(
+                    f"{own.summary.info.path} has changed since it was read. Export it again."
+                )
+            mask = None if job.chosen_steps is None else chosen
+            rank = RankEvents(activity, mask, self._aligner(file), self._tid, self._ids)
+            pid = 2 * own.rank + 2
+            processes[pid] = f"rank {own.rank} host{self._simulated}"
+            if activity.mode == Mode.GPU:
+                processes[pid + 1] = f"rank {own.rank} GPU{self._simulated}"
+            yield from rank.events(pid, pid + 1)
+            collectives = rows.iloc[bounds[file] : bounds[file + 1]]
+            for work, instance in zip(collectives["work"], collectives["instance"], strict=True):
+                if instance >= 0 and work in rank.work_places:
+                    members.setdefault(instance, []).append(rank.work_places[work])
+        for places in members.values():
+            yield from self._joined(places)
+        for event in self._critical_path():
+            processes[_PATH_PID] = f"critical path{self._simulated}"
+            yield event
+        for pid, name in processes.items():
+            yield from chrome.process(pid, name)
+        for (pid, title), tid in self._tids.items():
+            yield chrome.thread(pid, tid, title)
+
+    def _joined(self, places: list[Place]) -> Iterator[str]:
+        """From the last member to start, to each that waited for it; and to it from any that did not."""
+        last = max(places, key=lambda place: place.start)
+        for place in places:
+            if place is not last and place.end > last.start:
+                yield from chrome.flow("collective", next(self._ids), last, place, place.end - 1)
+            elif place is not last:
+                yield from chrome.flow("collective", next(self._ids), place, last)
+
+    def _critical_path(self) -> Iterator[str]:
+        """Over all ranks, exported or not, within the chosen steps."""
+        try:
+            segments = self._run.select(ranks=self._job.ranks).critical_segments()
+        except TracekitError:
+            return  # the warning about missing device events says why
+        steps = aligned_steps(self._job)
+        for window, shift in self._shift.items():
+            own, within = segments[segments["window"] == window], steps[steps["window"] == window]
+            path = Intervals(
+                *(np.rint(own[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us"))
+            )
+            pieces, row, _ = overlaps(path, union(within["start"].to_numpy(), within["end"].to_numpy()))
+            columns = (
+                pieces.start + shift,
+                pieces.end + shift,
+                own["rank"].to_numpy()[row],
+                own["cause"].to_numpy()[row],
+            )
+            for start, end, rank, cause in zip(*(column.tolist() for column in columns), strict=True):
+                place = Place(_PATH_PID, self._tid(_PATH_PID, "critical path"), start, end)
+                args = json.dumps({"rank": rank, "cause": cause})
+                yield chrome.slice_(place, "critical_path", f'"{cause} on rank {rank}"', args)

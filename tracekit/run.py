@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import pandas as pd
 
@@ -36,6 +36,7 @@ from tracekit.analysis.span import span
 from tracekit.analysis.steps import device_unseen, typical_step_ns
 from tracekit.errors import TracekitError
 from tracekit.findings import registry
+from tracekit.hta_bridge import trace_analysis
 from tracekit.model.rules import Rules
 from tracekit.model.table import Table
 from tracekit.model.trace import TraceWarning
@@ -165,6 +166,10 @@ class Run:
             raise TracekitError(f"There is no table `{name}`. Choose among {', '.join(sorted(TABLES))}.")
         result: pd.DataFrame = getattr(self, name)()
         return result
+
+    def to_hta(self, include_last_profiler_step: bool = False) -> Any:
+        """HolisticTraceAnalysis's `TraceAnalysis` of the chosen ranks' files. Needs the `hta` extra."""
+        return trace_analysis(self._job, include_last_profiler_step)
 
     @cached_property
     def _replay(self) -> Replay:

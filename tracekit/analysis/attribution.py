@@ -82,6 +82,12 @@ class Attribution:
             if best is not None and (found[best] >= 0).any():
                 made_by[nodes] = found[best]
                 del threads[best]
+        # Old releases record no forward call for a C++ function, so the last under its number is another's.
+        names = self.activity.names
+        in_cpp = np.flatnonzero(calls.named(lambda name: "CppNode<" in name)[calls.path] & (made_by >= 0))
+        pair, first = group(calls.name[in_cpp], calls.name[made_by[in_cpp]])
+        fits = [names[calls.name[made_by[one]]] in names[calls.name[one]] for one in in_cpp[first]]
+        made_by[in_cpp[~np.array(fits, bool)[pair]]] = -1
         # Forward code that a node runs again is numbered as any forward code is, and stands for itself.
         again = pick(calls.start, self.nearest(numbered & (maker == 0))) > pick(calls.start, self.node)
         return np.where(again, -1, pick(made_by, self.node))

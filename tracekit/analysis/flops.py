@@ -33,7 +33,7 @@ FLOPS = Table(
         "bound": "`compute` or `memory`: the peak that limits that intensity.",
         "roof_share": "Achieved as a share of that limit.",
         "lost_us": "Time a step beyond what the limit would take.",
-        "peak_tflop_per_s": "The GPU's dense peak for that precision; empty if unknown.",
+        "peak_tflop_per_s": "The GPU's dense peak for that precision; empty if unknown: see --peaks.",
         "peak_gb_per_s": "Its memory bandwidth; empty if unknown.",
     },
     "The counted steps hold no such operator whose inputs tell its FLOPs. `tracekit collect` records shapes "

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from numbers import Real
+from typing import Any
 
 from tracekit.errors import TracekitError
 
@@ -51,3 +52,14 @@ def checked(override: Peaks | None) -> dict[str, float]:
                 "or GB/s for memory, as in bf16=989,memory=3350."
             )
     return dict(override or {})
+
+
+def parse_peaks(text: str) -> dict[str, float]:
+    """`bf16=989,memory=3350` as a mapping."""
+    found: dict[str, Any] = {}
+    for key, _, value in (piece.partition("=") for piece in text.split(",")):
+        try:
+            found[key.strip().lower()] = float(value)
+        except ValueError:
+            found[key] = value
+    return checked(found)

@@ -10,7 +10,9 @@ _USES = re.compile(
     r"|flash_(fwd|bwd)|FlashAttn|fmha|native_sdpa|enable_3x_kernel|GemmUniversal"
 )
 _PLAIN = re.compile(r"[sdc]gemm|scudnn|(dgrad|wgrad)\w*_engine|winograd|^Cijk_|fft|conv_depthwise")
-_HELPERS = re.compile(r"elementwise|reduce|[oO]ffsets|nchw[Tt]o|nhwc[Tt]o|transpose|[sS]oft[mM]ax|indices")
+_HELPERS = re.compile(
+    r"at::native|cub::|[nN]orm|elementwise|reduce|[oO]ffsets|nchw[Tt]o|nhwc[Tt]o|transpose|[sS]oft[mM]ax|indices"
+)
 
 
 def tensor_cores(name: str, multiplies: bool) -> str:

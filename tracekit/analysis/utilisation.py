@@ -15,7 +15,7 @@ from tracekit.analysis.steps import device_unseen, per_step
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode
 
-_LEAST_COVERED = 0.5
+_LEAST_COVERED = 0.8
 
 UTILISATION = Table(
     "utilisation",
@@ -28,7 +28,7 @@ UTILISATION = Table(
         "flops_utilisation": "Model FLOPs utilisation: the time that those FLOPs take at the peak of their "
         "precision, as a share of the step. Empty if a peak is unknown.",
         "covered_share": "The share of product, convolution and attention kernels' time whose FLOPs are known. "
-        "Under 100% the three figures before are lower bounds, and under 50% they are empty.",
+        "Under 100% the three figures before are lower bounds, and under 80% they are empty.",
         "tensor_core_share": "Compute kernels' time in those that use tensor cores.",
         "unknown_share": "Their time in kernels whose names do not tell.",
         "occupancy": "Their estimated occupancy, weighted by time; empty if a quarter has no estimate.",

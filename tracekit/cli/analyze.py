@@ -3,7 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,6 +27,13 @@ def analyze(
     show: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Print one table; `--show tables` lists them.")
     ] = None,
+    peaks: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="The GPU's TFLOP/s and GB/s for `--show flops` or `utilisation`, as in bf16=989,memory=3350.",
+        ),
+    ] = None,
     window: options.Window = None,
     ranks: options.Ranks = None,
     steps: options.Steps = None,
@@ -39,6 +46,7 @@ def analyze(
     """Say why the step is slow, who is to blame, and what to do."""
     if as_json and markdown:
         raise TracekitError("--json and --markdown both print the report. Choose one.")
+    from tracekit.analysis.peaks import parse_peaks
     from tracekit.report import json_report, terminal
     from tracekit.report.markdown import report_markdown
     from tracekit.run import TABLES
@@ -50,6 +58,9 @@ def analyze(
         return
     if show is not None and show not in TABLES:
         raise TracekitError(f"There is no table `{show}`. Choose among {', '.join(sorted(TABLES))}.")
+    if peaks is not None and show not in ("flops", "utilisation"):
+        raise TracekitError("--peaks goes with `--show flops` or `--show utilisation`.")
+    table_options = {} if peaks is None else {"peaks": parse_peaks(peaks)}
     run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
     if html:
         from tracekit.report.html import write_html
@@ -57,19 +68,19 @@ def analyze(
         write_html(run, html)
         typer.echo(terminal.wrap(f"Wrote {html}.", options.width()), err=True)
     if show:
-        _show(run, show, as_json, markdown)
+        _show(run, show, table_options, as_json, markdown)
     elif as_json:
         typer.echo(json_report.dumps(json_report.report(run)))
     else:
         typer.echo(report_markdown(run) if markdown else terminal.report_text(run, paths, options.width()))
 
 
-def _show(run: "Run", name: str, as_json: bool, markdown: bool) -> None:
+def _show(run: "Run", name: str, table_options: dict[str, Any], as_json: bool, markdown: bool) -> None:
     from tracekit.report import json_report, terminal
     from tracekit.report.markdown import table_markdown
     from tracekit.run import TABLES
 
-    frame = run.table(name)
+    frame = getattr(run, name)(**table_options)
     if not len(frame):
         typer.echo(
             terminal.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True

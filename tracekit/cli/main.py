@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tracekit import __version__
-from tracekit.cli import analyze, collect, dashboard, diff, export, whatif
+from tracekit.cli import analyze, collect, crosscheck, dashboard, diff, export, whatif
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -19,6 +19,7 @@ app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
 app.command()(analyze.analyze)
 app.command()(whatif.whatif)
 app.command()(diff.diff)
+app.command()(crosscheck.crosscheck)
 app.command()(dashboard.dashboard)
 app.command()(export.export)
 

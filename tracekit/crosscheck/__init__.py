@@ -1,0 +1,1 @@
+"""Our figures beside HolisticTraceAnalysis's, with the cause of each difference."""

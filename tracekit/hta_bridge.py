@@ -1,0 +1,38 @@
+"""A run's files, handed to HolisticTraceAnalysis."""
+
+import os
+from importlib.util import find_spec
+from typing import Any
+
+from tracekit.analysis.job import Job
+from tracekit.errors import TracekitError
+from tracekit.text import ranges
+
+
+def require_hta() -> None:
+    if find_spec("hta") is None:
+        raise TracekitError(
+            "HolisticTraceAnalysis is not installed. Install tracekit's `hta` extra, or run "
+            "`pip install holistictraceanalysis`."
+        )
+
+
+def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
+    require_hta()
+    if len(windows := set(job.window.tolist())) > 1:
+        raise TracekitError(
+            f"HTA takes one file a rank, and this run has windows {ranges(windows)}. "
+            f"Choose one, as in run.select(window={min(windows)}).to_hta()."
+        )
+    from hta.trace_analysis import TraceAnalysis
+
+    chosen = job.chosen_ranks or job.ranks
+    files = {file.rank: os.path.abspath(file.summary.info.path) for file in job.files if file.rank in chosen}
+    first = next(iter(files.values()))
+    try:
+        return TraceAnalysis(files, os.path.dirname(first), include_last_profiler_step)
+    except Exception as error:
+        raise TracekitError(
+            f"HTA could not load {first}{' or a file beside it' * (len(files) > 1)} "
+            f"({type(error).__name__}: {error}). It repairs nothing; `tracekit crosscheck` shows which files it reads."
+        ) from error

@@ -8,7 +8,7 @@ import numpy as np
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.cpu import cpu_waits, cpu_work
-from tracekit.model.grouping import per_name, pick
+from tracekit.model.grouping import marked, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.rules import Rules
@@ -52,7 +52,7 @@ class Activity:
         trace = self.trace
         return bool(
             np.isin(self.calls.api, (Api.LAUNCH, Api.COPY)).any()
-            or per_name(trace.names, trace.host.name, lambda name: bool(_GPU_ONLY.search(name)), bool).any()
+            or self.calls.named(_GPU_ONLY.search).any()
             or (trace.memory.device_type > 0).any()
             or trace.info.backend == "nccl"
         )
@@ -72,7 +72,8 @@ class Activity:
     def issued(self) -> Array:
         """When the host had handed over each piece of work; NEVER without a launch."""
         work, waits = self.work, self.waits
-        blocks = np.isin(work.call, waits.call[waits.kind == WaitKind.SYNC]) & (work.kind == WorkKind.MEMORY)
+        blocks = marked(waits.work[waits.kind == WaitKind.SYNC], len(work)) & (work.kind == WorkKind.MEMORY)
+        blocks &= work.start < pick(self.calls.end, work.call)
         returned = np.where(blocks, work.launch, pick(self.calls.end, work.call))
         return np.where(work.call >= 0, np.clip(work.start, work.launch, returned), NEVER)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracekit.model.columns import Array
-from tracekit.model.grouping import last_before, per_name, pick
+from tracekit.model.grouping import last_before, marked, per_name, pick
 from tracekit.model.nesting import parents
 from tracekit.model.paths import build_paths
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER, Api, Role, role_of
@@ -34,7 +34,9 @@ class Calls:
         self._roles = {i: role_of(trace.names[i], int(category[i]), rules) for i in used.tolist()}
 
         def rows(test: Callable[[str], Any]) -> Array:
-            return per_name(trace.names, host.name, lambda name: bool(test(name)), bool)
+            return np.asarray(
+                marked(used[[bool(test(trace.names[i])) for i in used]], len(category))[host.name]
+            )
 
         markers, nodes = rows(STEP_MARKER.match), rows(lambda name: name.startswith(AUTOGRAD_NODE))
         is_api = (host.category == HostCategory.RUNTIME) | (host.category == HostCategory.DRIVER)

@@ -8,25 +8,59 @@ import pandas as pd
 
 from tracekit.model.columns import Array
 
+_WIDEST = 2**30
+
 
 def group(*keys: Array) -> tuple[Array, Array]:
     """A dense code for each row's combination of keys, in order of appearance; and each code's first row."""
-    codes, size = np.zeros(len(keys[0]), np.int64), 1
-    if not len(codes):
+    count = len(keys[0])
+    codes, size = np.zeros(count, np.int64), 1
+    if not count:
         return codes, codes
     for key in keys:
-        if key.dtype.kind in "biu" and int(key.max()) - int(key.min()) < 2**30:
-            dense = key.astype(np.int64) - int(key.min())
-        else:
-            dense = pd.factorize(key)[0]
-        width = int(dense.max()) + 1
-        if size * width >= 2**62:
+        low, high = (int(key.min()), int(key.max())) if key.dtype.kind in "biu" else (0, _WIDEST)
+        if high - low >= _WIDEST:
+            key = pd.factorize(key)[0]
+            low, high = int(key.min()), int(key.max())
+        if size * (high - low + 1) >= 2**62:
             codes = pd.factorize(codes)[0]
             size = int(codes.max()) + 1
-        codes, size = codes * width + dense, size * width
-    codes = pd.factorize(codes)[0]
-    seen = np.maximum.accumulate(codes)
-    return codes, np.flatnonzero(np.append(True, seen[1:] > seen[:-1]))
+        codes *= high - low + 1
+        codes += key
+        codes -= low
+        size *= high - low + 1
+    if size > 2 * count:
+        codes = pd.factorize(codes)[0]
+        seen = np.maximum.accumulate(codes)
+        return codes, np.flatnonzero(np.append(True, seen[1:] > seen[:-1]))
+    # Few combinations: a table of them all is quicker than hashing.
+    table = np.full(size, count)
+    np.minimum.at(table, codes, np.arange(count))
+    first = np.sort(table[table < count])
+    table[codes[first]] = np.arange(len(first))
+    return table[codes], first
+
+
+def count_until(points: Array, times: Array) -> Array:
+    """How many of the sorted `points` lie at or before each time."""
+    if len(times) < 2 * len(points) + 1000 or (times[1:] < times[:-1]).any():
+        return np.searchsorted(points, times, "right")
+    # Many times in order: it is quicker to find the points among them.
+    return np.repeat(
+        np.arange(len(points) + 1), np.diff(np.searchsorted(times, points), prepend=0, append=len(times))
+    )
+
+
+def distinct(ids: Array, size: int) -> Array:
+    """The ids that occur, in order, less -1. Much quicker than `np.unique`."""
+    return np.flatnonzero(marked(ids, size))
+
+
+def marked(ids: Array, size: int) -> Array:
+    """For each id below `size`, whether it occurs."""
+    occurs = np.zeros(size + 1, bool)
+    occurs[ids] = True
+    return occurs[:-1]
 
 
 def sum_by(codes: Array, values: Array, size: int) -> Array:
@@ -53,9 +87,8 @@ def position_in(codes: Array) -> Array:
 
 
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:
-    """`values[index]`, with `missing` where the index is negative or one past the end."""
-    padded = np.append(values, np.array([missing], values.dtype))
-    return np.asarray(padded[np.where(index < 0, len(values), index)])
+    """`values[index]`, with `missing` where the index is -1 or one past the end."""
+    return np.asarray(np.append(values, np.array([missing], values.dtype))[index])
 
 
 def find(keys: Array, wanted: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.columns import Array, Columns
+from tracekit.model.grouping import count_until
 
 
 @dataclass
@@ -18,10 +19,7 @@ class Intervals(Columns):
         return int((self.end - self.start).sum())
 
     def contains(self, times: Array) -> Array:
-        if not len(self):
-            return np.zeros(len(times), bool)
-        index = np.searchsorted(self.start, times, "right") - 1
-        return np.asarray((index >= 0) & (times < self.end[index]))
+        return np.asarray(times < np.append(np.iinfo(np.int64).min, self.end)[count_until(self.start, times)])
 
     def covered(self, start: Array, end: Array) -> Array:
         """How much of each [start, end) lies in these intervals."""
@@ -71,6 +69,7 @@ def overlaps(left: Intervals, right: Intervals) -> tuple[Intervals, Array, Array
 
 def cut_at(*times: Array) -> Intervals:
     """The consecutive intervals between all the distinct times given."""
-    cuts = np.sort(np.concatenate(times))
+    cuts = np.concatenate(times)
+    cuts.sort()
     cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])] if len(cuts) else cuts
     return Intervals(cuts[:-1], cuts[1:])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tracekit.model.columns import Array
+from tracekit.model.grouping import count_until
 from tracekit.model.intervals import Intervals, cut_at
 
 
@@ -21,7 +22,7 @@ def parents(end: Array) -> Array:
 
 def innermost(start: Array, end: Array, parent: Array, times: Array) -> Array:
     """The latest-started span that is open at each time, or -1."""
-    index = (np.searchsorted(start, times, "right") - 1).astype(np.int32)
+    index = (count_until(start, times) - 1).astype(np.int32)
     open_ = np.flatnonzero(index >= 0)
     while len(open_ := open_[end[index[open_]] <= times[open_]]):
         index[open_] = parent[index[open_]]

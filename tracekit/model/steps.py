@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.errors import TracekitError
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import max_by, min_by, per_name
+from tracekit.model.grouping import count_until, max_by, min_by, per_name
 from tracekit.model.intervals import union
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER
 from tracekit.model.trace import HostCategory, Trace
@@ -21,7 +21,7 @@ class Markers(Columns):
 
     def index_at(self, times: Array) -> Array:
         """The step that the host was in, or -1. Time between two markers belongs to the second."""
-        index = np.searchsorted(self.end, times, "right")
+        index = count_until(self.end, times)
         return np.where((times >= self.start[0]) & (index < len(self)), index, -1)
 
 

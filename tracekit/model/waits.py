@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
-from tracekit.model.grouping import find, last_before, per_name, pick
+from tracekit.model.grouping import last_before, per_name, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.thread import Stretches
@@ -92,14 +92,15 @@ def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
 def _full_queue(trace: Trace, calls: Calls, work: Work) -> Waits:
     """The part of a launch beyond its usual cost, where the profiler or the queue's depth shows it full."""
     host = trace.host
-    call = np.unique(work.call[work.call >= 0])
+    launched = np.bincount(work.call[work.call >= 0])
+    call = np.flatnonzero(launched)
     start, end = calls.start[call], calls.end[call]
     notes = np.flatnonzero(host.category == HostCategory.OVERHEAD)
     notes = notes[per_name(trace.names, host.name[notes], lambda name: name == "Command Buffer Full", bool)]
     noted = union(host.start[notes], host.end[notes]).covered(start, end)
     usual = int(np.percentile(end - start, 20)) if len(call) else 0
     depth = queue_depth(work, start)
-    single = np.bincount(find(call, work.call[work.call >= 0]), minlength=len(call)) == 1  # not a graph
+    single = launched[call] == 1  # not a graph
     deep = (
         single & (depth >= max(_FULL_QUEUE, 0.7 * depth.max(initial=0))) & (end - start > 3 * usual + 10_000)
     )

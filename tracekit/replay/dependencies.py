@@ -8,7 +8,7 @@ import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
 from tracekit.model.columns import Array
-from tracekit.model.grouping import find, group, last_before, min_by, pick
+from tracekit.model.grouping import find, group, last_before, marked, min_by, pick
 from tracekit.model.roles import Api
 from tracekit.model.terms import Phase, WorkKind
 from tracekit.model.waits import WaitKind, clock_error
@@ -144,7 +144,7 @@ def drained_by_syncs(activity: Activity) -> Pairs:
 def gloo_deadlines(activity: Activity) -> Pairs:
     """gloo operations that nobody was seen to wait for, and the host time by which each was needed."""
     work, thread = activity.work, activity.thread
-    hidden = np.setdiff1d(np.flatnonzero(work.kind == WorkKind.COMMUNICATION), activity.waits.work)
+    hidden = np.flatnonzero((work.kind == WorkKind.COMMUNICATION) & ~marked(activity.waits.work, len(work)))
     optimizing = (thread.phase == Phase.OPTIMIZER) & (activity.markers.index_at(thread.start) >= 0)
     step = activity.markers.index_at(thread.start[optimizing])
     optimizer_starts = min_by(step, thread.start[optimizing], len(activity.markers))

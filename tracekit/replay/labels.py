@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, strings
+from tracekit.model.grouping import distinct, group, strings
 from tracekit.model.paths import CallPaths
 from tracekit.model.terms import Cause
 
@@ -39,7 +39,7 @@ class Vocabulary:
 class LabelMaker:
     def __init__(self, activity: Activity, site_names: Array) -> None:
         calls = activity.calls
-        used = np.unique(np.concatenate([calls.paths.name[1:], activity.work.name]))
+        used = distinct(np.concatenate([calls.paths.name, activity.work.name]), len(activity.names))
         self._own_id = np.full(len(activity.names) + 1, -1, np.int32)
         self._own_id[used] = np.arange(len(used))
         self._first_site = len(used)

@@ -14,7 +14,7 @@ from tracekit.analysis.summary.host import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
 from tracekit.model.columns import Array, Columns
 from tracekit.model.cpu import computing
-from tracekit.model.grouping import group, min_by, pick, sum_by
+from tracekit.model.grouping import group, marked, min_by, pick, sum_by
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union
 from tracekit.model.terms import Cause, Mode, Owner, WorkKind
 from tracekit.model.waits import WaitKind
@@ -164,7 +164,7 @@ class _Builder:
             if self.on_cpu or not len(rows)
             else dependencies.across_streams(activity, previous)
         )
-        loose = np.setdiff1d(rows, np.concatenate([launched, queued, after]))
+        loose = rows[~marked(np.concatenate([launched, queued, after]), len(work))[rows]]
         kinds = [  # source node, its time, the work that follows, the usual latency if none is seen
             (self._host(activity.issued[launched]), activity.issued[launched], launched, 5_000),
             (self.start[previous[previous >= 0]] + 1, work.end[previous[previous >= 0]], queued, 1_000),

@@ -71,7 +71,7 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, allow_nan=False, indent=1)
+    return msgspec.json.format(json.dumps(value, allow_nan=False), indent=1)
 
 
 def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:

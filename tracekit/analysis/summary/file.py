@@ -75,7 +75,7 @@ def summarise(activity: Activity, site_names: Array, site: Array) -> Summary:
         activity.step_source,
         step_rows(activity, pieces),
         device_split(activity),
-        len(np.unique(activity.trace.device.device)),
+        len(group(activity.trace.device.device)[1]),
         ledger,
         exposed,
         host_rows(activity, pieces, site_names, site),
@@ -97,7 +97,7 @@ def _ledger(pieces: Moments) -> tuple[LedgerRows, ExposedRows]:
     codes, first = group(step, phase, cause)
     time = sum_by(codes, pieces.end[own] - pieces.start[own], len(first))
 
-    comm = pieces.take((pieces.step >= 0) & communicates)
+    comm = pieces.take(np.flatnonzero((pieces.step >= 0) & communicates))
     breaks = (comm.start[1:] != comm.end[:-1]) | (np.diff(comm.step) != 0) | (np.diff(comm.phase) != 0)
     opens, closes = np.append(True, breaks)[: len(comm)], np.append(breaks, True)[: len(comm)]
     exposed = ExposedRows(comm.start[opens], comm.end[closes], comm.step[opens], comm.phase[opens])

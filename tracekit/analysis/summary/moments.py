@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
 from tracekit.model.columns import Array
 from tracekit.model.cpu import computing
-from tracekit.model.grouping import pick
+from tracekit.model.grouping import count_until, marked, pick
 from tracekit.model.intervals import Intervals, cut_at, union
 from tracekit.model.terms import Cause, Mode, Owner, WorkKind
 from tracekit.model.waits import WaitKind
@@ -33,9 +33,9 @@ def moments(activity: Activity) -> Moments:
         cuts += [work.start, work.end, issued[issued < NEVER], missing.start, missing.end]
     pieces = cut_at(*cuts)
     time = pieces.start
-    stretch = thread.index_at(time)
+    stretch = np.cumsum(marked(np.searchsorted(time, thread.start), len(time)), dtype=np.int32) - 1
     owner, phase = thread.owner[stretch], thread.phase[stretch]
-    wait = np.searchsorted(waits.start, time, "right") - 1
+    wait = count_until(waits.start, time) - 1
     blocked = time < pick(waits.end, wait, 0)
     cause = np.where(owner == Owner.DATA_LOADER, Cause.DATA_LOADING, Cause.HOST_DISPATCH).astype(np.int8)
     dispatching = ~blocked
@@ -50,7 +50,7 @@ def moments(activity: Activity) -> Moments:
         _paint_device(activity, time, issued, missing, cause, phase)
         _mark_refill(activity, pieces, cause, owner, wait, blocked)
 
-    step = np.searchsorted(steps.end, time, "right")
+    step = count_until(steps.end, time)
     step[(time < steps.start[0]) | (step == len(steps))] = -1
     host_step = activity.markers.index_at(time)
     return Moments(time, pieces.end, step, host_step, cause, phase, stretch, owner, dispatching, wait)
@@ -70,7 +70,7 @@ def _paint_device(
 ) -> None:
     """Overwrite the host's cause and phase wherever the device was not waiting for the host."""
     work = activity.work
-    following = np.searchsorted(work.start, time, "right")
+    following = count_until(work.start, time)
     queued = time >= pick(np.minimum.accumulate(issued[::-1])[::-1], following, NEVER)
     unlaunched = pick(work.call, following, 0) < 0
     cause[queued | unlaunched] = Cause.DEVICE_GAP
@@ -88,8 +88,8 @@ def _paint_device(
     ):
         running, of_kind = work.busy(kind).contains(time), np.flatnonzero(work.kind == kind)
         cause[running] = painted
-        latest = np.searchsorted(work.start[of_kind], time[running], "right") - 1
-        phase[running] = activity.work_phase[of_kind[latest]]
+        latest = count_until(work.start[of_kind], time[running]) - 1
+        phase[running] = activity.work_phase[of_kind][latest]
 
 
 def _mark_refill(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick, strings, sum_by
+from tracekit.model.grouping import distinct, group, pick, strings, sum_by
 from tracekit.model.roles import AUTOGRAD_NODE
 from tracekit.model.terms import Owner
 
@@ -65,7 +65,8 @@ def _name_by_frames(activity: Activity, stretch: Array, site: Array, labels: lis
     total = sum_by(site, length, len(labels))
     costliest = [s for s in np.argsort(-total)[:_SITES_GIVEN_A_FRAME].tolist() if total[s]]
     longest = [stretch[site == s][np.argmax(length[site == s])] for s in costliest]
-    training = np.unique(activity.trace.host.thread[activity.calls.row[: activity.calls.training]])
+    rows = activity.calls.row[: activity.calls.training]
+    training = distinct(activity.trace.host.thread[rows], len(activity.trace.info.threads))
     bounds = np.searchsorted(
         frames.thread, np.stack([training, training + 1], axis=1).astype(frames.thread.dtype)
     )

@@ -8,7 +8,7 @@ import numpy as np
 from tracekit.analysis.summary.moments import Moments
 from tracekit.model.activity import Activity
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import max_by, sum_by
+from tracekit.model.grouping import group, max_by, sum_by
 from tracekit.model.terms import Cause, Mode
 from tracekit.model.work import queue_depth
 
@@ -52,7 +52,7 @@ def step_rows(activity: Activity, pieces: Moments) -> StepRows:
     unknown = sum_by(pieces.step[unrecorded], (pieces.end - pieces.start)[unrecorded], count)
 
     launched = np.flatnonzero((work.call >= 0) & (activity.work_step >= 0) & (activity.mode == Mode.GPU))
-    launched = launched[np.unique(work.call[launched], return_index=True)[1]]
+    launched = launched[group(work.call[launched])[1]]
     step, launch = activity.work_step[launched], work.launch[launched]
     launches, depth = np.bincount(step, minlength=count), queue_depth(work, launch)
     return StepRows(

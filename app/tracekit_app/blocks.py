@@ -9,7 +9,7 @@ import streamlit as st
 
 from tracekit.model.table import Table
 from tracekit.report.cells import cell, heading, is_numeric, is_share
-from tracekit.report.figures.style import Chart, time_unit
+from tracekit.report.figures.style import Chart
 from tracekit.report.markdown import prose
 from tracekit.report.table_files import ENCODERS
 from tracekit.run import TABLES, Run
@@ -87,24 +87,25 @@ def grid(rows: pd.DataFrame, about: Table, heading: str | None = None) -> None:
 
 
 def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["pd.Series[Any]", Any]:
-    """Numbers stay numbers, so that they sort, in a unit that suits the column."""
+    """Numbers stay numbers, so that they sort, in a fitting unit. Times that are all 0 vanish."""
     label, hint = heading(name).replace("_", " "), meaning and prose(meaning)
     if not is_numeric(values):
         texts = (
             values.astype(object).map(lambda value: cell(name, value)).where(values.notna()).replace("", None)
         )
-        wide = texts.dropna().map(len).max() > 45
-        return texts, st.column_config.TextColumn(label, help=hint, width=320 if wide else None)
+        letters = max([len(label), *map(len, texts.dropna())])
+        return texts, st.column_config.TextColumn(label, help=hint, width=min(24 + 7 * letters, 320))
     numbers, form = values.astype(float), "%.2f"
-    largest = numbers.abs().max()
+    sizes = numbers.abs()[numbers != 0]
     if name.endswith("_us"):
-        unit, scale = time_unit(largest)
-        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.1f" if unit == "us" else "%.3f"
+        unit, scale, form = ("ms", 1000, "%.3f") if sizes.max() >= 50 else ("us", 1, "%.1f")
+        numbers, label = numbers / scale if len(sizes) else numbers.where(numbers != 0), f"{label} ({unit})"
     elif name.endswith("_bytes"):
-        unit, scale = ("MiB", 2**20) if largest >= 2**20 else ("KiB", 2**10)
-        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.3f"
+        unit, scale, form = ("MiB", 2**20, "%.2f") if sizes.min() >= 2**17 else ("bytes", 1, "localized")
+        numbers, label = (numbers.round() / scale), f"{label} ({unit})"
     elif is_share(name):
         numbers, form = 100 * numbers, "%.1f%%"
     elif (numbers.dropna() % 1 == 0).all():
         form = "%d"
+    label = label.replace("gb per s", "GB/s").replace("tflop per s", "TFLOP/s")
     return numbers, st.column_config.NumberColumn(label, help=hint, format=form)

@@ -1,6 +1,7 @@
 """What all pages share: the choice of page and run, the filters, and the handling of bad input."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 import streamlit as st
@@ -17,6 +18,8 @@ from tracekit_app.views import (
     compare,
     dispatch,
     kernels,
+    memory,
+    operators,
     overview,
     pipeline,
     ranks,
@@ -32,6 +35,8 @@ VIEWS: dict[str, Callable[[Run], None]] = {
     "communication": communication.show,
     "dispatch": dispatch.show,
     "kernels": kernels.show,
+    "operators": operators.show,
+    "memory": memory.show,
     "pipeline": pipeline.show,
     "what-if": whatif.show,
     "tables": tables.show,
@@ -56,11 +61,12 @@ def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
     page = url.among("page", PAGES, "overview")
     st.set_page_config(f"{_title(page)} - tracekit", layout="wide", initial_sidebar_state=240)
     st.html(_STYLE)
+    titles = _run_titles(list(runs))
     with st.sidebar:
         st.header("tracekit", anchor=False)
         moved = url.bound("page", page, keep=url.FILTERS)
         st.radio("Page", PAGES, format_func=_title, label_visibility="collapsed", **moved)
-        name = url.choice("Run", "run", list(runs), title=printable, keep=["page"])
+        name = url.choice("Run", "run", list(runs), title=titles.__getitem__, keep=["page"])
 
     def open_run(title: str) -> Run:
         return loaded(tuple(runs[title]), **loading)
@@ -73,7 +79,7 @@ def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
             if summary.is_simulated(run):
                 st.warning("These traces are simulated. They did not run on a GPU.")
             if page == "compare":
-                compare.show(run, [title for title in runs if title != name], open_run)
+                compare.show(run, {other: titles[other] for other in runs if other != name}, open_run)
             else:
                 VIEWS[page](run)
         except TracekitError as error:
@@ -82,6 +88,12 @@ def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
 
 def _title(page: str) -> str:
     return page.replace("-", " ").capitalize()
+
+
+def _run_titles(names: list[str]) -> dict[str, str]:
+    """The last part of each path, where that tells them apart: the sidebar is narrow."""
+    short = [PurePath(name).name or name for name in names]
+    return dict(zip(names, map(printable, short if len(set(short)) == len(names) else names), strict=True))
 
 
 def _filtered(run: Run) -> Run:

@@ -125,7 +125,7 @@ def _serve(port: int, settings: str) -> None:
 
     # To judge a foreign origin, Streamlit would ask an outside service for this machine's address.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None
-    known = config.get_config_options()
+    known = config._config_options_template  # older releases lack some options
     chosen = _STREAMLIT | {"server.port": port}
     flags = {name.replace(".", "_"): value for name, value in chosen.items() if name in known}
     bootstrap.load_config_options(flags)

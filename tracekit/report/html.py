@@ -20,12 +20,14 @@ from tracekit.report.figures import (
     dispatch,
     kernels,
     ledger,
+    memory,
+    operators,
     pipeline,
     ranks,
     timeline,
     whatif,
 )
-from tracekit.report.figures.style import Chart
+from tracekit.report.figures.style import FEW_RANKS, Chart
 from tracekit.report.output import replacing
 from tracekit.run import TABLES, Run
 from tracekit.text import printable
@@ -133,6 +135,12 @@ def _sections(run: Run) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     uneven = kernels.most_uneven(run) if count > 1 else None
     spread = [] if uneven is None else [kernels.spread(run, uneven), kernels.all_ranks(run, uneven)]
     yield "kernels", [kernels.top(run), *spread, _grid(run, "kernels")]
+    sample = run if count <= FEW_RANKS else one  # these open each chosen trace
+    yield (
+        "operators",
+        [operators.device_time(sample), operators.roofline(sample), _grid(sample, "utilisation")],
+    )
+    yield "memory", [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
     yield "pipeline", [pipeline.schedule(run), pipeline.stages(run), _grid(run, "pipeline")]
     with suppress(TracekitError):  # no replay without device events; a warning says so
         yield "what-if", [whatif.standard(run), whatif.critical_path(run)]

@@ -9,18 +9,20 @@ from tracekit.diff.changes import TABLES
 from tracekit.report.figures import compare
 from tracekit.report.markdown import prose
 from tracekit.run import Run
-from tracekit.text import printable
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept
 
 
-def show(run: Run, others: list[str], open_run: Callable[[str], Run]) -> None:
+def show(run: Run, others: dict[str, str], open_run: Callable[[str], Run]) -> None:
+    """`others` holds the title of each run that `open_run` opens."""
     blocks.title("Compare")
     if not others:
         blocks.note("Only one run is open. To compare two, start `tracekit dashboard BEFORE AFTER`.")
         return
     hint = "Before: the run in the sidebar, with its filters. After, in full:"
-    comparison = kept(diff.compare, run, open_run(url.choice(hint, "after", others, title=printable)))
+    comparison = kept(
+        diff.compare, run, open_run(url.choice(hint, "after", list(others), title=others.__getitem__))
+    )
     st.markdown(f"**{prose(comparison.verdict)}**")
     st.caption(f"Before: {prose(comparison.before)}  \nAfter: {prose(comparison.after)}")
     for note in comparison.notes:

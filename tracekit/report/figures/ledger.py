@@ -17,7 +17,8 @@ def telling_ranks(run: Run, most: int = FEW_RANKS) -> list[int]:
 def suspect_rank(run: Run) -> int:
     """The rank to look at first: the one most to blame, else the one that waits least."""
     ledger = run.ledger().set_index("rank")
-    blamed = (rank for ranks in run.findings()["ranks"] for rank in ranks if rank in ledger.index)
+    fewest_first = sorted(run.findings()["ranks"], key=len)
+    blamed = (rank for ranks in fewest_first for rank in ranks if rank in ledger.index)
     return int(next(blamed, ledger["comm_wait_us"].idxmin()))
 
 
@@ -30,7 +31,7 @@ def step_labels(steps: pd.DataFrame) -> "pd.Series[str]":
 def by_rank(run: Run) -> Chart:
     rows, count = overview.ledger_rows(run, FEW_RANKS), len(run.ledger())
     names = [f"mean of {count:,}" if rank == "mean" else f"rank {rank}" for rank in rows["rank"]]
-    guide = "Every moment of the mean step has one cause. All but compute is time in which no compute ran."
+    guide = "Every moment of the mean step has one cause. Communication under compute counts as compute."
     guide += " A rank that waits less than its peers is the one that they wait for." * (count > 1)
     guide += " Shown: the blamed ranks, and a spread from least to most waiting." * (count > FEW_RANKS)
     return Chart("Where the step goes", style.time_bars(names, style.cause_parts(rows)), guide)

@@ -7,7 +7,7 @@ from tracekit.run import Run
 
 _COMPUTE = COLOURS["compute"]
 _ACTIONS = {
-    "F": ("forward", "#4A9BCB"),
+    "F": ("forward", style.FORWARD),
     "B": ("backward", _COMPUTE),
     "I": ("backward for inputs", _COMPUTE),
     "W": ("backward for weights", "#00456B"),

@@ -60,7 +60,7 @@ def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
     figure = style.heat_map(us.T if wide else us, colour, *axes, from_zero=False)
     guide = f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
     if len(us) > 1:
-        means = us.mean(axis=1)
+        means = us[labels[steps["counted"]].unique()].mean(axis=1)
         most, usual = style.durations([means.max(), means.median()])
         where = f"`{means.idxmax()}`" if grouping else f"rank {means.idxmax()}"
         guide += f" The most is on {where}: {most}, against a median of {usual}."

@@ -36,6 +36,7 @@ TITLES = {
     "unrecorded": "unrecorded",
     HOST_HIDDEN: "host, hidden",
 }
+FORWARD = "#4A9BCB"  # compute, where forward is told from backward
 NEUTRAL = "#8792A8"  # for what is no cause
 SERIES = (NEUTRAL, "#7A5FD0", "#B08968", "#3FA7A7", "#C2578B", "#8FA33A")  # likewise
 GRID = "rgba(128,128,128,0.2)"
@@ -57,9 +58,9 @@ def colour_of(state: str) -> str:
     return faded(COLOURS["host_dispatch"]) if state == HOST_HIDDEN else COLOURS[state]
 
 
-def ramp(colour: str) -> list[tuple[float, str]]:
+def ramp(colour: str, strongest: float = 1) -> list[tuple[float, str]]:
     """From the page's own background, light or dark, to the colour."""
-    return [(0, faded(colour, 0.04)), (1, faded(colour, 1))]
+    return [(0, faded(colour, 0.04)), (1, faded(colour, strongest))]
 
 
 def label(text: object, width: int = 90) -> str:
@@ -104,7 +105,9 @@ def rows_height(rows: int, each: int = 26) -> int:
     return 90 + each * max(rows, 2)
 
 
-def time_bars(names: Iterable[object], parts: Iterable[tuple[str, str, "pd.Series[float]"]]) -> go.Figure:
+def time_bars(
+    names: Iterable[object], parts: Iterable[tuple[str, str, "pd.Series[float]"]], letters: int = 48
+) -> go.Figure:
     """A row for each name, in which the parts (title, colour, microseconds a step) are stacked."""
     names = list(names)
     stack = [(title, colour, us.to_numpy(float)) for title, colour, us in parts if us.sum() > 0]
@@ -139,7 +142,7 @@ def time_bars(names: Iterable[object], parts: Iterable[tuple[str, str, "pd.Serie
         [*traces, sums],
         rows_height(len(names)),
         {"title": f"{unit} a step", "range": [0, 1.16 * total.max(initial=1e-3) / scale]},
-        named_axis(names, range=[len(names) - 0.5, -0.5]),
+        named_axis(names, letters, range=[len(names) - 0.5, -0.5]),
         barmode="stack",
         bargap=0.25,
         showlegend=True,
@@ -166,7 +169,7 @@ def heat_map(us: pd.DataFrame, colour: str, across: str, down: str, from_zero: b
     hover = [[f"{down} {label(row)}, {across} {label(column)}" for column in us.columns] for row in us.index]
     cells = go.Heatmap(
         z=values / scale,
-        colorscale=ramp(colour),
+        colorscale=ramp(colour, 0.6 if small else 1),
         zmin=0 if from_zero else float(np.nanmin(values, initial=np.inf)) / scale,
         zmax=max(float(np.nanmax(values, initial=0)), 1e-3) / scale,
         xgap=2 * (len(us.columns) <= 64),

@@ -21,6 +21,8 @@ Range = tuple[float, float] | tuple[None, None]  # microseconds on the common cl
 _LANES = {"host": (-0.3, 0.2), "compute": (-0.04, 0.28), "communication": (0.25, 0.26)}  # middle, height
 _PATH = (-0.45, 0.06)
 _PATH_COLOUR = "#9B5DE5"
+_ALMOST_OPAQUE = 0.99  # Plotly widens every opaque bar to a pixel, which would make tiny gaps look large
+_INVISIBLE = 1e-4  # of the range
 _BARS = 2400  # shared among the ranks, for each lane and state
 
 
@@ -84,8 +86,8 @@ def bars(
         width=height,
         orientation="h",
         name=name,
-        marker={"color": colour, "line_width": 0},
-        unselected={"marker": {"opacity": 1}},
+        marker={"color": colour, "line_width": 0, "opacity": _ALMOST_OPAQUE},
+        unselected={"marker": {"opacity": _ALMOST_OPAQUE}},
         hovertext=np.array(hover, object),
         hoverinfo="text",
         **more,
@@ -108,7 +110,8 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
         start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
     )
     path, place = _critical(run, shown), {rank: row for row, rank in enumerate(ranks)}
-    traces = []
+    least_us = _INVISIBLE * (shown.end - shown.start) / 1000
+    rows, path, traces = rows[rows["time_us"] >= least_us], path[path["time_us"] >= least_us], []
     for state, title in TITLES.items():
         own, on_path = rows[rows["state"] == state], path[path["state"] == state]
         if len(own):
@@ -153,9 +156,10 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
     figure = style.figure(traces, height, x, y_axis, barmode="overlay", legend_tracegroupgap=0, **marks)
     figure.update_layout(dragmode="select" if draggable else "zoom", selectdirection="h")
     guide = (
-        "Host work is pale while it is hidden, strong while the device waits for it, and blank while the host "
-        "is blocked. Communication under compute costs nothing."
+        "Host work is pale while it is hidden, strong while the device waits for it, and blank while the "
+        "host is blocked. Communication under compute costs nothing."
     )
+    guide += " Shown: the blamed ranks, and a spread of the others." * (len(ranks) < len(run.ledger()))
     guide += " The top lane is the work that sets the step time; a violet line marks its rank." * bool(
         len(path)
     )
@@ -163,7 +167,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
         (rows["pieces"] > 1).any()
     )
     count = len(run.ledger())
-    title = "Timeline" if len(ranks) == count else f"Timeline of {len(ranks)} telling ranks of {count:,}"
+    title = "Host, compute and communication" + f" on {len(ranks)} of {count:,} ranks" * (len(ranks) < count)
     return Chart(title, figure, guide)
 
 

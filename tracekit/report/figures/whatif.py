@@ -21,5 +21,5 @@ def critical_path(run: Run) -> Chart | None:
     name = path["name"].where(path["name"] != "", path["cause"].map(TITLES))
     us = path["time_us"].groupby([name, path["cause"] + "_us"]).sum().unstack(fill_value=0)
     us = us.loc[us.sum(axis=1).nlargest(10).index]
-    guide = "The largest parts of the chain of work that sets the step time. Nothing else gains from speed."
+    guide = "The largest parts of the chain of work that sets the step time. What is off it costs nothing."
     return Chart("The critical path now", style.time_bars(us.index, style.cause_parts(us)), guide)

@@ -1,0 +1,32 @@
+"""Tensor memory, and copies."""
+
+import streamlit as st
+
+from tracekit.report.figures import memory
+from tracekit.report.figures.style import FEW_RANKS
+from tracekit.run import TABLES, Run
+from tracekit_app import blocks, url
+from tracekit_app.loading import kept
+
+
+def show(run: Run) -> None:
+    blocks.title("Memory")
+    ranks = kept(memory.peaks, run)["rank"].tolist()
+    if ranks:
+        blocks.chart(memory.by_rank, run)
+        with st.columns(3)[0]:
+            rank = url.choice("Rank", "rank", sorted(ranks), ranks[0]) if len(ranks) > 1 else ranks[0]
+        one = kept(Run.select, run, ranks=(rank,))
+        blocks.chart(memory.over_time, one)
+        if not blocks.chart(memory.at_peak, one):
+            blocks.note(TABLES["memory_at_peak"].needs)
+        blocks.table(run, "memory_peaks", "Peaks")
+    else:
+        blocks.note(TABLES["memory"].needs)
+    ranks = kept(Run.ledger, run)["rank"].tolist()
+    few = len(ranks) <= FEW_RANKS
+    blocks.table(
+        kept(Run.select, run, ranks=tuple(ranks[:FEW_RANKS])),
+        "copies",
+        "Copies" + f" on the first {FEW_RANKS} ranks" * (not few),
+    )

@@ -46,8 +46,3 @@ def test_a_block_is_adopted_whether_or_not_it_is_exported(job, at, exports):
 
 def test_a_window_without_steps_is_adopted_when_it_is_all_there_is(job):
     assert len(job("own_inference").trace.spans("theirs")) == 1
-
-
-def test_an_annotation_may_reach_from_one_window_into_the_next(job):
-    traces = job("long_annotation", {"wait": 1, "active": 2, "repeat": 2}).traces
-    assert [trace.iterations_by_step() for trace in traces] == [one_each(2, 3), one_each(6, 7)]

@@ -63,7 +63,7 @@ def test_a_restart_is_a_run_of_its_own(tmp_path):
     (first,), (second,) = traces_in(tmp_path / "profilers"), traces_in(tmp_path / "profilers" / "job_2")
     assert first.metadata["partial_step"] == 5
     assert second.iterations_by_step() == one_each(3, 4, 5)
-    assert "tracekit analyze profilers/job_2" in done.stderr
+    assert "analyze profilers/iteration_*\ntracekit: next: tracekit analyze profilers/job_2\n" in done.stderr
 
 
 def test_spawn_as_a_module_under_a_shell_ends_with_a_verdict(tmp_path):
@@ -84,6 +84,20 @@ def test_under_pytest(tmp_path):
     done = collect(tmp_path, "--no-analyze", PYTHON, "-m", "pytest", "-q", environment=environment)
     assert done.returncode == 0, done.stdout
     assert traces_in(tmp_path / "profilers")[0].iterations_by_step() == {3: [3], 4: [4], 5: []}
+
+
+def test_an_annotation_may_reach_from_one_window_into_the_next(tmp_path):
+    """Left open, it corrupts the heap, which shows only when the interpreter exits for real."""
+    command = [PYTHON, "-c", "import profiling; profiling.long_annotation()"]
+    environment = {"PYTHONPATH": str(JOBS), "MALLOC_PERTURB_": "165"}
+    done = collect(
+        tmp_path, "--no-analyze", "--wait=1", "--active=2", "--repeat=2", *command, environment=environment
+    )
+    assert done.returncode == 0, done.stderr
+    assert [t.iterations_by_step() for t in traces_in(tmp_path / "profilers")] == [
+        one_each(2, 3),
+        one_each(6, 7),
+    ]
 
 
 def test_a_job_without_steps_is_explained(tmp_path):

@@ -49,6 +49,13 @@ def test_shapes_stacks_and_memory(job, on):
     assert [trace.metadata[key] for key in ("shapes", "stacks", "memory")] == [on] * 3
 
 
+@pytest.mark.parametrize(
+    ("device", "chosen"), [(None, "CPU False"), ("cuda", "CPU CUDA True"), ("xpu", "CPU XPU False")]
+)
+def test_only_devices_in_use_are_recorded(job, device, chosen):
+    assert job("device_choice", device=device).stdout.strip() == chosen
+
+
 @pytest.fixture(scope="module")
 def mesh(job):
     traces = job("ranks", size=4, work="mesh").traces

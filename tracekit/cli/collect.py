@@ -64,9 +64,12 @@ def collect(
     if result.outcome.others_running:
         _tell("other nodes are still running; their traces will follow")
     elif folders and analyze and not result.interrupted:
-        _show_verdict(folders[0])
+        if len(folders) > 1:
+            _tell(f"the verdict is on the last job, in {folders[-1]}")
+        _show_verdict(folders[-1])
     for folder in folders:
-        _tell(f"next: tracekit analyze {shlex.quote(str(folder))}")
+        holds_later_jobs = folder == output and len(folders) > 1
+        _tell(f"next: tracekit analyze {shlex.quote(str(folder))}{'/iteration_*' * holds_later_jobs}")
     exit_like(result.status)
 
 

@@ -1,4 +1,4 @@
-"""An ordinary script for real launchers: `launched.py [torchrun|restart|spawn|alone|cuda] [steps]`."""
+"""An ordinary script for real launchers: `launched.py torchrun|restart|spawn|alone|cuda STEPS`."""
 
 import os
 import sys

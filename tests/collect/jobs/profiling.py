@@ -75,3 +75,16 @@ def in_script(by_hand=False, ends=None, **options):
                 update(model, optimizer)
                 run.step()
     print(*(path.name for path in run.files))
+
+
+def device_choice(device):
+    """Pretends that the job has used a device, as far as choosing the profiler's arguments goes."""
+    from tracekit_collectors.options import Options
+    from tracekit_collectors.window import profiler_arguments
+
+    kinds = torch.profiler.ProfilerActivity
+    torch.profiler.supported_activities = lambda: {kinds.CPU, kinds.CUDA, kinds.XPU}
+    if device:
+        getattr(torch, device).is_initialized = lambda: True
+    arguments = profiler_arguments(Options())
+    print(*(kind.name for kind in arguments["activities"]), "experimental_config" in arguments)

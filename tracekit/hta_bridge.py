@@ -1,8 +1,11 @@
 """A run's files, handed to HolisticTraceAnalysis."""
 
 import os
+import warnings
 from importlib.util import find_spec
 from typing import Any
+
+import pandas as pd
 
 from tracekit.analysis.job import Job
 from tracekit.errors import TracekitError
@@ -26,6 +29,12 @@ def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
         )
     from hta.trace_analysis import TraceAnalysis
 
+    if int(pd.__version__.partition(".")[0]) >= 3:
+        warnings.warn(
+            "With pandas 3, HTA 0.5 fails in its CUPTI counters, kernel sequences and critical path. "
+            "For those, install tracekit's `hta` extra, which holds pandas below 3.",
+            stacklevel=3,
+        )
     chosen = job.chosen_ranks or job.ranks
     files = {file.rank: os.path.abspath(file.summary.info.path) for file in job.files if file.rank in chosen}
     first = next(iter(files.values()))
@@ -34,5 +43,5 @@ def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
     except Exception as error:
         raise TracekitError(
             f"HTA could not load {first}{' or a file beside it' * (len(files) > 1)} "
-            f"({type(error).__name__}: {error}). It repairs nothing; `tracekit crosscheck` shows which files it reads."
+            f"({type(error).__name__}: {error}). `tracekit crosscheck` shows which files it reads."
         ) from error

@@ -1,4 +1,4 @@
-"""What a call belongs to: its operator, its Python frame and, in backward, the forward call that it undoes."""
+"""What a call belongs to: its operator, its Python frame and, in backward, its forward call."""
 
 import re
 from functools import cached_property

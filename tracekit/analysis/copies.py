@@ -18,7 +18,8 @@ COPIES = Table(
     "Copies and fills by direction, as means a counted step.",
     {
         "rank": "The rank.",
-        "direction": "`host_to_device`, `device_to_host`, `device_to_device`, `peer_to_peer`, `fill` or `other`.",
+        "direction": "`host_to_device`, `device_to_host`, `device_to_device`, `peer_to_peer`, "
+        "`fill` or `other`.",
         "host_memory": "`pageable` or `pinned`, where the trace says.",
         "calls": "Copies a step.",
         "device_us": "Their time a step.",

@@ -39,7 +39,7 @@ def counted(job: Job, each: Each, function: Callable[[Activity], pd.DataFrame]) 
     if not len(rows):
         return rows
     rows["slot"] = np.where(rows["step"] >= 0, job.first_slot[rows["file"]] + rows["step"], -1)
-    return rows[weights(job, rows["slot"]) > 0]
+    return rows.iloc[np.flatnonzero(weights(job, rows["slot"]))]
 
 
 def averaged(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The arithmetic and the least memory traffic of an operator, from its inputs. A multiply-add is two FLOPs."""
+"""An operator's arithmetic and least memory traffic, from its inputs. A multiply-add is two FLOPs."""
 
 from collections.abc import Callable
 from functools import partial

@@ -19,7 +19,7 @@ from tracekit.model.terms import Mode, WorkKind
 
 FLOPS = Table(
     "flops",
-    "Matrix products, convolutions and attention on the roofline. Means for one chosen rank and counted step.",
+    "Matrix products, convolutions and attention on the roofline. Means for one rank and counted step.",
     {
         "operator": "The operator.",
         "shapes": "Of its tensor inputs.",
@@ -64,7 +64,7 @@ def _precision(dtype: str, cores: str) -> str:
 
 
 def _float_cores(name: str) -> int:
-    """1 for a kernel that multiplies floats as TF32, -1 for one that keeps FP32, 0 if its name does not tell."""
+    """1 for a kernel that multiplies floats as TF32, -1 for FP32, 0 if its name does not tell."""
     if any(word in name for word in ("Cijk_", "xdl", "gtcx")):  # AMD's matrix cores do both
         return 0 if "_MX" in name or "xf32" in name.lower() else -1
     return {"yes": 1, "no": -1, "unknown": 0}[tensor_cores(name, True)]

@@ -43,7 +43,7 @@ MEMORY_PEAKS = Table(
         "rank": "The rank.",
         "device": _DEVICE,
         "peak_bytes": "In use at the peak.",
-        "absolute": "Whether that includes what was allocated before profiling. Not on a CPU or in old files.",
+        "absolute": "Whether that includes allocations before profiling. Not on a CPU or in old files.",
         "reserved_bytes": f"The most at any time. {_RESERVED}",
         "capacity_bytes": "The GPU's memory, where the trace gives it.",
         "window": "The profiling window of the peak.",

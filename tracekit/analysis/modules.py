@@ -26,7 +26,7 @@ MODULES = Table(
         "total_us": "Both together.",
         "self_us": "The part of that outside its children.",
     },
-    "The traces hold no module calls. Record them with `tracekit collect --stacks`; compiled modules show none.",
+    "The traces hold no module calls. `tracekit collect --stacks` records them, unless they are compiled.",
 )
 _SUMS = ["calls", "host_ns", "forward_ns", "backward_ns", "self_ns"]
 

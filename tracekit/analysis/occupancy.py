@@ -19,7 +19,7 @@ from tracekit.model.terms import Mode, WorkKind
 
 OCCUPANCY = Table(
     "occupancy",
-    "Compute kernels' use of the GPU. Means for one chosen rank and counted step; ratios are weighted by time.",
+    "Compute kernels' use of the GPU. Means for one rank and counted step; ratios are weighted by time.",
     {
         "name": "A short name.",
         "class": "As in the `kernels` table.",
@@ -58,7 +58,7 @@ def kernel_rows(activity: Activity) -> pd.DataFrame:
     # An estimate of 0 means that the profiler could not make one.
     occupancy = per_args(activity, args, number_in("est. achieved occupancy %"), float) / 100
     blocks = per_args(activity, args, number_in("blocks per SM"), float)
-    sums = {}
+    sums: dict[str, Array] = {}
     for ratio, value in zip(RATIOS, (occupancy, blocks, np.minimum(blocks, 1)), strict=True):
         sums |= {f"{ratio}_sum": np.nan_to_num(value) * duration, f"{ratio}_ns": ~np.isnan(value) * duration}
     rows = summed(

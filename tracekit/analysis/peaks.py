@@ -48,7 +48,7 @@ def checked(override: Peaks | None) -> dict[str, float]:
     for key, value in (override or {}).items():
         if key not in KEYS or not isinstance(value, Real) or not 0 < value < math.inf:
             raise TracekitError(
-                f"The peak `{key}={value}` is not understood. Give positive TFLOP/s for {', '.join(KEYS[:-1])}, "
+                f"The peak `{key}={value}` is not valid. Give TFLOP/s for {', '.join(KEYS[:-1])}, "
                 "or GB/s for memory, as in bf16=989,memory=3350."
             )
     return dict(override or {})

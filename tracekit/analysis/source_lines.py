@@ -22,7 +22,7 @@ SOURCE_LINES = Table(
     "source_lines",
     "Device time by place in the program, communication aside. Means for one chosen rank and counted step.",
     {
-        "source": "The innermost frame outside torch. Most releases give the line on which its function begins.",
+        "source": "The innermost frame outside torch. Most releases give its function's first line.",
         "operator": "The operator called there, which tells that function's lines apart.",
         "device_us": "Device time launched there, outside backward.",
         "backward_us": "Device time of its backward.",

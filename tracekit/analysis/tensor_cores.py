@@ -11,7 +11,8 @@ _USES = re.compile(
 )
 _PLAIN = re.compile(r"[sdc]gemm|scudnn|(dgrad|wgrad)\w*_engine|winograd|^Cijk_|fft|conv_depthwise")
 _HELPERS = re.compile(
-    r"at::native|cub::|[nN]orm|elementwise|reduce|[oO]ffsets|nchw[Tt]o|nhwc[Tt]o|transpose|[sS]oft[mM]ax|indices"
+    r"at::native|cub::|[nN]orm|elementwise|reduce"
+    r"|[oO]ffsets|nchw[Tt]o|nhwc[Tt]o|transpose|[sS]oft[mM]ax|indices"
 )
 
 

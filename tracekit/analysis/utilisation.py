@@ -27,7 +27,7 @@ UTILISATION = Table(
         "tflop_per_s": "That over the whole step.",
         "flops_utilisation": "Model FLOPs utilisation: the time that those FLOPs take at the peak of their "
         "precision, as a share of the step. Empty if a peak is unknown.",
-        "covered_share": "The share of product, convolution and attention kernels' time whose FLOPs are known. "
+        "covered_share": "The share of product, convolution and attention time whose FLOPs are known. "
         "Under 100% the three figures before are lower bounds, and under 80% they are empty.",
         "tensor_core_share": "Compute kernels' time in those that use tensor cores.",
         "unknown_share": "Their time in kernels whose names do not tell.",

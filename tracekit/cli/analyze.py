@@ -31,7 +31,7 @@ def analyze(
         str | None,
         typer.Option(
             metavar="LIST",
-            help="The GPU's TFLOP/s and GB/s for `--show flops` or `utilisation`, as in bf16=989,memory=3350.",
+            help="For `--show flops` or `utilisation`: TFLOP/s and GB/s, as in bf16=989,memory=3350.",
         ),
     ] = None,
     window: options.Window = None,

@@ -82,7 +82,7 @@ def _figures(file: File, answer: Answer, steps: list[tuple[str, Events]]) -> lis
     stream = time.groupby(compute.stream).sum().idxmax() if len(time) else -1
     titles[f"stream {stream}"] = f"gaps on stream {stream}"
 
-    # HTA rounds floats, which now and then tips an end over; and it gives negative lengths to what rounds to nothing.
+    # HTA rounds floats, which now and then tips an end over, and gives the briefest events negative lengths.
     slack_us = 2 + 0.003 * len(theirs) + int((theirs.end < theirs.start).sum())
     reported, found = _reported(file), []
     for key, title in titles.items():

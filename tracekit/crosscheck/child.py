@@ -64,7 +64,8 @@ def _conventions(analysis: Any) -> dict[str, Any]:
         analysis.t.min_ts,
     )
     on_stream = events[events["stream"] != -1]
-    extra = on_stream[[symbols[one].lower() not in _DEVICE_WORK for one in on_stream["cat"]]]
+    work = [index for index, name in enumerate(symbols) if str(name).lower() in _DEVICE_WORK]
+    extra = on_stream[~on_stream["cat"].isin(work)]
     launches = events["ts"][(events["stream"] == -1) & (events["correlation"] >= 0)]
     types = {name: get_kernel_type(name) for name in symbols if isinstance(name, str)}
     return {
@@ -96,9 +97,13 @@ def _answer(path: str) -> dict[str, Any]:
 
         logging.disable(logging.CRITICAL)
         analysis = TraceAnalysis({0: path}, str(Path(path).parent))
-        answer |= {"events": len(analysis.t.get_trace(0)), "conventions": _conventions(analysis)}
+        answer["events"] = len(analysis.t.get_trace(0))
     except Exception as error:
         return answer | {"crashes": [_crash("loading", error)]}
+    try:
+        answer["conventions"] = _conventions(analysis)
+    except Exception as error:
+        return answer | {"crashes": [_crash("its tables are not as tracekit expects", error)]}
     for name, function in _ANALYSES.items():
         try:
             answer["figures"] |= function(analysis)

@@ -1,4 +1,4 @@
-"""HTA's conventions, applied to our events one after another. What each changes is its part of a difference."""
+"""HTA's conventions, applied to our events in turn. What each changes is its part of a difference."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,9 +16,10 @@ CAUSES = {
     "last_step": "HTA drops what is launched once the last step has begun (on the GPU, where the trace "
     "marks that), unless given include_last_profiler_step.",
     "no_launch": "HTA drops device work whose launch was not recorded.",
-    "classes": "HTA sorts by name alone: only nccl*Kernel is communication, and Sync or Memcpy in a name is no compute.",
+    "classes": "HTA sorts by name alone: only nccl*Kernel is communication, "
+    "and Sync or Memcpy in a name is no compute.",
     "rounding": "HTA rounds each start up and each end down to a whole microsecond.",
-    "cpu_operators": "HTA counts CPU operators that carry a stream argument, as compiled ones do, as kernels.",
+    "cpu_operators": "HTA counts CPU operators with a stream argument, such as compiled ones, as kernels.",
     "sync_events": "HTA counts cuda_sync events and other notes on GPU rows as device work.",
     "definition": "HTA's host wait is every gap on one stream that ends in a late launch, whatever the other "
     "streams run; ours is time in which the whole device idles, in every step.",

@@ -164,12 +164,10 @@ def _collectives(job: Job, series: _Series) -> list[Part]:
 
 def _host(job: Job, series: _Series) -> list[Part]:
     rows = host_rows(job)
-    rows = rows[rows["exposed_ns"] > 0]
-    owner = rows["owner"].to_numpy()
-    site = np.where(owner == Owner.DATA_LOADER, "the data loader", rows["site"].to_numpy())
-    label, first = group(site, owner)
-    labels = pd.DataFrame(
-        {0: [_SERIAL.sub(r"\1", name) for name in site[first]], 1: Owner.spell(owner[first])}
-    )
-    parts = series.parts("host", labels, label, rows["slot"].to_numpy(), rows["exposed_ns"].to_numpy())
+    rows = rows[(rows["exposed_ns"] > 0) & (rows["owner"] != Owner.DATA_LOADER)]
+    site, owner, slot, ns = (rows[name].to_numpy() for name in ("site", "owner", "slot", "exposed_ns"))
+    label, first = group(site)
+    sites = pd.DataFrame({0: [_SERIAL.sub(r"\1", name) for name in site[first]], 1: ""})
+    parts = series.parts("host", sites, label, slot, ns)
+    parts += series.parts("owner", pd.DataFrame({0: Owner.words(), 1: ""}), owner, slot, ns)
     return [msgspec.structs.replace(part, calls=0) for part in parts]

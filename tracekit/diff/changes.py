@@ -16,8 +16,8 @@ _CHANGE = {
     "after_us": "Mean time a step after.",
     "change_us": "After less before.",
     "noise_us": "The change that step-to-step scatter explains, at 95%; empty with one step on each side.",
-    "status": "`grew`, `shrank`, `appeared` or `vanished`; `noise` if within `noise_us`; `untested` if that is "
-    "empty; `same` if under 0.1% of the step or 0.5% of its own time.",
+    "status": "`grew`, `shrank`, `appeared` or `vanished`; `noise` if within `noise_us`; "
+    "`untested` if that is empty; `same` if under 0.1% of the step or 0.5% of its own time.",
 }
 _CALLS = {"before_calls": "Runs a step before.", "after_calls": "Runs a step after."}
 
@@ -59,9 +59,10 @@ COLLECTIVES = Table(
 )
 HOST = Table(
     "host",
-    "Time that the device stood idle for the host, by where the host was.",
-    {"site": "The operator or the place in the program.", "owner": "As in the `dispatch` table.", **_CHANGE},
+    "The ledger's `host_dispatch`, by where the host was.",
+    {"site": "The operator or the place in the program.", **_CHANGE},
 )
+OWNERS = Table("owners", "The same time by owner.", {"owner": "As in the `dispatch` table.", **_CHANGE})
 FINDINGS = Table(
     "findings",
     "The findings of both runs.",
@@ -80,6 +81,7 @@ _BY_KIND = {
     "operator": OPERATORS,
     "collective": COLLECTIVES,
     "host": HOST,
+    "owner": OWNERS,
 }
 TABLES = {table.name: table for table in (*_BY_KIND.values(), FINDINGS)}
 

@@ -83,7 +83,7 @@ def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
         )
     if len({one.step_source == "the whole trace" for one in comparison._sides}) > 1:
         raise TracekitError(
-            f"--fail-if `{gate.text}` cannot be judged, since only one of the runs has steps. See --step-marker."
+            f"--fail-if `{gate.text}` cannot be judged, since only one run has steps. See --step-marker."
         )
     rows = comparison.table(gate.table)
     names = rows.iloc[:, 0].astype(str)
@@ -92,6 +92,7 @@ def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
     rows = rows[names.str.contains(gate.name, regex=False)]
     if not len(rows):
         raise TracekitError(
-            f"--fail-if `{gate.text}`: no name in either run holds `{gate.name}`. `--show {gate.table}` lists them."
+            f"--fail-if `{gate.text}`: no name in either run holds `{gate.name}`. "
+            f"`--show {gate.table}` lists them."
         )
     return rows

@@ -4,24 +4,13 @@ import numpy as np
 
 from tracekit.model.columns import Array
 
-# Student's t, two-sided at 95%. It is nearly a straight line in 1 / freedom, so that is how it is interpolated.
-_T = {
-    1: 12.706,
-    1.25: 8.028,
-    1.5: 6.017,
-    2: 4.303,
-    2.5: 3.575,
-    3: 3.182,
-    4: 2.776,
-    6: 2.447,
-    10: 2.228,
-    30: 2.042,
-}
+# Student's t, two-sided at 95%. It is nearly a straight line in 1 / freedom, and is interpolated so.
+_FREEDOM = np.array([np.inf, 30, 10, 6, 4, 3, 2.5, 2, 1.5, 1.25, 1])
+_T = np.array([1.960, 2.042, 2.228, 2.447, 2.776, 3.182, 3.575, 4.303, 6.017, 8.028, 12.706])
 
 
 def critical_t(freedom: Array) -> Array:
-    known = sorted(_T, reverse=True)
-    return np.asarray(np.interp(1 / freedom, [0, *(1 / one for one in known)], [1.96, *map(_T.get, known)]))  # type: ignore[arg-type]
+    return np.asarray(np.interp(1 / freedom, 1 / _FREEDOM, _T))
 
 
 def noise(before: Array, before_steps: int, after: Array, after_steps: int) -> Array:

@@ -68,7 +68,8 @@ def _step(step: Row, before: Breakdown, after: Breakdown) -> str:
         values = dict.fromkeys(duration(step[side]) for side in ("before_us", "after_us"))
         return f"{noun} is unchanged: {', then '.join(values)}."
     share = f"{step['change_us'] / max(step['before_us'], 1e-3):+.1%}"
-    span = f"from {duration(step['before_us'])} to {duration(step['after_us'])} ({signed(step['change_us'])}, {share})"
+    span = f"from {duration(step['before_us'])} to {duration(step['after_us'])}"
+    span += f" ({signed(step['change_us'])}, {share})"
     if step["status"] == "untested":
         return f"{noun} went {span}; one {'trace' if whole else 'step'} a side cannot tell that from noise."
     if step["status"] == "noise":
@@ -99,7 +100,7 @@ def _candidates(cause: str, tables: Tables) -> list[pd.DataFrame]:
             return [kernels[copies]]
         return [kernels[~copies], tables["operators"], tables["classes"]]
     if cause == "host_dispatch":
-        return [tables["host"][tables["host"]["owner"] != "data_loader"]]
+        return [tables["host"], tables["owners"]]
     return [tables["collectives"]] if cause in [one.word for one in EXPOSED_COMM] else []
 
 

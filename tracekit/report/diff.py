@@ -22,6 +22,7 @@ _DETAILS = {
     "phases": "Phase",
     "collectives": "Collective, exposed",
     "host": "Idle, with the host in",
+    "owners": "Idle, by owner",
     "classes": "Kernel class",
     "operators": "Operator",
     "kernels": "Kernel",

@@ -1,0 +1,178 @@
+"""Our figures against HolisticTraceAnalysis's."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tracekit
+from tests.support import simulator as sim
+from tracekit.crosscheck import answers
+from tracekit.crosscheck.check import crosscheck
+from tracekit.report.crosscheck import crosscheck_json, crosscheck_text
+
+pytest.importorskip("hta")
+pytestmark = pytest.mark.filterwarnings("ignore:::hta", "ignore:With pandas 3")
+
+CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
+PANDAS = int(pd.__version__.partition(".")[0])
+JOB = sim.Job(sim.FSDP(ranks=2), steps=3, recording=sim.Recording(gzip=False, decorations=False))
+
+
+def figures(checked):
+    assert not checked.crashes
+    return {figure.figure: figure for figure in checked.figures}
+
+
+def rewrite(path, change):
+    trace = json.loads(path.read_text())
+    change(trace["traceEvents"])
+    path.write_text(json.dumps(trace))
+
+
+def test_with_its_last_step_hta_agrees_but_for_rounding(tmp_path):
+    sim.simulate(JOB, tmp_path)
+    run = tracekit.load(tmp_path, ranks=[1])
+    analysis = run.to_hta(include_last_profiler_step=True)
+    (theirs,), (ours,) = (
+        analysis.get_temporal_breakdown(False).to_dict("records"),
+        run.device_time().to_dict("records"),
+    )
+    rounding = 2 * int(run.kernels()["count"].sum())  # less than a microsecond at each end of each kernel
+    assert theirs["rank"] == 1 and rounding < 0.001 * ours["span_us"]
+    assert theirs["kernel_time(us)"] == pytest.approx(ours["span_us"], abs=2)
+    assert theirs["compute_time(us)"] == pytest.approx(ours["compute_us"], abs=rounding)
+    assert theirs["idle_time(us)"] == pytest.approx(ours["idle_us"], abs=rounding)
+    overlap = analysis.get_comm_comp_overlap(False)["comp_comm_overlap_pctg"][0] / 100
+    assert overlap == pytest.approx(run.ranks()["overlap"][0], abs=0.001)
+
+
+def test_each_injected_difference_gets_its_cause(tmp_path):
+    truth = sim.simulate(replace(JOB, layout=sim.FSDP(ranks=4)), tmp_path)
+
+    def before_all_kernels(events):
+        first = min(event["ts"] for event in events if event.get("cat") in ("kernel", "gpu_memcpy"))
+        return next(event for event in events if event.get("cat") == "cpu_op") | {
+            "ts": int(first) - 900,
+            "dur": 500,
+        }
+
+    def compiled(events):
+        events.append(before_all_kernels(events) | {"name": "triton_poi_fused_0", "args": {"stream": 0}})
+
+    def left_over(events):
+        args = {"stream": 7, "correlation": 10**9, "device": 2}
+        events.append(before_all_kernels(events) | {"cat": "kernel", "name": "earlier", "args": args})
+
+    def renamed(events):
+        for event in events:
+            event["name"] = event["name"].replace("ncclDevKernel", "multimem_kernel")
+
+    for path, change in zip(truth.files[1:], (compiled, left_over, renamed), strict=True):
+        rewrite(path, change)
+    listing = sorted(tmp_path.iterdir())
+    results = crosscheck(tracekit.load(tmp_path, jobs=1))
+    plain, with_operator, with_left_over, with_names = map(figures, results)
+    assert set(plain["compute"].causes) == {"last_step", "rounding"}
+    assert plain["compute"].causes["last_step"] == pytest.approx(-truth.steps[0][-1].compute_us, abs=1)
+    assert with_operator["compute"].causes["cpu_operators"] == pytest.approx(500)
+    assert with_left_over["compute"].causes["no_launch"] == pytest.approx(-500)
+    exposed = sum(step.exposed_comm_us for step in truth.steps[3][:-1])
+    assert with_names["compute"].causes["classes"] == pytest.approx(exposed, abs=1)
+    for figure in (figure for checked in results for figure in checked.figures):
+        assert "unexplained" not in figure.causes
+    assert "every difference has a known cause" in crosscheck_text(results, 200)
+    assert json.dumps(crosscheck_json(results), allow_nan=False) and sorted(tmp_path.iterdir()) == listing
+
+
+def test_a_wrong_figure_of_ours_is_not_explained_away(tmp_path):
+    sim.simulate(replace(JOB, recording=replace(JOB.recording, ranks=[0], sync_events=True)), tmp_path)
+    run = tracekit.load(tmp_path)
+    run._job.files[0].summary.device_ns["compute"] += 50_000
+    results = crosscheck(run)
+    found = figures(results[0])
+    assert [name for name, figure in found.items() if "unexplained" in figure.causes] == ["compute"]
+    assert found["compute"].causes["unexplained"] == pytest.approx(-50, abs=2)
+    assert "sync_events" in found["idle"].causes
+    assert "no known reason" in crosscheck_text(results, 200)
+
+
+def test_a_crash_is_reported_and_the_other_files_go_on(tmp_path):
+    truth = sim.simulate(JOB, tmp_path)
+    truth.files[0].write_bytes(truth.files[0].read_bytes()[:-3000])
+    done = subprocess.run(
+        [sys.executable, "-m", "tracekit", "crosscheck", tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr
+    assert "HTA loaded 1 of 2 files" in done.stdout and "HTA crashed: loading" in done.stdout
+    assert "overlap" in done.stdout
+    with pytest.raises(tracekit.TracekitError, match="HTA could not load"):
+        tracekit.load(tmp_path, ranks=[0]).to_hta()
+
+
+def test_a_process_that_dies_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "dies.py").write_text("import os; os._exit(9)")
+    monkeypatch.setattr(answers, "_CHILD", tmp_path / "dies.py")
+    found = answers.answers([tmp_path / "a.json", tmp_path / "b.json"])
+    assert [answer.crashes for answer in found] == [["its process ended with exit status 9"]] * 2
+
+
+def test_hta_loads_what_collect_writes(ddp_run):
+    run = tracekit.load(ddp_run)
+    assert [(one.rank, one.hta_events > 100, one.crashes) for one in crosscheck(run)] == [
+        (0, True, []),
+        (1, True, []),
+    ]
+    assert run.select(ranks=[0]).to_hta(True).get_profiler_steps() == [3, 4, 5]
+    # It also finds the ranks by itself, as it would for someone who has only the folder.
+    from hta.common.trace_file import get_trace_files
+
+    assert sorted(get_trace_files(str(next(ddp_run.glob("iteration_*"))))) == [0, 1]
+
+
+@pytest.mark.skipif(PANDAS >= 3, reason="HTA needs pandas 2 for this, as the `hta` extra says")
+def test_cupti_counters_come_through_hta(tmp_path):
+    def span(category, name, start, length, **args):
+        return {
+            "ph": "X",
+            "cat": category,
+            "name": name,
+            "pid": 1,
+            "tid": 1,
+            "ts": start,
+            "dur": length,
+            "args": args,
+        }
+
+    events = [
+        span("user_annotation", "ProfilerStep#1", 0, 100),
+        span("cpu_op", "aten::mm", 10, 20),
+        span("cuda_runtime", "cudaLaunchKernel", 15, 5, correlation=1),
+        span("cuda_profiler_range", "gemm", 40, 10, dram__bytes_read=123) | {"pid": 0, "tid": 0},
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps({"distributedInfo": {"rank": 0}, "traceEvents": events}))
+    (counters,) = tracekit.load(tmp_path).to_hta().get_cupti_counter_data_with_operators()
+    assert counters[["bottom_level_op", "dram__bytes_read"]].to_numpy().tolist() == [["aten::mm", 123]]
+
+
+def test_several_windows_need_a_choice(tmp_path):
+    sim.simulate(JOB, tmp_path / "iteration_4")
+    sim.simulate(replace(JOB, warmup=6), tmp_path / "iteration_9")
+    with pytest.raises(tracekit.TracekitError, match=r"select\(window=1\)"):
+        tracekit.load(tmp_path, jobs=1).to_hta()
+
+
+@pytest.mark.skipif(not CORPUS.exists(), reason="needs the public traces")
+@pytest.mark.parametrize(
+    "case", ["h100-overlap-after", "v100x2-tensor-parallel", "mi210-gpu-only", "a100-sync-events"]
+)
+def test_public_traces_differ_only_for_known_reasons(case):
+    for checked in crosscheck(tracekit.load(CORPUS / case, jobs=1)):
+        found = figures(checked)
+        assert len(found) >= 8 and not [
+            name for name, figure in found.items() if "unexplained" in figure.causes
+        ]

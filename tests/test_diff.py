@@ -141,6 +141,24 @@ def test_another_layout_and_world_size(saved):
     assert "from 2 to 4" in comparison.notes[0]
 
 
+def test_collectives_launched_from_another_phase_are_told(saved, tmp_path):
+    content = json.loads(saved("base").read_text())
+    for part in content["breakdown"]["parts"]:
+        if part[0].startswith("collective"):
+            part[2] = "optimizer"
+    (tmp_path / "late.json").write_text(json.dumps(content))
+    verdict = tracekit.compare(tmp_path / "late.json", saved("base")).verdict
+    assert "3 of 3 `all_reduce` calls a step moved from optimizer to backward" in verdict
+
+
+def test_a_step_is_not_held_against_a_whole_trace(saved, tmp_path):
+    (tmp_path / "whole.json").write_text(saved("base").read_text().replace("ProfilerStep", "the whole trace"))
+    comparison = tracekit.compare(saved("loader"), tmp_path / "whole.json")
+    assert "Only one of the runs has steps" in comparison.verdict and "faster" not in comparison.verdict
+    with pytest.raises(tracekit.TracekitError, match="only one run has steps"):
+        judge(parse_gate("step>5%"), comparison)
+
+
 def test_one_stall_is_noise_and_leaves_the_median(saved):
     comparison = tracekit.compare(saved("base"), saved("rough"))
     assert row(comparison, "step", "step")["change_us"] == pytest.approx(100_000 / 4, rel=0.05)

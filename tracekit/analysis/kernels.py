@@ -72,7 +72,7 @@ LAUNCHES = Table(
 
 
 @once
-def _runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
+def counted_runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The counted runs, and the keys that their `key` and `kernel` columns index."""
     own = [file.summary.kernel_keys for file in job.files]
     keys = KernelKeys.concat(own)
@@ -87,7 +87,7 @@ def _runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def kernels(job: Job) -> pd.DataFrame:
-    runs, keys = _runs(job)
+    runs, keys = counted_runs(job)
     runs = job.shown(runs)
     by_kernel = runs.groupby("kernel")["duration_ns"]
     rows = by_kernel.agg(
@@ -101,7 +101,7 @@ def kernels(job: Job) -> pd.DataFrame:
 
 @once
 def kernels_by_rank(job: Job) -> pd.DataFrame:
-    runs, keys = _runs(job)
+    runs, keys = counted_runs(job)
     rows = per_step(
         job,
         runs[["slot", "rank", "kernel", "duration_ns"]].assign(calls=1),
@@ -120,7 +120,7 @@ def kernels_by_rank(job: Job) -> pd.DataFrame:
 
 @once
 def launches(job: Job) -> pd.DataFrame:
-    runs, keys = _runs(job)
+    runs, keys = counted_runs(job)
     call, names = pd.factorize(keys["launch_call"])
     runs = runs.assign(
         call=call[runs["key"]],

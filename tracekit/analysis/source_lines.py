@@ -9,7 +9,7 @@ import pandas as pd
 from tracekit.analysis.attribution import Attribution
 from tracekit.analysis.details import Each, averaged, counted, per_args, summed
 from tracekit.analysis.job import Job
-from tracekit.analysis.summary.sites import _LIBRARY_FRAME
+from tracekit.analysis.summary.sites import LIBRARY_FRAME
 from tracekit.model.activity import Activity
 from tracekit.model.columns import Array
 from tracekit.model.grouping import per_name, pick
@@ -34,7 +34,7 @@ SOURCE_LINES = Table(
 
 
 def _is_users(frame: str) -> bool:
-    return bool(_PLACE.match(frame)) and not _LIBRARY_FRAME.search(frame)
+    return bool(_PLACE.match(frame)) and not LIBRARY_FRAME.search(frame)
 
 
 def _from_frames(activity: Activity, found: Attribution) -> tuple[Array, Array]:

@@ -85,6 +85,8 @@ def _show(run: "Run", name: str, table_options: dict[str, Any], as_json: bool, m
         typer.echo(
             terminal.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True
         )
+    elif name == "flops" and frame["roof_share"].isna().all():
+        typer.echo("This device's peaks are not all known. Give them with --peaks.", err=True)
     if as_json:
         typer.echo(json_report.dumps(json_report.records(frame)))
     elif not len(frame):

@@ -10,7 +10,7 @@ import pandas as pd
 from tracekit.analysis.communication import described
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job
-from tracekit.analysis.kernels import _runs
+from tracekit.analysis.kernels import counted_runs
 from tracekit.analysis.ledger import by_slot_and_phase
 from tracekit.analysis.steps import device_unseen, slots
 from tracekit.model.columns import Array
@@ -55,6 +55,10 @@ class Breakdown(msgspec.Struct):
     device_events_missing: bool
     findings: list[Finding]
     parts: list[Part]
+
+    @property
+    def has_steps(self) -> bool:
+        return self.step_source != "the whole trace"
 
 
 def breakdown(run: Run) -> Breakdown:
@@ -131,7 +135,7 @@ def _ledger(job: Job, series: _Series) -> list[Part]:
 
 
 def _kernels(job: Job, series: _Series) -> list[Part]:
-    runs, keys = _runs(job)
+    runs, keys = counted_runs(job)
     used, kernel = np.unique(runs["kernel"].to_numpy(), return_inverse=True)
     keys = keys.iloc[used]
     kernel = np.where((keys["class"] != "communication").to_numpy()[kernel], kernel, -1)

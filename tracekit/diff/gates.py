@@ -81,7 +81,7 @@ def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
             f"--fail-if `{gate.text}` cannot be judged, since device events are missing. "
             "Record again with CUDA activity, or gate on `step`."
         )
-    if len({one.step_source == "the whole trace" for one in comparison._sides}) > 1:
+    if len({one.has_steps for one in comparison._sides}) > 1:
         raise TracekitError(
             f"--fail-if `{gate.text}` cannot be judged, since only one run has steps. See --step-marker."
         )

@@ -13,7 +13,7 @@ Tables = Mapping[str, pd.DataFrame]
 Row = Mapping[Any, Any]
 
 _CAUSES_NAMED = 3
-_WORTH_A_SENTENCE = 0.005  # of the step
+_WORTH_A_SENTENCE = 0.01  # of the step
 _MEDIAN_APART = 0.03  # likewise
 _TITLES = {
     "compute": "Compute",
@@ -34,11 +34,15 @@ def signed(us: float) -> str:
 
 def verdict(before: Breakdown, after: Breakdown, tables: Tables) -> str:
     step = tables["step"].set_index("name").loc["step"].to_dict()
+    if before.has_steps != after.has_steps:
+        return "Only one of the runs has steps, so a step stands beside a whole trace. See --step-marker."
     sentences = [_step(step, before, after)]
     if before.device_events_missing or after.device_events_missing:
         return f"{sentences[0]} Device events are missing, so the traces cannot tell why."
     median_change = after.typical_step_us - before.typical_step_us
-    if abs(median_change - step["change_us"]) > _MEDIAN_APART * step["before_us"]:
+    if abs(median_change - step["change_us"]) > max(
+        _MEDIAN_APART * step["before_us"], abs(step["change_us"]) / 4
+    ):
         sentences.append(
             f"A few steps sway that: the median went from {duration(before.typical_step_us)} "
             f"to {duration(after.typical_step_us)}."
@@ -50,17 +54,18 @@ def verdict(before: Breakdown, after: Breakdown, tables: Tables) -> str:
     sentences += [_cause(row, tables) for row in moved.to_dict("records")]
     if step["status"] in CLEAR:
         sentences += [
-            f"{_TITLES.get(row['cause'], row['cause'])} differs by {signed(row['change_us'])}, "
-            "but scatters too much to be sure."
+            f"{_TITLES.get(row['cause'], row['cause'])} went from {duration(row['before_us'])} "
+            f"to {duration(row['after_us'])}, but scatters too much to be sure."
             for row in causes[(causes["status"] == "noise") & (size > change / 3)].head(1).to_dict("records")
         ]
-    elif not len(moved):
+    sentences += (moves := _moves(tables))
+    if step["status"] not in CLEAR and not len(moved) and not moves:
         sentences.append("No cause moved clearly.")
-    return " ".join([*sentences, *_moves(tables)])
+    return " ".join(sentences)
 
 
 def _step(step: Row, before: Breakdown, after: Breakdown) -> str:
-    whole = before.step_source == after.step_source == "the whole trace"
+    whole = not before.has_steps
     noun = ("The whole trace" if whole else "The mean step") + " (simulated)" * (
         before.simulated or after.simulated
     )
@@ -111,19 +116,23 @@ def _moves(tables: Tables) -> list[str]:
         calls = (rows["after_calls"] - rows["before_calls"]).to_numpy(float)
         source, target = rows.iloc[calls.argmin()], rows.iloc[calls.argmax()]
         if (moved := round(min(calls.max(), -calls.min()))) >= max(0.1 * source["before_calls"], 1):
-            before, after = (duration(rows[side].sum()) for side in ("before_us", "after_us"))
             found.append(
                 f"{moved} of {source['before_calls']:.0f} `{name}` calls a step moved from {source['phase']} "
-                f"to {target['phase']}; exposed time in `{name}` went from {before} to {after}."
+                f"to {target['phase']}."
             )
-    return found[:2]
+    exposed = tables["step"].set_index("name").loc["exposed_comm"].to_dict()
+    total = (
+        f"Exposed communication went from {duration(exposed['before_us'])} to {duration(exposed['after_us'])}"
+        f"{', within noise' * (exposed['status'] == 'noise')}."
+    )
+    return [*found[:2], total] if found else []
 
 
 def side_line(side: Breakdown) -> str:
     """What one side holds: `3 steps on 1 of 8 ranks, NVIDIA H100`."""
     of = f"{side.ranks:,} of " if side.world_size and side.world_size > side.ranks else ""
     ranks = of + plural(side.world_size if of and side.world_size else side.ranks, "rank")
-    steps = "no steps" if side.step_source == "the whole trace" else plural(side.steps, "step")
+    steps = plural(side.steps, "step") if side.has_steps else "no steps"
     return ", ".join([f"{steps} on {ranks}", *side.devices])
 
 

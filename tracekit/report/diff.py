@@ -23,7 +23,7 @@ _DETAILS = {
     "collectives": "Collective, exposed",
     "host": "Idle, with the host in",
     "owners": "Idle, by owner",
-    "classes": "Kernel class",
+    "classes": "Class",
     "operators": "Operator",
     "kernels": "Kernel",
 }
@@ -38,8 +38,11 @@ def _row(row: dict[Any, Any]) -> list[str]:
     remark = row["status"]
     if row.get("mostly"):
         remark += f": {row['mostly']}"
-    if remark in ("grew", "shrank") and abs(row.get("after_calls", 0) - row.get("before_calls", 0)) >= 0.5:
-        remark += f": {cell('', row['before_calls'])} to {cell('', row['after_calls'])} runs"
+    if (
+        remark not in ("appeared", "vanished")
+        and abs(row.get("after_calls", 0) - row.get("before_calls", 0)) >= 0.5
+    ):
+        remark += f", {cell('', row['before_calls'])} to {cell('', row['after_calls'])} runs"
     times = [cell(column, row[column]) for column in ("before_us", "after_us")]
     return [cell("", name), *times, signed(row["change_us"]), cell("noise_us", row["noise_us"]), remark]
 
@@ -52,13 +55,19 @@ def _sections(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
     least = max(_WORTH_A_ROW * step["before_us"].iloc[0], 0.02 * abs(step["change_us"].iloc[0]))
     for name, title in _DETAILS.items():
         rows: pd.DataFrame = comparison.table(name)
-        rows = rows[rows["status"].isin([*CLEAR, "untested"]) & (rows["change_us"].abs() >= least)]
+        shown = rows["status"].isin([*CLEAR, "untested"])
+        if name == "collectives":  # one that moved between phases shows with both of its halves
+            shown |= (rows["after_calls"] - rows["before_calls"]).abs() >= 0.5
+        rows = rows[shown & (rows["change_us"].abs() >= least)]
         if len(rows) and not (name == "kernels" and all(side.mode == "cpu" for side in comparison._sides)):
             more = f" ({_ROWS} of {len(rows):,})" if len(rows) > _ROWS else ""
             yield title + more, [_row(row) for row in rows.head(_ROWS).to_dict("records")]
 
 
 def _findings(comparison: Comparison) -> list[str]:
+    """Where no cause has moved, a finding that comes or goes has only crossed its threshold."""
+    if not comparison.table("causes")["status"].isin([*CLEAR, "untested"]).any():
+        return []
     words = {"appeared": "New finding", "vanished": "Finding gone"}
     rows = comparison.table("findings").to_dict("records")
     return [f"{words[row['status']]}: {row['title']}." for row in rows if row["status"] in words]

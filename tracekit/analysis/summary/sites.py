@@ -12,7 +12,7 @@ from tracekit.model.terms import Owner
 
 _SITES_GIVEN_A_FRAME = 20
 _INSTANCE = re.compile(r" (\(.*\)|for .*|stage=.*|group=.*|f\w{20,} ##)$")
-_LIBRARY_FRAME = re.compile(r"^<built-in|^nn\.Module|(^|/)(torch|tracekit_collectors)/|^contextlib|^<frozen")
+LIBRARY_FRAME = re.compile(r"^<built-in|^nn\.Module|(^|/)(torch|tracekit_collectors)/|^contextlib|^<frozen")
 
 
 def plain_name(name: str) -> str:
@@ -80,4 +80,4 @@ def _name_by_frames(activity: Activity, stretch: Array, site: Array, labels: lis
             covering += open_[2 * shared > end - start].tolist()
         covering.sort(key=lambda frame: frames.end[frame] - frames.start[frame])
         found = [activity.names[frames.name[frame]] for frame in covering]
-        labels[label] = next((name for name in found if not _LIBRARY_FRAME.search(name)), labels[label])
+        labels[label] = next((name for name in found if not LIBRARY_FRAME.search(name)), labels[label])

@@ -68,7 +68,8 @@ HOST = Table(
         "lead_us": "How far the host ran ahead: the mean time from a launch to the start of its work.",
         "profiler_us": "An estimate of the profiler's own part in the host's time, from the number of "
         "events.",
-        "unprofiled_step_us": "The median step with the profiler off, where `collect` timed some.",
+        "unprofiled_steps": "How many steps `collect` timed with the profiler off.",
+        "unprofiled_step_us": "Their median.",
     },
 )
 
@@ -129,21 +130,19 @@ def host(job: Job) -> pd.DataFrame:
     )
     result["per_operator_ns"] = result["host_ns"] / result["operators"].where(result["operators"] > 0)
     result["max_queue_depth"] = steps[steps["counted"]].groupby("rank")["max_depth"].max()
-    result["unprofiled_step_us"] = pd.Series(_unprofiled_steps(job), dtype=float)
+    unprofiled = _unprofiled_steps(job)
+    result["unprofiled_steps"] = [len(unprofiled.get(rank, ())) for rank in result.index]
+    result["unprofiled_step_us"] = [np.median(unprofiled.get(rank, np.nan)) for rank in result.index]
     if job.mode != Mode.GPU:
         result[["launches", "queue_depth", "max_queue_depth", "lead_ns"]] = np.nan
     return HOST.frame(result.sort_index().reset_index())
 
 
-def _unprofiled_steps(job: Job) -> dict[int, float]:
+def _unprofiled_steps(job: Job) -> dict[int, list[float]]:
     found = {}
     for file in job.files:
         noted = file.summary.info.collector.get("unprofiled_step_us")
-        times = (
-            [time for time in noted if isinstance(time, int | float) and 0 < time < 1e15]
-            if isinstance(noted, list)
-            else []
-        )
-        if times:
-            found[file.rank] = float(np.median(times))
+        times = [time for time in noted if isinstance(time, int | float)] if isinstance(noted, list) else []
+        if times and min(times) > 0:
+            found[file.rank] = times
     return found

@@ -42,10 +42,21 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="tracekit")
+    except SystemExit as ended:
+        # A closed pipe ends in status 1 by default, which here means that a gate failed.
+        sys.exit(141 if isinstance(ended.__context__, BrokenPipeError) else ended.code)
     except TracekitError as error:
         lines = "\n".join(printable(line) for line in str(error).split("\n"))
         print(f"error: {lines}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:
+    except MemoryError:
+        print("error: Out of memory. Read fewer files at once (--jobs 1), or fewer files.", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:  # the output could not be written
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        where = printable(str(error.filename or "The output"))
+        print(
+            f"error: {where}: {error.strerror or error}. Free some space, or choose another place.",
+            file=sys.stderr,
+        )
+        sys.exit(2)

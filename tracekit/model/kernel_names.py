@@ -6,6 +6,7 @@ from functools import lru_cache
 from tracekit.text import shorten
 
 _BRACKET = re.compile(r"[<>()]")
+_SIGNATURE = re.compile(r"_Z|void |\(anonymous|[A-Za-z_][\w:]*[<(]")
 _MANGLED_PART = re.compile(r"\d+")
 _WRAPPER = re.compile(
     r"elementwise_kernel|^reduce_kernel|multi_tensor_apply_kernel|^Kernel2?$|^device_kernel$|^kernel$"
@@ -44,7 +45,7 @@ def _mangled_parts(name: str) -> list[str]:
 @lru_cache(maxsize=65536)
 def short_name(name: str) -> str:
     """`vectorized_elementwise_kernel[CUDAFunctor_add]` for a signature of several hundred characters."""
-    if name.startswith(("Memcpy", "Memset")) or not (name.startswith("_Z") or _BRACKET.search(name)):
+    if not _SIGNATURE.match(name):
         return shorten(name, 100)
     short = function_name(name).rsplit("::", 1)[-1] or name
     if _WRAPPER.search(short) and "<" in name:

@@ -81,13 +81,13 @@ def _steps_text(run: Run) -> str:
 
 def profiler_line(run: Run) -> str:
     """How much profiling slowed the step, where `collect` timed steps without it."""
-    unprofiled = run.host()["unprofiled_step_us"].dropna()
-    if not len(unprofiled):
+    timed = run.host().query("unprofiled_steps > 0")
+    if not len(timed):
         return ""
-    return (
-        f"Unprofiled steps took {duration(unprofiled.median())}; profiled ones "
-        f"{run.typical_step_us / unprofiled.median():.2f} times that."
-    )
+    count, unprofiled = int(timed["unprofiled_steps"].min()), timed["unprofiled_step_us"].median()
+    change = run.typical_step_us / unprofiled - 1
+    effect = f"slowed the step by {change:.0%}" if change >= 0.01 else "did not slow the step"
+    return f"Profiling {effect}, judging by {plural(count, 'unprofiled step')} of {duration(unprofiled)}."
 
 
 def ledger_rows(run: Run, most: int) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from tracekit.model.columns import Array
 _FLOOR_NS = 5_000
 _GLOO_SCATTER_NS = 1_000_000
 _MOST_GPU_SCATTER_NS = 2_000_000
+_DOUBTFUL_NS = 100_000
 _MOST_DRIFT = 5e-4
 
 
@@ -71,8 +72,19 @@ def links_from_ends(rows: pd.DataFrame, instance: Array, grade: Grade, gloo: boo
             low, high = np.percentile(start[own] - end[peer], 90), np.percentile(end[own] - start[peer], 10)
             offset = 0.0 if low <= 0 <= high else float(np.clip(offset, min(low, high), max(low, high)))
             drift, uncertainty = 0.0, max(min(uncertainty, abs(high - low) / 2), _GLOO_SCATTER_NS)
+        doubtful = grade != Grade.RECORDED and not gloo and uncertainty > _DOUBTFUL_NS
         if gloo or spread <= _MOST_GPU_SCATTER_NS:
-            links.append(Link(grade, uncertainty, int(file[peer[0]]), int(file[own[0]]), offset, drift, at))
+            links.append(
+                Link(
+                    Grade.GUESS if doubtful else grade,
+                    uncertainty,
+                    int(file[peer[0]]),
+                    int(file[own[0]]),
+                    offset,
+                    drift,
+                    at,
+                )
+            )
     return links
 
 

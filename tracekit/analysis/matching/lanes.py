@@ -27,6 +27,7 @@ class Lanes:
 
     file: Array
     row: Array  # in the caller's frame; -1 where a lane has nothing in that place
+    only_group: bool  # no rank has a second lane
 
     def values(self, column: Array) -> Array:
         """A sample of the places, as floats."""
@@ -51,7 +52,7 @@ def candidate_lanes(rows: pd.DataFrame, lane_key: Array, signature: Array) -> It
         if len(np.unique(file[own[lanes]])) > 1:
             row = np.full((len(lanes), len(places)), -1, np.int32)
             row[at_lane, at_place] = own
-            yield Lanes(file[own[lanes]], row)
+            yield Lanes(file[own[lanes]], row, len(first) == len(group(file)[1]))
 
 
 def _quantile(values: Array, share: float) -> Array:
@@ -80,12 +81,16 @@ def clusters(lanes: Lanes, start: Array, end: Array, *, aligned: bool, gloo: boo
         shared = np.isfinite(differences).sum(axis=1)
         score = _quantile(np.abs(differences), 0.75) if aligned else _spread(differences)
         tolerance = _GLOO_TOLERANCE_NS if gloo else _GPU_TOLERANCE_NS
-        # Before alignment, drift adds to the spread. Ends that agree far better than starts are proof too.
-        tolerance += (0 if aligned else 3e-5 * length[reference]) + 2 * _GPU_TOLERANCE_NS * (
-            aligned & (shared < ENOUGH_ENDS)
-        )
-        pulled_together = np.minimum(_spread(starts[others] - starts[reference]) / 5, _LOOSEST_NS)
-        fits = (score <= np.fmax(tolerance, pulled_together)) & (shared >= (1 if aligned else ENOUGH_ENDS))
+        # Before alignment, drift adds to the spread; after it, one or two ends say little about its size.
+        tolerance += 2 * _GPU_TOLERANCE_NS * (shared < ENOUGH_ENDS) if aligned else 3e-5 * length[reference]
+        usable = shared >= (1 if aligned else ENOUGH_ENDS)
+        fits = usable & (score <= tolerance)
+        # Across nodes ends scatter more, and it is proof enough that they agree far better than starts do.
+        # But so do those of sibling groups, so this is the last resort wherever there can be siblings.
+        if lanes.only_group or not fits.any():
+            fits |= usable & (
+                score <= np.minimum(_spread(starts[others] - starts[reference]) / 5, _LOOSEST_NS)
+            )
         peers = others[fits][np.argsort(score[fits], kind="stable")]
         peers = peers[group(lanes.file[peers])[1]]  # the best lane of each file
         if len(peers):
@@ -137,7 +142,7 @@ def links_from_exchanges(lanes: Lanes, rows: pd.DataFrame) -> list[Link]:
             links.append(
                 Link(
                     Grade.SEND_RECV,
-                    _LOOSEST_NS,
+                    max(3 * spread[best], 3 * _GPU_TOLERANCE_NS),
                     int(lanes.file[sender]),
                     int(lanes.file[receivers[best]]),
                     offset,

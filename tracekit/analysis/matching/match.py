@@ -1,6 +1,6 @@
 """Matches every collective by the best evidence present, and aligns the clocks on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -148,7 +148,7 @@ def _inferred_links(
     found = {grade: np.full(len(rows), -1) for grade in (Grade.MANY_ENDS_AGREE, Grade.FEW_ENDS_AGREE)}
     taken = 0
     for family in candidates:
-        family = lanes.Lanes(family.file, np.where(pick(synchronising, family.row, False), family.row, -1))
+        family = replace(family, row=np.where(pick(synchronising, family.row, False), family.row, -1))
         for peers in lanes.clusters(family, start, end, aligned=False, gloo=gloo):
             own, place = lanes.instances(family, peers)
             grade = Grade.MANY_ENDS_AGREE if len(own) >= _MANY_ENDS * len(peers) else Grade.FEW_ENDS_AGREE

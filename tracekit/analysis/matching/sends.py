@@ -41,7 +41,7 @@ def pair_by_time(rows: pd.DataFrame, place: Array) -> Array:
         fits = (window[a] == window[b]) & (file[a] != file[b]) & (end[b] - end[a] < _TOLERANCE_NS)
         fits &= (sends[a] & receives[b]) | (receives[a] & sends[b])
         fits &= ((peer[a] < 0) | (peer[a] == rank[b])) & ((peer[b] < 0) | (peer[b] == rank[a]))
-        fits &= (place[file[a]] == place[file[b]]) & (start[b] < end[a] + _TOLERANCE_NS // 10)
+        fits &= (place[file[a]] == place[file[b]]) & (start[b] < end[a] + _TOLERANCE_NS // 4)
         found.append(np.stack([a[fits], b[fits]]))
     a, b = np.concatenate([np.zeros((2, 0), int), *found], axis=1)
     instance = np.full(len(rows), -1)

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The release that the tests are held to. Any from 2.4 on works: make demo TORCH=torch
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint docs clean
+
+demo: $(VENV)/.demo
+	$(BIN)/tracekit collect --no-analyze -- $(BIN)/torchrun --standalone --nproc-per-node 2 examples/ddp.py
+	$(BIN)/tracekit analyze profilers/
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/make_reference.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*.c native/*.h)
+
+$(VENV)/.demo: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install -q "$(TORCH)" -e .
+	touch $@
+
+$(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	touch $@ $(VENV)/.demo
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info tracekit/_native*.so

@@ -1,0 +1,118 @@
+"""Injected faults. benchmarks/faults.py holds the full set, with real runs."""
+
+import pytest
+
+import tracekit
+from tests.support import simulator as sim
+from tests.support.collected import SLOW_MS, SLOW_RANK
+from tests.support.handmade import Handmade, load
+from tests.support.simulated import run_of
+from tests.support.simulator import DDP, FSDP, HSDP, TP, Job, Model, Pipeline
+from tracekit.report.overview import verdict
+
+QUICK = Model(layers=6, forward_ms=0.4, backward_ms=0.8, kernels=8, optimizer_ms=0.5)
+STAGE = Model(layers=1, forward_ms=6, backward_ms=12)
+CASES = [
+    (Job(DDP(), faults=[sim.SlowHost(40, ranks=[2])]), "straggler", "host_bound", [2], 40),
+    (Job(DDP(), faults=[sim.SlowHost(50, rotate=True, ranks=range(4))]), "straggler", "host_bound", None, 50),
+    (Job(DDP(), faults=[sim.SlowLoader(40, ranks=[1])]), "straggler", "data_loading", [1], 40),
+    (Job(FSDP(), faults=[sim.GcPause(45, ranks=[3])]), "straggler", "gc_pause", [3], 45),
+    (Job(DDP(), faults=[sim.SlowGpu(1.2, ranks=[1])]), "straggler", "slow_kernel", [1], 45.6),
+    (Job(DDP(), faults=[sim.SlowLoader(40)]), "data_loading", "data_loading", None, 40),
+    (Job(DDP(), faults=[sim.GcPause(30)]), "gc_pause", "gc_pause", None, 30),
+    (Job(DDP(), faults=[sim.Checkpoint(200)]), "checkpoint", "checkpoint", None, 100),
+    (Job(DDP(2, 0.2), QUICK, [sim.HostBound(300)]), "host_bound", "host_bound", None, None),
+    (
+        Job(DDP(2, 0.2), QUICK, [sim.TinyCollectives(200)]),
+        "small_collectives",
+        "small_collectives",
+        None,
+        None,
+    ),
+    (Job(DDP(2, 0.2), QUICK, [sim.ItemInLoop()]), "host_sync", "host_sync", None, None),
+    (Job(HSDP(), faults=[sim.SlowLink(3, "shard", ranks=[5])]), "slow_link", "slow_link", [4, 5, 6, 7], None),
+    (Job(Pipeline(2, 8), STAGE, [sim.SlowStage(1, 2)]), "stage_imbalance", "stage_imbalance", [1], None),
+    (Job(Pipeline(4, 4), STAGE), "pipeline_bubble", "pipeline_bubble", None, 3 * 18),
+]
+
+
+@pytest.mark.parametrize(
+    ("job", "kind", "cause", "ranks", "saving_ms"), CASES, ids=[f"{c[1]}-{c[2]}" for c in CASES]
+)
+def test_the_top_finding_is_the_injected_fault(tmp_path, job, kind, cause, ranks, saving_ms):
+    top = run_of(job, tmp_path)[0].findings().iloc[0]
+    assert (top["kind"], top["cause"]) == (kind, cause)
+    assert sorted(top["ranks"]) == (ranks or list(range(job.layout.ranks)))
+    assert ("changes from step to step" in top["title"]) is any(
+        getattr(f, "rotate", False) for f in job.faults
+    )
+    if saving_ms:
+        assert top["saving_us"] == pytest.approx(1000 * saving_ms, rel=0.05)
+
+
+@pytest.mark.parametrize("layout", [DDP(), FSDP(), TP()], ids=repr)
+def test_a_healthy_run_is_called_healthy(tmp_path, layout):
+    assert "Nothing above 3%" in verdict(run_of(Job(layout, jitter=0.01), tmp_path)[0])
+
+
+def test_a_symptom_gives_way_to_its_cause(tmp_path):
+    run, _ = run_of(Job(DDP(), faults=[sim.SlowLoader(80, ranks=[1])]), tmp_path)
+    assert run.findings()["kind"].tolist() == ["straggler"]
+
+
+def test_lost_kernels_give_a_warning_and_no_finding(tmp_path):
+    run, _ = run_of(Job(DDP(), faults=[sim.LostKernels(0.1, 1.0, ranks=[1])]), tmp_path)
+    assert "missing_device_events" in set(run.warnings()["code"])
+    assert run.findings().empty
+    with pytest.raises(tracekit.TracekitError, match="cannot be replayed"):
+        run.whatif()
+
+
+def test_a_gpu_shared_with_others(tmp_path):
+    trace = Handmade().steps(0, 100)
+    for index in range(10):
+        trace.kernel(10 * index, 2000 + 3000 * index, 3000 + 3000 * index)
+    top = load(tmp_path, trace).findings().iloc[0]
+    assert (top["kind"], top["saving_basis"]) == ("device_gaps", "bound")
+    assert "shares the GPU" in top["advice"]
+
+
+def test_an_indexing_kernel_that_takes_the_step(tmp_path):
+    trace = (
+        Handmade().steps(0, 100).op("aten::_index_put_impl_", 0, 10).kernel(0, 5, 30_005, "indexing_backward")
+    )
+    top = load(tmp_path, trace.kernel(20, 30_005, 90_000)).findings().iloc[0]
+    assert (top["kind"], top["saving_basis"]) == ("slow_kernel", "bound")
+    assert top["saving_us"] == pytest.approx(30_000, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("operator", "advised", "not_advised"),
+    [
+        ("aten::add_", ["fused=True", "foreach=True"], []),
+        ("aten::_foreach_add_", ["fused=True"], ["foreach=True"]),
+        ("aten::_fused_adam_", ["already fused"], ["fused=True", "foreach=True"]),
+    ],
+)
+def test_advice_never_names_what_is_already_on(tmp_path, operator, advised, not_advised):
+    trace = Handmade().steps(0, 1000).span("Optimizer.step#Adam.step", 0, 1000).op(operator, 0, 900)
+    advice = load(tmp_path, trace.kernel(890, 900, 1000)).findings()["advice"][0]
+    assert [words in advice for words in advised + not_advised] == [True] * len(advised) + [False] * len(
+        not_advised
+    )
+
+
+def test_a_real_slow_rank(slow_rank_run):
+    run = tracekit.load(slow_rank_run)
+    top = run.findings().iloc[0]
+    assert (top["kind"], top["cause"], top["ranks"][0]) == ("straggler", "host_bound", SLOW_RANK)
+    assert "`augment_batch`" in top["title"]
+    assert run.host_sites().set_index("site")["host_us"]["augment_batch"].max() >= 1000 * SLOW_MS
+
+
+def test_real_layouts(ddp_run, fsdp_run, zero_run):
+    assert [tracekit.load(run).layout for run in (ddp_run, fsdp_run, zero_run)] == [
+        "DDP (2)",
+        "FSDP (2)",
+        "DDP (2) + ZeRO (2)",
+    ]

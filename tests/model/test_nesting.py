@@ -1,0 +1,65 @@
+"""Nesting, call paths and grouping against their definitions."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracekit.model.grouping import count_until, group, position_in
+from tracekit.model.nesting import innermost, parents
+from tracekit.model.paths import build_paths
+
+spans = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 30)), max_size=25).map(
+    lambda found: sorted(((start, start + length) for start, length in found), key=lambda s: (s[0], -s[1]))
+)
+
+
+@given(spans)
+def test_parents_and_innermost_spans_even_where_spans_overlap_without_nesting(found):
+    start, end = (np.array([span[side] for span in found], np.int64) for side in (0, 1))
+    parent = parents(end)
+    assert parent.tolist() == [
+        max((j for j in range(i) if end[j] >= end[i]), default=-1) for i in range(len(end))
+    ]
+    open_at = [max((j for j, (a, b) in enumerate(found) if a <= t < b), default=-1) for t in range(75)]
+    assert innermost(start, end, parent, np.arange(75)).tolist() == open_at
+
+
+@given(spans)
+def test_a_path_spells_the_names_of_its_ancestors(found):
+    parent, name = parents(np.array([end for _, end in found], np.int64)), np.arange(len(found)) % 3
+
+    def chain(parents_, names, index, root):
+        return () if index == root else (*chain(parents_, names, parents_[index], root), names[index])
+
+    paths, path = build_paths(parent, name)
+    chains = [chain(parent, name, span, -1) for span in range(len(found))]
+    assert [chain(paths.parent, paths.name, own, 0) for own in path] == chains
+    assert len(paths) == len(set(chains)) + 1
+
+
+def test_spans_nested_thousands_deep_still_get_a_path():
+    paths, path = build_paths(np.arange(-1, 4999, dtype=np.int32), np.zeros(5000, int))
+    assert path.min() == 1
+    assert path[-1] == len(paths) - 1
+
+
+@given(
+    st.lists(st.tuples(st.integers(-2, 2), st.sampled_from([0, 1, -(2**62), 2**62]), st.sampled_from("ab")))
+)
+def test_grouping_numbers_combinations_as_they_appear(rows):
+    columns = [
+        np.array([row[i] for row in rows], dtype) for i, dtype in enumerate((np.int8, np.int64, object))
+    ]
+    for width in (1, 3):
+        keys = [row[:width] for row in rows]
+        seen = list(dict.fromkeys(keys))
+        codes, first = group(*columns[:width])
+        assert codes.tolist() == [seen.index(key) for key in keys]
+        assert first.tolist() == [keys.index(key) for key in seen]
+        assert position_in(codes).tolist() == [keys[:i].count(key) for i, key in enumerate(keys)]
+
+
+@given(st.lists(st.integers(-5, 1200), max_size=20))
+def test_counting_points_among_many_sorted_times(points):
+    points, times = np.sort(np.array(points, np.int64)), np.arange(3000) // 3
+    assert (count_until(points, times) == np.searchsorted(points, times, "right")).all()

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.simulated import run_of
+from tests.support.simulator import (
+    DDP,
+    FSDP,
+    TP,
+    ItemInLoop,
+    Job,
+    Model,
+    Pipeline,
+    Recording,
+    SlowGpu,
+    SlowHost,
+)
+from tracekit.replay import solver
+from tracekit.replay.critical_path import critical_path, critical_segments
+from tracekit.replay.simulate import Edit
+
+jobs = st.builds(
+    Job,
+    layout=st.sampled_from(
+        [DDP(3, 2), FSDP(2, 3), TP(2), Pipeline(2, 3, dp=2), Pipeline(3, 3, "GPipe", annotated=False)]
+    ),
+    model=st.just(Model(layers=2, forward_ms=2, backward_ms=4)),
+    faults=st.lists(
+        st.sampled_from([SlowHost(9, ranks=[1]), SlowGpu(2, ranks=[0]), ItemInLoop(3)]), max_size=2
+    ),
+    steps=st.just(1),
+    sync_each_step=st.booleans(),
+    jitter=st.just(0.1),
+    seed=st.integers(0, 99),
+    recording=st.builds(Recording, sync_events=st.booleans()),
+)
+
+
+@settings(max_examples=15)
+@given(jobs, st.integers(0, 99))
+def test_a_speed_up_never_lengthens_the_window_and_the_path_spans_it(tmp_path_factory, job, seed):
+    replay = run_of(job, tmp_path_factory.mktemp("job"))[0]._replay
+    random, starts = np.random.default_rng(seed), replay.graph.step_start
+    factor, before = np.ones(len(replay.labels)), replay.run()
+    for _ in range(3):
+        factor = factor * np.where(random.random(len(factor)) < 0.5, random.random(len(factor)), 1)
+        after = replay.run(Edit(factor))
+        assert (after.time <= before.time).all()
+        last = np.argmax(after.time[starts + 1])
+        window_us = (after.time[starts[last] + 1] - after.time[starts[last]]) / 1000
+        assert critical_path(replay, after)["time_us"].sum() == pytest.approx(window_us, rel=1e-3)
+        assert critical_segments(replay, after)["end_us"].max() == after.time[starts + 1].max() / 1000
+        before = after
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7), st.integers(-3, 9))), st.booleans())
+def test_longest_paths_against_recursion(found, native):
+    edges = [(a, b, length) for a, b, length in found if a > b]
+    source, target = (np.array([edge[side] for edge in edges], np.int32) for side in (0, 1))
+
+    def longest(node):
+        return max([0, *(longest(a) + length for a, b, length in set(edges) if b == node)])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(solver, "NATIVE", native and solver.NATIVE)
+        order, stuck = solver.edge_order(source, target, 8)
+        time = np.zeros(8, np.int64)
+        solver.relax(
+            source[order], target[order], np.array([edge[2] for edge in edges], np.int64)[order], time
+        )
+    assert (time.tolist(), stuck) == ([longest(node) for node in range(8)], 0)

@@ -1,0 +1,100 @@
+"""Predictions against the simulator run again with the repair, and against arithmetic."""
+
+from dataclasses import replace
+
+import pytest
+
+import tracekit
+from tests.support import simulator as sim
+from tests.support.handmade import Handmade, load
+from tests.support.simulated import run_of
+from tests.support.simulator import DDP, FSDP, Job, Model, Pipeline, Recording, simulate
+
+STAGE = Model(layers=1, forward_ms=6, backward_ms=12)
+TWO_SLOW = [sim.SlowHost(60, ranks=[1]), sim.SlowHost(30, ranks=[2])]
+QUARTER = Model(forward_ms=25 / 4, backward_ms=50 / 4, optimizer_ms=3 / 4)
+PAIRS = {
+    "second bottleneck": (Job(DDP(), faults=TWO_SLOW), {"fix_rank": 1}, {"faults": TWO_SLOW[1:]}),
+    "no gain": (Job(DDP(), faults=TWO_SLOW), {"fix_rank": 2}, {"faults": TWO_SLOW[:1]}),
+    "loader": (Job(FSDP(), faults=[sim.SlowLoader(40)]), {"no_data_loading": True}, {"faults": []}),
+    "link": (Job(FSDP(2, 40)), {"comm_speedup": 4}, {"layout": FSDP(2, 10)}),
+    "hidden work is exposed": (Job(DDP(2, 20)), {"compute_speedup": 4}, {"model": QUARTER}),
+    "recorded syncs": (
+        Job(FSDP(2), recording=Recording(sync_events=True)),
+        {"compute_speedup": 4},
+        {"model": QUARTER},
+    ),
+    "one rank's kernel": (
+        Job(DDP(), faults=[sim.SlowGpu(2, "flash", ranks=[3])]),
+        {"speedup": {"flash": 2}, "on_ranks": [3]},
+        {"faults": []},
+    ),
+    "balance": (
+        Job(Pipeline(2, 8), STAGE, [sim.SlowStage(1, 2)]),
+        {"balance_stages": True},
+        {"faults": [sim.SlowStage(0, 1.5), sim.SlowStage(1, 1.5)]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_prediction_is_what_the_repair_gives(tmp_path, name):
+    job, change, repair = PAIRS[name]
+    run, truth = run_of(job, tmp_path)
+    found = run.whatif(**change).iloc[0]
+    assert found["replayed_step_us"] == pytest.approx(truth.mean_step_us, rel=0.002)
+    assert found["predicted_step_us"] == pytest.approx(
+        simulate(replace(job, **repair)).mean_step_us, rel=0.02
+    )
+    assert found["unexplained_us"] < 0.01 * truth.mean_step_us
+
+
+def test_a_host_that_runs_ahead_gains_nothing(tmp_path):
+    trace = Handmade().steps(0, 100).kernel(None, 0, 500).op("aten::mm", 0, 100).kernel(90, 500, 1500)
+    assert load(tmp_path, trace).whatif(no_host_overhead=True)["saving_us"][0] == 0
+
+
+def test_a_sync_is_simulated_and_not_played_back(tmp_path):
+    trace = Handmade().steps(0, 1205).kernel(0, 5, 1005).call("cudaStreamSynchronize", 5, 1005)
+    run = load(tmp_path, trace.span("log", 1005, 1205))
+    assert run.whatif(compute_speedup=10)["predicted_step_us"][0] == 5 + 100 + 200
+    assert run.whatif(compute_speedup=10, speedup={"^log$": 2})["predicted_step_us"][0] == 5 + 100 + 100
+    path = run.critical_path().groupby("cause")["time_us"].sum()
+    assert path.to_dict() == {"compute": 1000, "host_dispatch": 205}
+
+
+def test_a_gap_that_nothing_explains_is_reported(tmp_path):
+    found = load(tmp_path, Handmade().steps(0, 10).kernel(0, 1005, 2005)).whatif(compute_speedup=2).iloc[0]
+    assert (found["predicted_step_us"], found["unexplained_us"]) == (1505, 1000 - 50)
+    assert "nothing recorded explains" in found["note"]
+
+
+def test_matches_that_form_a_circle_do_not_stop_the_replay(tmp_path):
+    """Each rank's first collective is the other's second, within the tolerance of matching."""
+    ranks = [Handmade(rank, 2).steps(0, 10).kernel(0, 5, 1000) for rank in (0, 1)]
+    for trace, (first, second) in zip(ranks, ("ab", "ba"), strict=True):
+        trace.all_reduce(2, 1000, 1010, group=first).all_reduce(4, 1010, 1010, group=second)
+    found = load(tmp_path, *ranks).whatif(compute_speedup=1).iloc[0]
+    assert found["replayed_step_us"] == pytest.approx(1010, abs=10)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"fix_rank": 0}, "no peer"),
+        ({"fix_rank": 5}, "no trace of rank 5"),
+        ({"comm_speedup": 0}, "no speed-up"),
+        ({"speedup": {"(": 2}}, "no regular expression"),
+        ({"speedup": {"absent": 2}}, "No kernel"),
+        ({"balance_stages": True}, "two pipeline stages"),
+    ],
+)
+def test_changes_that_cannot_apply(tmp_path, change, words):
+    with pytest.raises(tracekit.TracekitError, match=words):
+        load(tmp_path, Handmade().steps(0, 10).kernel(0, 5, 10)).whatif(**change)
+
+
+def test_real_gloo_runs_replay_as_measured(ddp_run, fsdp_run, pipeline_runs):
+    for folder in (ddp_run, fsdp_run, pipeline_runs["1F1B"]):
+        found = tracekit.load(folder).whatif().iloc[0]
+        assert found["replayed_step_us"] == pytest.approx(found["measured_step_us"], rel=0.02)

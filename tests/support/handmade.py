@@ -1,0 +1,74 @@
+"""Traces small enough to check by eye. Times are microseconds."""
+
+import json
+
+import tracekit
+
+GEMM = "sm90_xmma_gemm_bf16"
+ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
+MAIN, AUTOGRAD = 1, 2
+_EPOCH = 1_000_000
+
+
+class Handmade:
+    def __init__(self, rank=0, world_size=1, backend="nccl", **top):
+        self.top = {"distributedInfo": {"rank": rank, "world_size": world_size, "backend": backend}, **top}
+        self.rank, self.events, self._correlation = rank, [], 0
+
+    def _add(self, category, name, start, end, pid, tid, args):
+        event = {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "args": args}
+        self.events.append(event | {"ts": _EPOCH + start, "dur": end - start})
+        return self
+
+    def span(self, name, start, end, tid=MAIN, category="user_annotation", **args):
+        return self._add(category, name, start, end, 100 + self.rank, tid, args)
+
+    def op(self, name, start, end, tid=MAIN):
+        return self.span(name, start, end, tid, "cpu_op")
+
+    def call(self, name, start, end, tid=MAIN):
+        self._correlation += 1
+        return self.span(name, start, end, tid, "cuda_runtime", correlation=self._correlation)
+
+    def steps(self, *edges, first=1):
+        for number, start in enumerate(edges[:-1]):
+            self.span(f"ProfilerStep#{first + number}", start, edges[number + 1])
+        return self
+
+    def kernel(self, launch, start, end, name=GEMM, stream=7, tid=MAIN, category="kernel", args=None):
+        """Its launch call takes 5 us. With `launch=None` it has none."""
+        if launch is None:
+            self._correlation += 1
+        else:
+            self.call(
+                "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync", launch, launch + 5, tid
+            )
+        linked = {"stream": stream, "device": 0, "correlation": self._correlation, **(args or {})}
+        return self._add(category, name, start, end, 0, stream, linked)
+
+    def all_reduce(self, launch, start, end, ranks=(0, 1), group="0", elements=1024, stream=20):
+        args = {
+            "Collective name": "allreduce",
+            "Process Group Name": group,
+            "Process Group Ranks": str(list(ranks)),
+            "Group size": len(ranks),
+            "In msg nelems": elements,
+            "Out msg nelems": elements,
+            "dtype": "Float",
+        }
+        return self.kernel(launch, start, end, ALL_REDUCE, stream, args=args)
+
+    def write(self, folder):
+        path = folder / f"rank{self.rank}_trace.json"
+        path.write_text(json.dumps(self.top | {"traceEvents": self.events}))
+        return path
+
+
+def load(folder, *traces, **options):
+    return tracekit.load([trace.write(folder) for trace in traces], cache=False, **options)
+
+
+def ledger_of(run, rank=0):
+    """The causes that occur in a rank's mean step."""
+    row = run.ledger().set_index("rank").loc[rank].drop("step_us")
+    return {name.removesuffix("_us"): round(value, 3) for name, value in row.items() if value}

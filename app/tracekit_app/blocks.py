@@ -7,10 +7,12 @@ from typing import Any, Concatenate, ParamSpec
 import pandas as pd
 import streamlit as st
 
+from tracekit.analysis.steps import device_unseen
 from tracekit.model.table import Table
 from tracekit.report.cells import cell, heading, is_numeric, is_share
 from tracekit.report.figures.style import Chart
 from tracekit.report.markdown import prose
+from tracekit.report.overview import is_simulated
 from tracekit.report.table_files import ENCODERS
 from tracekit.run import TABLES, Run
 from tracekit_app.loading import kept
@@ -27,6 +29,16 @@ def title(text: str) -> None:
 
 def note(text: str) -> None:
     st.info(prose(text))
+
+
+def caveats(run: Run, whose: str = "These traces") -> None:
+    """What no page may leave unsaid."""
+    if is_simulated(run):
+        st.warning(f"{whose} are simulated. They did not run on a GPU.")
+    if device_unseen(run._job):
+        st.warning(
+            f"{whose} are incomplete. Device events are missing, so what seems idle or absent may not be."
+        )
 
 
 def draw(chart: Chart | None, **options: Any) -> bool:

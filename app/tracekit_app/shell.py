@@ -7,11 +7,10 @@ from typing import Any
 import streamlit as st
 
 from tracekit.errors import TracekitError
-from tracekit.report import overview as summary
 from tracekit.report.markdown import prose
 from tracekit.run import Run
 from tracekit.text import numbers, printable, ranges
-from tracekit_app import url
+from tracekit_app import blocks, url
 from tracekit_app.loading import kept, loaded, progress_shown, selected
 from tracekit_app.views import (
     communication,
@@ -76,8 +75,7 @@ def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
     with slots[page].container(), progress_shown(), st.spinner("Analysing", show_time=True):
         try:
             run = _filtered(open_run(name))
-            if summary.is_simulated(run):
-                st.warning("These traces are simulated. They did not run on a GPU.")
+            blocks.caveats(run)
             if page == "compare":
                 compare.show(run, {other: titles[other] for other in runs if other != name}, open_run)
             else:

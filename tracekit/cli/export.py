@@ -59,6 +59,7 @@ def export(
     output = output or Path("run.perfetto.gz" if kind == Format.perfetto else "tables")
     if kind == Format.perfetto:
         check_replaceable(output, is_export)
+        _check_apart(output, paths)
     run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
 
     if kind == Format.perfetto:
@@ -71,3 +72,14 @@ def export(
     for name, reason in missing.items():
         typer.echo(printable(f"warning: no table `{name}`. {reason}"), err=True)
     typer.echo(printable(f"Wrote {plural(len(written), 'table')} to {output}."))
+
+
+def _check_apart(output: Path, paths: list[str]) -> None:
+    from tracekit.read.discover import _is_candidate
+
+    above = output.resolve().parents
+    if _is_candidate(output.name) and any(Path(path).expanduser().resolve() in above for path in paths):
+        raise TracekitError(
+            f"{output} would be taken for one of the run's own traces from now on. Put it in another folder, "
+            f"or name it {output.name.partition('.')[0]}.perfetto."
+        )

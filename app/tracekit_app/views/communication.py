@@ -1,14 +1,14 @@
 """Overlap, collectives and bandwidth."""
 
 from tracekit.report.figures import communication
-from tracekit.run import TABLES, Run
+from tracekit.run import Run
 from tracekit_app import blocks
 
 
 def show(run: Run) -> None:
     blocks.title("Communication")
     if not blocks.chart(communication.overlap_by_rank, run):
-        blocks.note(TABLES["communication"].needs)
+        blocks.note("The counted steps hold no communication.")
         return
     blocks.chart(communication.overlap_by_module, run)
     blocks.chart(communication.collectives, run)

@@ -20,9 +20,9 @@ def show(run: Run, others: dict[str, str], open_run: Callable[[str], Run]) -> No
         blocks.note("Only one run is open. To compare two, start `tracekit dashboard BEFORE AFTER`.")
         return
     hint = "Before: the run in the sidebar, with its filters. After, in full:"
-    comparison = kept(
-        diff.compare, run, open_run(url.choice(hint, "after", list(others), title=others.__getitem__))
-    )
+    after = open_run(url.choice(hint, "after", list(others), title=others.__getitem__))
+    blocks.caveats(after, "The traces after")
+    comparison = kept(diff.compare, run, after)
     st.markdown(f"**{prose(comparison.verdict)}**")
     st.caption(f"Before: {prose(comparison.before)}  \nAfter: {prose(comparison.after)}")
     for note in comparison.notes:

@@ -22,7 +22,7 @@ COLOURS = {
     "data_loading": "#F0E442",
     "host_dispatch": "#E69F00",
     "device_gap": "#882255",
-    "unrecorded": "#666666",
+    "unrecorded": "#6E7480",
 }
 TITLES = {
     "compute": "compute",

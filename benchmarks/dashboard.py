@@ -1,0 +1,72 @@
+"""How soon does each page of the dashboard answer, once its run is loaded?
+
+    python -m benchmarks.dashboard RUN...
+
+The real command serves each run, with an empty cache, to Chromium. A time runs from the click on a page's
+name until its script has ended and its charts are drawn. A first visit may open the traces again; the figure
+for later visits is the median of three.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+
+import psutil
+from playwright.sync_api import Page
+
+from tests.app.browser import chromium, serving
+from tracekit_app.shell import PAGES
+
+_PATIENCE_MS = 900_000
+_DRAWN = """() =>
+    document.querySelector('[data-test-script-state=notRunning]')
+    && document.querySelector('[data-testid=stMain] h3')
+    && !document.querySelector('[data-testid=stSkeleton], [data-testid=stSpinner], [data-stale=true]')
+    && [...document.querySelectorAll(".stPlotlyChart")].every(one => one.querySelector('.main-svg'))
+"""
+_TIMED_CLICK = f"""async place => {{
+    const heading = () => document.querySelector('[data-testid=stMain] h3')?.textContent;
+    const frame = () => new Promise(requestAnimationFrame);
+    const before = heading(), start = performance.now();
+    document.querySelectorAll('[data-testid=stSidebar] input[type=radio]')[place].click();
+    while (heading() === before || !({_DRAWN})()) await frame();
+    await frame();
+    return (performance.now() - start) / 1000;
+}}"""
+
+
+def visit(page: Page, name: str) -> float:
+    seconds = page.evaluate(_TIMED_CLICK, PAGES.index(name))
+    if failures := page.get_by_test_id("stException").all_inner_texts():
+        raise SystemExit(f"{name} failed: {failures}")
+    return seconds
+
+
+def measure(run: str) -> None:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        serving(run, env=os.environ | {"TRACEKIT_CACHE_DIR": cache}) as (process, url, _),
+        chromium() as browser,
+    ):
+        page, start = browser.new_page(viewport={"width": 1400, "height": 900}), time.perf_counter()
+        page.goto(url)
+        page.wait_for_function(_DRAWN, timeout=_PATIENCE_MS)
+        print(f"{run}: the overview stands after {time.perf_counter() - start:.1f} s")
+        order = [*PAGES[1:], PAGES[0]]
+        first, *later = [{name: visit(page, name) for name in order} for _ in range(4)]
+        print(f"  {'page':14}{'first, s':>10}{'later, s':>10}")
+        for name in PAGES:
+            print(f"  {name:14}{first[name]:10.2f}{statistics.median(one[name] for one in later):10.2f}")
+        memory = psutil.Process(process.pid).memory_info().rss
+        print(f"  server memory {memory / 1e6:.0f} MB; load average {os.getloadavg()[0]:.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("runs", nargs="+", metavar="RUN")
+    for run in parser.parse_args().runs:
+        measure(run)

@@ -20,6 +20,15 @@ def require_hta() -> None:
         )
 
 
+def pandas_caveat() -> str:
+    if int(pd.__version__.partition(".")[0]) < 3:
+        return ""
+    return (
+        "With pandas 3, HTA 0.5 fails on some files, and in its CUPTI counters, kernel sequences and "
+        "critical path. Install tracekit's `hta` extra, which holds pandas below 3."
+    )
+
+
 def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
     require_hta()
     if len(windows := set(job.window.tolist())) > 1:
@@ -29,12 +38,8 @@ def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
         )
     from hta.trace_analysis import TraceAnalysis
 
-    if int(pd.__version__.partition(".")[0]) >= 3:
-        warnings.warn(
-            "With pandas 3, HTA 0.5 fails in its CUPTI counters, kernel sequences and critical path. "
-            "For those, install tracekit's `hta` extra, which holds pandas below 3.",
-            stacklevel=3,
-        )
+    if caveat := pandas_caveat():
+        warnings.warn(caveat, stacklevel=3)
     chosen = job.chosen_ranks or job.ranks
     files = {file.rank: os.path.abspath(file.summary.info.path) for file in job.files if file.rank in chosen}
     first = next(iter(files.values()))

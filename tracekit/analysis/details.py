@@ -45,7 +45,7 @@ def counted(job: Job, each: Each, function: Callable[[Activity], pd.DataFrame]) 
 def averaged(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:
     """The mean of each of `values` for one chosen rank and counted step."""
     steps = job.shown(slots(job))["counted"].sum()
-    return (rows.groupby(by, sort=False, dropna=False)[values].sum() / steps).reset_index()
+    return rows.groupby(by, sort=False, dropna=False)[values].sum().div(int(steps)).reset_index()
 
 
 def summed(keys: Mapping[str, Array], **values: Array | int) -> pd.DataFrame:

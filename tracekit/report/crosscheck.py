@@ -8,6 +8,7 @@ from typing import Any
 from tracekit.crosscheck.check import Checked, Figure
 from tracekit.crosscheck.conventions import CAUSES
 from tracekit.diff.verdict import signed
+from tracekit.hta_bridge import pandas_caveat
 from tracekit.report.json_report import SCHEMA_VERSION
 from tracekit.report.terminal import grid, wrap
 from tracekit.text import duration, plural, printable, shorten
@@ -46,7 +47,7 @@ def verdict(results: Sequence[Checked]) -> str:
         f"HTA loaded {sum(one.hta_events is not None for one in results)} of {plural(len(results), 'file')}."
     ]
     if crashed := sum(bool(checked.crashes) for checked in results):
-        sentences.append(f"It crashed on {crashed}.")
+        sentences.append(f"It crashed on {crashed}. {pandas_caveat()}".strip())
     if not figures:
         sentences.append("There is nothing to compare.")
     elif unexplained:

@@ -29,9 +29,9 @@ from tracekit.analysis import source_lines as _source_lines
 from tracekit.analysis import streams as _streams
 from tracekit.analysis import timeline as _timeline
 from tracekit.analysis import utilisation as _utilisation
-from tracekit.analysis.job import File, Job
+from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout_text
-from tracekit.analysis.quality import abridged, quality_warnings
+from tracekit.analysis.quality import quality_warnings
 from tracekit.analysis.span import span
 from tracekit.analysis.steps import device_unseen, typical_step_ns
 from tracekit.errors import TracekitError
@@ -40,10 +40,7 @@ from tracekit.hta_bridge import trace_analysis
 from tracekit.model.rules import Rules
 from tracekit.model.table import Table
 from tracekit.model.trace import TraceWarning
-from tracekit.read.arrange import arrange
 from tracekit.read.cache import Cache
-from tracekit.read.discover import discover
-from tracekit.read.limits import NotATrace
 from tracekit.read.rules import read_rules
 from tracekit.replay import critical_path as _critical_path
 from tracekit.replay import whatif as _whatif
@@ -101,31 +98,9 @@ def load(
     recipe = Recipe(
         Cache(cache), read_rules(Path(rules)) if rules else Rules(), step_marker, keep_graph=not cache
     )
-    sources, found = Sources(recipe, jobs, dask, progress), discover(given)
-    results = sources.summaries(found)
-    summaries = {result.info.path: result for result in results if not isinstance(result, TracekitError)}
-    named = set(map(Path, given))
-    failures = [
-        str(result)
-        for path, result in zip(found, results, strict=True)
-        if isinstance(result, TracekitError) and (path in named or not isinstance(result, NotATrace))
-    ]
-    if not summaries:
-        reasons = [TraceWarning("", message) for message in failures or map(str, results)]
-        raise TracekitError("\n".join(reason.message for reason in abridged(reasons)))
-    arranged = arrange([summary.info for summary in summaries.values()])
-    files = [
-        File(rank, number, summaries[info.path])
-        for number, by_rank in enumerate(arranged.windows, 1)
-        for rank, info in by_rank.items()
-    ]
-    warnings = [
-        *abridged([TraceWarning("unreadable_file", message) for message in failures]),
-        *arranged.warnings,
-    ]
-    return Run(Job(files, arranged.world_size), sources, warnings).select(
-        window=window, ranks=ranks, steps=steps
-    )
+    sources = Sources(recipe, jobs, dask, progress)
+    job, warnings = sources.job(given)
+    return Run(job, sources, warnings).select(window=window, ranks=ranks, steps=steps)
 
 
 class Run:
@@ -175,8 +150,8 @@ class Run:
     def _replay(self) -> Replay:
         if device_unseen(self._job):
             raise TracekitError(
-                f"{self._job.files[0].summary.info.path}: device events are missing from the steps of this run, "
-                "so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
+                f"{self._job.files[0].summary.info.path}: device events are missing from the steps of this "
+                "run, so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
             )
         if Replay not in self._job.memo:  # shared by all choices of ranks
             self._job.memo[Replay] = Replay(self._job, join(self._job, self._sources.graphs(self._job.files)))
@@ -186,7 +161,10 @@ class Run:
     @cached_property
     def _findings(self) -> pd.DataFrame:
         job = self._job
-        what = f"findings {job.world_size} {job.rank.tolist()} {job.window.tolist()} {sorted(job.chosen_steps or ())}"
+        what = (
+            f"findings {job.world_size} {job.rank.tolist()} {job.window.tolist()} "
+            f"{sorted(job.chosen_steps or ())}"
+        )
         return self._sources.recipe.derived(
             paths_of(job.files), what, lambda: registry.findings(job, lambda: self._replay)
         )

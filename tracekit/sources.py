@@ -1,19 +1,25 @@
 """Work on a run's files: in parallel, and through the cache."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tracekit.analysis.job import File
+from tracekit.analysis.job import File, Job
+from tracekit.analysis.quality import abridged
 from tracekit.analysis.summary.collectives import collective_rows
 from tracekit.analysis.summary.file import Summary, summarise
 from tracekit.analysis.summary.sites import sites
 from tracekit.errors import TracekitError
 from tracekit.model.activity import Activity
 from tracekit.model.rules import Rules
+from tracekit.model.trace import TraceWarning
+from tracekit.read.arrange import arrange
 from tracekit.read.cache import Cache
+from tracekit.read.discover import discover
+from tracekit.read.limits import NotATrace
 from tracekit.replay.rank_graph import RankGraph, rank_graph
 from tracekit.workers import map_files
 
@@ -68,7 +74,31 @@ class Sources:
         self._map = partial(map_files, jobs=jobs, dask=dask, progress=progress)
         self._graphs: dict[str, RankGraph] = {}
 
-    def summaries(self, paths: Sequence[Path]) -> list[Summary | TracekitError]:
+    def job(self, given: Sequence[str | os.PathLike[str]]) -> tuple[Job, list[TraceWarning]]:
+        """The run that the paths hold, and what is amiss with its set of files."""
+        found, named = discover(given), set(map(Path, given))
+        results = self._summaries(found)
+        summaries = {result.info.path: result for result in results if not isinstance(result, TracekitError)}
+        # Other JSON in a folder is passed over, unless there is nothing else.
+        failures = abridged(
+            [
+                TraceWarning("unreadable_file", str(result))
+                for path, result in zip(found, results, strict=True)
+                if isinstance(result, TracekitError)
+                and (path in named or not summaries or not isinstance(result, NotATrace))
+            ]
+        )
+        if not summaries:
+            raise TracekitError("\n".join(failure.message for failure in failures))
+        arranged = arrange([summary.info for summary in summaries.values()])
+        files = [
+            File(rank, number, summaries[info.path])
+            for number, by_rank in enumerate(arranged.windows, 1)
+            for rank, info in by_rank.items()
+        ]
+        return Job(files, arranged.world_size), failures + arranged.warnings
+
+    def _summaries(self, paths: Sequence[Path]) -> list[Summary | TracekitError]:
         results: list[Summary | TracekitError] = []
         for result in self._map(self.recipe.summary, paths):
             results.append(result if isinstance(result, TracekitError) else result[0])

@@ -17,6 +17,12 @@ def find(job: Job) -> list[Suspect]:
         return []
     counts = launches(job)[["kernels", "tiny_kernels"]].sum() / len(job.ranks)
     each = gaps.mean() / max(counts["kernels"], 1)
+    fewer = advice.fewer_launches(job)
+    if "graphs" in job.features:
+        fewer = (
+            "CUDA graphs are already in use, so only fewer kernels help: `--show sequences` lists some to "
+            "fuse."
+        )
     return [
         Suspect(
             "device_gaps",
@@ -25,7 +31,7 @@ def find(job: Job) -> list[Suspect]:
             f"{counts['kernels']:,.0f} kernels a step, {counts['tiny_kernels']:,.0f} of them under 10 us, "
             "with "
             f"{duration(each / 1000)} of gap for each.",
-            advice.SHARED_GPU if each > LATENCY_NS / 2 else advice.fewer_launches(job),
+            advice.SHARED_GPU if each > LATENCY_NS / 2 else fewer,
             gaps.mean(),
             lambda replay: replay.scaled(caused_by(replay, Cause.DEVICE_GAP), 0),
             exact=False,

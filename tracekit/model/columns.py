@@ -14,10 +14,10 @@ Table = TypeVar("Table", bound="Columns")
 @dataclass
 class Columns:
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def take(self: Table, rows: Array | slice) -> Table:
         """The rows picked by a mask, indices or a slice."""

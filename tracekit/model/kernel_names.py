@@ -11,7 +11,7 @@ _MANGLED_PART = re.compile(r"\d+")
 _WRAPPER = re.compile(
     r"elementwise_kernel|^reduce_kernel|multi_tensor_apply_kernel|^Kernel2?$|^device_kernel$|^kernel$"
 )
-_PAYLOAD = re.compile(r"[A-Za-z_]\w{3,}")
+_PAYLOAD = re.compile(r"\b[A-Za-z_]\w{3,}\b(?!::)")
 _PLUMBING = re.compile(
     r"native|anonymous|namespace|detail|[Aa]rray|gpu_kernel_impl\w*|[AB]?(Unary|Binary)Functor|Tensor\w+"
     r"|ReduceOp|func_wrapper_t|binary_internal|cutlass|float|double|bool|long|char|unsigned|const|BFloat16"

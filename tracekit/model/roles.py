@@ -67,6 +67,7 @@ _SELF_OWNERS = [
 ]
 _PHASES = [
     (Phase.BACKWARD, r"^autograd::engine::|^tracekit::(backward|pp [BIW] )|^Backward \d|^PP:\d+[BIW]\d"),
+    (Phase.BACKWARD, r"^\w+Backward\d*$|::AccumulateGrad$"),  # old files have no engine spans around these
     (Phase.BACKWARD, r"^FSDP::\w*backward|^torch\.distributed\.ddp\.reducer|(?i:^\W*(backward|bwd)\W*$)"),
     (
         Phase.FORWARD,
@@ -81,6 +82,7 @@ _COMM_CALL = re.compile(
     r"^(_?c10d(_functional(_autograd)?)?::|(nccl|xccl|gloo):|record_param_comms$|tracekit::p2p)"
 )
 _COMM_WAIT = re.compile(r"^tracekit::wait|::wait_tensor$")
+_OLD_ANNOTATION = re.compile(r"[ #]|DataParallel\.forward$|^(forward|backward|optimizer)$")
 _FRAMEWORK_SPAN = re.compile(r"^(tracekit::|(Distributed|FullySharded)DataParallel\.forward$)")
 
 _COLLECTIVES = [
@@ -148,6 +150,6 @@ def role_of(name: str, category: int, rules: Rules) -> Role:
     if _COMPILED.search(name):
         return Role(computes=True, dispatches=True)
     # Old files record annotations as operators.
-    if category == HostCategory.ANNOTATION or phase >= 0 or re.search(r"[ #]|DataParallel\.forward$", name):
+    if category == HostCategory.ANNOTATION or _OLD_ANNOTATION.search(name):
         return Role(phase=phase, annotation=not _FRAMEWORK_SPAN.search(name))
-    return Role(operator=True, computes=True, dispatches=True)
+    return Role(phase=phase, operator=True, computes=True, dispatches=True)

@@ -22,6 +22,8 @@ from tracekit.replay.critical_path import critical_path
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import rank_list, shorten
 
+_MOST_FIXED = 8
+_SLOWEST = 0.001
 _MOST_MISS = 0.05
 _MUCH_UNEXPLAINED = 0.2
 
@@ -35,7 +37,8 @@ WHATIF = Table(
         "predicted_step_us": "The step as replayed with it.",
         "saving_us": "Replayed less predicted.",
         "unexplained_us": "Delay on the unchanged critical path that was played back, not simulated.",
-        "next_bottleneck": "The largest part of the critical path after the change.",
+        "next_bottleneck": "The largest cause on the critical path after the change, its share of the "
+        "step, and its largest part.",
         "reliable": "False where the unchanged replay misses the measured step by over 5%.",
         "bound": "True where peers are missing, so that the saving is the most that can be gained.",
         "note": "What limits the prediction, in words.",
@@ -55,7 +58,7 @@ class Change:
     on_ranks: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        words = [f"--fix-rank {rank}" for rank in self.fix_rank]
+        words = [f"--fix-rank {','.join(map(str, self.fix_rank))}"] * bool(self.fix_rank)
         words += [
             f"--{name.replace('_', '-')}"
             for name in ("no_host_overhead", "no_data_loading", "balance_stages")
@@ -81,8 +84,18 @@ def standard_changes(job: Job, on_ranks: tuple[int, ...]) -> list[Change]:
     changes = [Change(**option, on_ranks=on_ranks) for option in options]
     if len(set(stages(job)) - {-1}) > 1 and not on_ranks:
         changes.append(Change(balance_stages=True))
-    blamed = blame(job).query("excess_us > 0")["rank"].tolist()
-    return changes + [Change(fix_rank=(rank,)) for rank in blamed if not on_ranks or rank in on_ranks][:2]
+    # Ranks that are about as slow as each other gain only when all of them are fixed.
+    blamed = blame(job).query("excess_us > 0")
+    blamed = blamed[blamed["rank"].isin(on_ranks or job.ranks)]
+    slow = tuple(blamed["rank"][blamed["excess_us"] >= blamed["excess_us"].max() / 2].tolist()[:_MOST_FIXED])
+    if len(slow) > 1 and _has_peers(job, slow):
+        changes.append(Change(fix_rank=tuple(sorted(slow))))
+    return changes + [Change(fix_rank=(rank,)) for rank in slow[:1]]
+
+
+def _has_peers(job: Job, ranks: tuple[int, ...]) -> bool:
+    fixed, peers = slots(job)["rank"].isin(ranks).to_numpy(), peer_codes(job)
+    return bool(np.isin(peers[fixed], peers[~fixed]).any())
 
 
 def _miss(replay: Replay) -> float:
@@ -137,7 +150,7 @@ def _edit(replay: Replay, change: Change) -> Edit:
     if absent := {*change.fix_rank, *change.on_ranks} - set(job.ranks):
         raise TracekitError(f"There is no trace of {rank_list(absent)}. Choose among {rank_list(job.ranks)}.")
     for by in (change.comm_speedup, change.compute_speedup, *change.speedup.values()):
-        if by is not None and not by >= 0.001:
+        if by is not None and not by >= _SLOWEST:
             raise TracekitError(f"{by:g} is no speed-up. Give 2 for twice as fast, or 0.5 for half as fast.")
     confined = edits.on_ranks(replay, change.on_ranks or job.ranks)
     edit = Edit(np.ones(len(replay.labels)))
@@ -162,8 +175,7 @@ def _edit(replay: Replay, change: Change) -> Edit:
             )
         edit *= replay.scaled(chosen, 1 / by)
     if change.fix_rank:
-        fixed, peers = slots(job)["rank"].isin(change.fix_rank).to_numpy(), peer_codes(job)
-        if not np.isin(peers[fixed], peers[~fixed]).any():
+        if not _has_peers(job, change.fix_rank):
             raise TracekitError(
                 f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer "
                 "to "
@@ -178,16 +190,16 @@ def _edit(replay: Replay, change: Change) -> Edit:
 
 
 def _bottleneck(path: pd.DataFrame, ranks: int) -> str:
-    """`compute, 62% of the step: mostly gemm on rank 3`."""
+    """`compute 62%: gemm, mostly on rank 3`: the largest cause, its share, and its largest part."""
     if not len(path):
         return ""
     cause = path.groupby("cause")["share"].sum().idxmax()
     own = path[path["cause"] == cause]
     share = own["share"].sum()
-    text = f"{cause}, {share:.0%} of the step"
+    text = f"{cause} {share:.0%}"
     by_name = own.groupby("owner" if cause == Cause.HOST_DISPATCH.word else "name")["share"].sum()
     if name := str(by_name.idxmax()):
-        text += f", led by {OWNER_TITLES.get(name) or shorten(name, 40)}"
+        text += f": {OWNER_TITLES.get(name) or shorten(name, 40)}"
     by_rank = own.groupby("rank")["share"].sum()
     return text + (
         f", mostly on rank {by_rank.idxmax()}" if ranks > 2 and by_rank.max() > 0.7 * share else ""

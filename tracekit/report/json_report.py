@@ -107,7 +107,7 @@ def _ranks(run: Run) -> list[dict[str, Any]]:
         own = {name: table[entry["rank"]] for name, table in tables.items()}
         for step in own["steps"]:
             step["ledger_us"] = {cause: step.pop(f"{cause}_us") for cause in Cause.words()}
-        dispatch = next(iter(own["host"]), {"host_us": 0, "exposed_us": 0})
+        dispatch: dict[str, Any] = next(iter(own["host"]), {"host_us": 0, "exposed_us": 0})
         for key, column in (("by_owner_us", "host_us"), ("exposed_by_owner_us", "exposed_us")):
             found = {row["owner"]: row[column] for row in own["dispatch"]}
             dispatch[key] = {

@@ -150,11 +150,18 @@ def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
             width,
         )
     ]
-    for row in predictions.to_dict("records"):
-        saving, share = row["saving_us"], abs(row["saving_us"]) / max(row["replayed_step_us"], 1e-3)
-        verb = "costs" if saving < 0 else "saves at most" if row["bound"] else "saves"
-        gain = f"{verb} {duration(abs(saving))} ({share:.1%})" if share >= 0.0005 else "saves nothing"
-        lines.append("\n" + wrap(row["change"], width, rest="  "))
-        lines.append(f"  predicted {duration(row['predicted_step_us'])}: {gain}")
-        lines.append(wrap(row["next_bottleneck"], width, "  then: "))
+    saves = "saves at most" if first["bound"] else "saves"
+    shares = predictions["saving_us"] / max(first["replayed_step_us"], 1e-3)
+    if len(predictions) > 1:
+        columns = {"change": "change", "predicted_step_us": "step_us", "saving_us": f"{saves}_us"}
+        table = predictions[list(columns)].rename(columns=columns).assign(share=shares)
+        lines.append(
+            "\n" + table_text(table.assign(**{"next bottleneck": predictions["next_bottleneck"]}), width)
+        )
+    else:
+        verb = saves if shares[0] > 0 else "costs"
+        gain = f"{verb} {duration(abs(first['saving_us']))} ({abs(shares[0]):.1%})"
+        predicted = f"Predicted {duration(first['predicted_step_us'])} with {first['change']}"
+        lines.append(wrap(f"{predicted}: {gain if abs(shares[0]) >= 0.0005 else 'saves nothing'}.", width))
+        lines.append(wrap(f"Next bottleneck: {first['next_bottleneck']}.", width))
     return "\n".join(lines + ["\n" + wrap(first["note"], width)] * bool(first["note"]))

@@ -25,7 +25,9 @@ def overlap_by_rank(run: Run) -> Chart | None:
         [f"rank {rank}" for rank in rows.index], [*style.cause_parts(rows), (*_HIDDEN, hidden)]
     )
     return Chart(
-        "Overlap by rank", figure, "Strong colours are exposed, and lengthen the step. The pale part is free."
+        "Overlap by rank",
+        figure,
+        "Strong colours are exposed, and lengthen the step. The faint part is free.",
     )
 
 
@@ -62,7 +64,7 @@ def collectives(run: Run) -> Chart | None:
     means = by_group.groupby(level=0).mean().nlargest(12, "duration_us")
     parts = [
         ("transfer", _TRANSFER, means["transfer_us"]),
-        ("wait for a peer", COLOURS["comm_wait"], means["wait_us"]),
+        ("wait for a peer or stage", COLOURS["comm_wait"], means["wait_us"]),
     ]
     guide = (
         "For one member, hidden or not. A faster network shortens only the transfer; a wait is a late peer's."
@@ -107,7 +109,11 @@ def bandwidth(run: Run) -> Chart | None:
     }
     x["range"] = [low * np.log10(2), high * np.log10(2)]
     figure = style.figure(
-        traces, 320, x, {"title": "bus bandwidth, GB/s", "rangemode": "tozero"}, showlegend=True
+        traces,
+        320,
+        x,
+        {"title": "bus bandwidth, GB/s", "range": [0, 1.15 * rows["bus_gb_per_s"].max()]},
+        showlegend=True,
     )
     guide = (
         "A point is one group's median, waits left out. Small messages are bound by latency; "

@@ -41,7 +41,7 @@ def owners(run: Run) -> Chart | None:
     rows = run.dispatch()
     if not len(rows):
         return None
-    guide = "Only the strong part costs time: during the pale part the device had other work."
+    guide = "Only the strong part costs time: during the faint part the device had other work."
     return Chart(f"Host time by owner, {_whose(rows)}", _host_bars(rows, "owner"), guide)
 
 
@@ -93,7 +93,7 @@ def flame(run: Run, rank: int) -> Chart | None:
         orientation="h",
         marker={
             "color": [
-                style.faded(_HOST, 0.25 + 0.75 * share) for share in np.minimum(exposed / host, 1).round(2)
+                style.faded(_HOST, 0.2 + 0.5 * share) for share in np.minimum(exposed / host, 1).round(2)
             ],
             "line": {"width": 0.5, "color": "rgba(128,128,128,0.6)"},
         },

@@ -54,7 +54,7 @@ def by_step(run: Run) -> Chart:
         go.Bar(
             y=us.to_numpy() / scale,
             name=title,
-            marker={"color": colour, "line_width": 0},
+            marker=style.filled(colour),
             hovertext=[
                 f"step {name}<br>{title}: {text}"
                 for name, text in zip(us.index, style.durations(us), strict=True)

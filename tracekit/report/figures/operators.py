@@ -85,9 +85,10 @@ def roofline(run: Run, peaks: str = "") -> Chart | None:
             )
         )
     log = {"type": "log", "tickvals": _TICKS, "ticktext": [f"{tick:,g}" for tick in _TICKS]}
-    figure = style.figure(
-        traces, 380, {"title": "FLOPs a byte", **log}, {"title": "TFLOP/s", **log}, showlegend=True
-    )
+    speeds = pd.concat([rows["tflop_per_s"], roofs["peak_tflop_per_s"]]).astype(float)
+    across = {"title": "FLOPs a byte", "range": np.log10([low, high]), **log}
+    up = {"title": "TFLOP/s", "range": np.log10([speeds.min() / 3, speeds.max() * 2]), **log}
+    figure = style.figure(traces, 380, across, up, showlegend=True)
     guide = "A mark is one operator and shape; its area grows with its time. " + (
         "Large marks far under their line have most to gain. Left of the bend, memory is the limit."
         if ridges

@@ -44,7 +44,9 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
     )
     place = {rank: row for row, rank in enumerate(stages.index)}
     start, end = timeline.step_ranges(run)[step]
-    rows = run.select(ranks=place).timeline(start_us=start, end_us=end, bins=300)
+    rows = timeline.visible(
+        run.select(ranks=place).timeline(start_us=start, end_us=end, bins=100), end - start
+    )
 
     traces = []
     for state in ("pipeline_bubble", "comm_wait", "comm_transfer"):

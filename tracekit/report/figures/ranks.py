@@ -95,7 +95,8 @@ def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
         us = us.loc[us.sum(axis=1).nlargest(FEW_RANKS).index]
         guide += " Only those with the longest waits are shown."
     order = _grouped(run, pd.Series(run._job.ranks), grouping).unique()
-    us = us.loc[[one for one in order if one in us.index], [one for one in order if one in us.columns]]
+    axes = [[one for one in order if one in axis or len(order) <= FEW_RANKS] for axis in us.axes]
+    us = us.reindex(index=axes[0], columns=axes[1])
     figure = style.heat_map(us, COLOURS["comm_wait"], f"{noun} waited for", f"waiting {noun}")
     return Chart("Who waits for whom", figure, guide)
 

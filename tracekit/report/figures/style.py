@@ -40,6 +40,7 @@ FORWARD = "#4A9BCB"  # compute, where forward is told from backward
 NEUTRAL = "#8792A8"  # for what is no cause
 SERIES = (NEUTRAL, "#7A5FD0", "#B08968", "#3FA7A7", "#C2578B", "#8FA33A")  # likewise
 GRID = "rgba(128,128,128,0.2)"
+ALMOST_OPAQUE = 0.99  # Plotly widens every opaque bar to a pixel, which would make tiny times look large
 FEW_RANKS = 16  # that can each have a row
 
 
@@ -52,6 +53,10 @@ class Chart:
 
 def faded(colour: str, opacity: float = 0.3) -> str:
     return f"rgba({','.join(str(int(colour[i : i + 2], 16)) for i in (1, 3, 5))},{opacity})"
+
+
+def filled(colour: str) -> dict[str, Any]:
+    return {"color": colour, "line_width": 0, "opacity": ALMOST_OPAQUE}
 
 
 def colour_of(state: str) -> str:
@@ -119,7 +124,7 @@ def time_bars(
             y=np.arange(len(names)),
             orientation="h",
             name=label(title),
-            marker={"color": colour, "line_width": 0},
+            marker=filled(colour),
             hovertext=[
                 f"{label(name)}<br>{label(title)}: {duration(one)} ({one / max(whole, 1e-9):.0%})"
                 for name, one, whole in zip(names, us, total, strict=True)

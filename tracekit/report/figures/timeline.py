@@ -21,9 +21,8 @@ Range = tuple[float, float] | tuple[None, None]  # microseconds on the common cl
 _LANES = {"host": (-0.3, 0.2), "compute": (-0.04, 0.28), "communication": (0.25, 0.26)}  # middle, height
 _PATH = (-0.45, 0.06)
 _PATH_COLOUR = "#9B5DE5"
-_ALMOST_OPAQUE = 0.99  # Plotly widens every opaque bar to a pixel, which would make tiny gaps look large
-_INVISIBLE = 1e-4  # of the range
-_BARS = 2400  # shared among the ranks, for each lane and state
+_INVISIBLE = 2e-4  # of the range
+_BARS = 1200  # shared among the ranks, for each lane and state
 
 
 def extent(run: Run) -> tuple[float, float]:
@@ -86,12 +85,17 @@ def bars(
         width=height,
         orientation="h",
         name=name,
-        marker={"color": colour, "line_width": 0, "opacity": _ALMOST_OPAQUE},
-        unselected={"marker": {"opacity": _ALMOST_OPAQUE}},
+        marker=style.filled(colour),
+        unselected={"marker": {"opacity": style.ALMOST_OPAQUE}},
         hovertext=np.array(hover, object),
         hoverinfo="text",
         **more,
     )
+
+
+def visible(rows: pd.DataFrame, range_us: float) -> pd.DataFrame:
+    """Without the bars that are a small fraction of a pixel wide, and would only slow the browser."""
+    return rows[rows["time_us"] >= _INVISIBLE * range_us]
 
 
 def hovers(rows: pd.DataFrame, state: str) -> list[str]:
@@ -105,13 +109,13 @@ def hovers(rows: pd.DataFrame, state: str) -> list[str]:
 
 def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
     ranks = telling_ranks(run)
-    shown = span(run._job, *within, min(max(_BARS // len(ranks), 200), 800))
+    shown = span(run._job, *within, min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
         start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
     )
     path, place = _critical(run, shown), {rank: row for row, rank in enumerate(ranks)}
-    least_us = _INVISIBLE * (shown.end - shown.start) / 1000
-    rows, path, traces = rows[rows["time_us"] >= least_us], path[path["time_us"] >= least_us], []
+    rows, path = (visible(own, (shown.end - shown.start) / 1000) for own in (rows, path))
+    traces = []
     for state, title in TITLES.items():
         own, on_path = rows[rows["state"] == state], path[path["state"] == state]
         if len(own):
@@ -156,7 +160,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
     figure = style.figure(traces, height, x, y_axis, barmode="overlay", legend_tracegroupgap=0, **marks)
     figure.update_layout(dragmode="select" if draggable else "zoom", selectdirection="h")
     guide = (
-        "Host work is pale while it is hidden, strong while the device waits for it, and blank while the "
+        "Host work is faint while it is hidden, strong while the device waits for it, and blank while the "
         "host is blocked. Communication under compute costs nothing."
     )
     guide += " Shown: the blamed ranks, and a spread of the others." * (len(ranks) < len(run.ledger()))
@@ -182,7 +186,7 @@ def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
         y=run._job.rank[shown.files],
         zmin=0,
         zmax=100,
-        colorscale=style.ramp(style.COLOURS["comm_wait"]),
+        colorscale=style.ramp(style.SERIES[1]),
         showscale=False,
         hovertemplate="rank %{y}: waiting %{z}% of the time<extra></extra>",
     )

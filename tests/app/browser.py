@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 
 from playwright.sync_api import sync_playwright
 
@@ -25,8 +26,8 @@ def serving(*arguments, **options):
     command = [sys.executable, "-m", "tracekit", "dashboard", *map(os.fspath, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
-            printed = "".join(process.stdout.readline() for _ in range(4))
-            assert "Ctrl-C" in printed
+            printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))
+            assert "Dashboard" in printed
             yield process, f"http://127.0.0.1:{port}", printed
         finally:
             process.kill()

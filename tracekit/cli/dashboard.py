@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -83,7 +84,7 @@ def offered_runs(paths: list[str]) -> dict[str, list[str]]:
     title = paths[0] if len(paths) == 1 else f"all {len(paths):,} paths as one run"
     if not all(map(os.path.isdir, paths)):
         return {title: paths} | ({path: [path] for path in paths} if len(paths) == 2 else {})
-    apart = {str(run): [str(run)] for path in paths for run in find_runs(path) or [path]}
+    apart = {run: [run] for path in paths for run in map(str, find_runs(path) or [Path(path)])}
     return {title: paths} if len(apart) == 1 else apart | ({title: paths} if len(paths) > 1 else {})
 
 
@@ -124,7 +125,7 @@ def _serve(port: int, settings: str) -> None:
     from streamlit.web import bootstrap
 
     # To judge a foreign origin, Streamlit would ask an outside service for this machine's address.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
     known = config._config_options_template  # older releases lack some options
     chosen = _STREAMLIT | {"server.port": port}
     flags = {name.replace(".", "_"): value for name, value in chosen.items() if name in known}

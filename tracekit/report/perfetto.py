@@ -1,6 +1,7 @@
 """All chosen ranks and steps as one trace for ui.perfetto.dev."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count, islice
@@ -9,7 +10,7 @@ from typing import IO
 
 import numpy as np
 import pandas as pd
-from isal import igzip, isal_zlib
+from isal import igzip
 
 from tracekit import __version__
 from tracekit.analysis.matching.match import matching
@@ -33,8 +34,8 @@ _BETWEEN_WINDOWS_NS = 1_000_000
 def is_export(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(4096)
-    with suppress(isal_zlib.error):
-        head = isal_zlib.decompressobj(31).decompress(head, len(_OPENING))
+    with suppress(zlib.error):
+        head = zlib.decompressobj(31).decompress(head, len(_OPENING))
     return head.startswith(_OPENING)
 
 
@@ -74,7 +75,7 @@ class _Export:
         for window, last in zip(
             np.unique(self._job.window).tolist(), ends.groupby(self._job.window).max(), strict=True
         ):
-            shifts[window], end = end, end + last + _BETWEEN_WINDOWS_NS
+            shifts[window], end = end, end + int(last) + _BETWEEN_WINDOWS_NS
         return shifts
 
     def _tid(self, pid: int, title: str) -> int:

@@ -55,7 +55,7 @@ def _controls(run: Run) -> dict[str, Any]:
     return {name: value for name, value in change.items() if value}
 
 
-def _predicted(run: Run, pattern: tuple[str, float] | None = None, **change: Any) -> "pd.Series[Any]":
+def _predicted(run: Run, /, pattern: tuple[str, float] | None = None, **change: Any) -> "pd.Series[Any]":
     return run.whatif(speedup=dict([pattern]) if pattern else None, **change).iloc[0]
 
 

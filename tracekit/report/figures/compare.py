@@ -48,5 +48,5 @@ def changes(comparison: Comparison, name: str) -> Chart | None:
     figure = style.figure(
         [bars], style.rows_height(len(rows)), x, style.named_axis(labels, range=[len(rows) - 0.5, -0.5])
     )
-    guide = "To the right is slower. Whiskers show what step-to-step scatter explains; a faint bar lies within it."
+    guide = "To the right is slower. Whiskers show the step-to-step noise; a faint bar lies within it."
     return Chart(f"What changed: {name}", figure, guide)

@@ -12,7 +12,7 @@ from tracekit.text import shorten
 def matching(run: Run, search: str = "") -> pd.DataFrame:
     """The rows of the table `kernels` whose name, operator or class holds every word of the search."""
     rows = run.kernels()
-    text = rows["full_name"].str.cat([rows["name"], rows["operator"], rows["class"]], sep=" ")
+    text = rows["full_name"].str.cat(rows[["name", "operator", "class"]], sep=" ")
     for word in search.split():
         text = text[text.str.contains(word, case=False, regex=False)]
     return rows.loc[text.index]

@@ -19,7 +19,7 @@ def suspect_rank(run: Run) -> int:
     ledger = run.ledger().set_index("rank")
     fewest_first = sorted(run.findings()["ranks"], key=len)
     blamed = (rank for ranks in fewest_first for rank in ranks if rank in ledger.index)
-    return int(next(blamed, ledger["comm_wait_us"].idxmin()))
+    return int(next(blamed, ledger["comm_wait_us"].sort_values(kind="stable").index[0]))
 
 
 def step_labels(steps: pd.DataFrame) -> "pd.Series[str]":

@@ -1,5 +1,7 @@
 """How the ranks differ, and who waits for whom."""
 
+from typing import Any
+
 import pandas as pd
 
 from tracekit.analysis.placement import groupings
@@ -23,9 +25,8 @@ def causes(run: Run) -> list[str]:
 
 def telling_cause(run: Run) -> str:
     """The cause in which the ranks differ most. Waiting is a symptom, and counts for less."""
-    spread = (
-        run.ledger().drop(columns=["rank", "step_us"]).agg(lambda us: us.max() - us.min() + us.max() / 1e6)
-    )
+    us = run.ledger().drop(columns=["rank", "step_us"])
+    spread = us.max() - us.min() + us.max() / 1e6
     spread[["comm_wait_us", "pipeline_bubble_us"]] /= 4
     return str(spread.idxmax()).removesuffix("_us")
 
@@ -42,17 +43,17 @@ def typical_peer(run: Run, rank: int) -> int:
     return int(peers.sort_values(kind="stable").index[len(peers) // 2])
 
 
-def _grouped(run: Run, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[object]":
+def _grouped(run: Run, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[Any]":
     return rank.map(groupings(run._job)[grouping]) if grouping else rank.astype(object)
 
 
 def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
     steps = run.steps()
     labels = step_labels(steps)
-    keys = [_grouped(run, steps["rank"], grouping).rename("row"), labels.rename("column")]
-    us = steps[f"{cause}_us"].groupby(keys).mean().unstack()
+    rows = _grouped(run, steps["rank"], grouping)
+    us = steps[f"{cause}_us"].groupby([rows, labels]).mean().unstack()
     order = labels[steps.sort_values(["window", "step"]).index].unique()
-    us = us.reindex(index=keys[0].unique(), columns=order)
+    us = us.reindex(index=rows.unique(), columns=order)
     noun, what = grouping or "rank", TITLES.get(cause, "step time")
     colour = COLOURS.get(cause, style.NEUTRAL)
     wide = len(us) > 2 * FEW_RANKS

@@ -127,7 +127,7 @@ def time_bars(
             marker=filled(colour),
             hovertext=[
                 f"{label(name)}<br>{label(title)}: {duration(one)} ({one / max(whole, 1e-9):.0%})"
-                for name, one, whole in zip(names, us, total, strict=True)
+                for name, one, whole in zip(names, us.tolist(), total.tolist(), strict=True)
             ],
             hoverinfo="text",
         )

@@ -109,7 +109,7 @@ def hovers(rows: pd.DataFrame, state: str) -> list[str]:
 
 def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
     ranks = telling_ranks(run)
-    shown = span(run._job, *within, min(max(_BARS // len(ranks), 120), 800))
+    shown = span(run._job, within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
         start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
     )
@@ -125,11 +125,11 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
                 bars(own, y, height, title, style.colour_of(state), hovers(own, state), legendgroup=state)
             )
         if len(on_path):
-            y, hover = np.full(len(on_path), -0.85), hovers(on_path, state)
+            top, hover = np.full(len(on_path), -0.85), hovers(on_path, state)
             traces.append(
                 bars(
                     on_path,
-                    y,
+                    top,
                     0.28,
                     title,
                     style.colour_of(state),
@@ -177,7 +177,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
 
 def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
     """For more ranks than can have lanes."""
-    shown = span(run._job, *within, 240)
+    shown = span(run._job, within[0], within[1], 240)
     if len(shown.files) <= FEW_RANKS:
         return None
     cells = go.Heatmap(

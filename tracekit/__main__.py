@@ -1,3 +1,3 @@
-from tracekit.cli.main import main
+from tracekit.cli.start import start
 
-main()
+start()

@@ -95,7 +95,9 @@ def _show_verdict(folder: Path) -> None:
         from tracekit.run import load
 
         typer.echo(verdict_text(load(folder)))
-    except (Exception, KeyboardInterrupt) as error:
+    except KeyboardInterrupt:
+        _tell("interrupted; the traces are saved")
+    except Exception as error:
         _tell(f"warning: the traces are saved, but there is no verdict: {error}")
 
 

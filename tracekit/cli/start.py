@@ -1,0 +1,38 @@
+"""The process's entry. It takes charge of Ctrl-C before anything slow is imported."""
+
+import signal
+import sys
+import threading
+from typing import Any
+
+
+def start() -> None:
+    """After Ctrl-C the process cleans up and dies silently of SIGINT, which also stops a shell's loop."""
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    def interrupt_again(dropped: Any) -> None:
+        """Python drops what is raised in a finaliser or a callback, and imports run many."""
+        if not isinstance(dropped.exc_value, KeyboardInterrupt):
+            return sys.__unraisablehook__(dropped)
+        timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
+        timer.daemon = True
+        timer.start()
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        signal.signal(signal.SIGINT, interrupt)
+        sys.unraisablehook = interrupt_again
+    try:
+        from tracekit.cli.main import main
+
+        main()
+    finally:
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if interrupted:  # A library may have turned it into any other error, as numpy does while it loads.
+            sys.excepthook = lambda *_: None
+            raise KeyboardInterrupt from None

@@ -4,7 +4,7 @@ from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job
 from tracekit.findings import advice
 from tracekit.findings.suspect import Suspect, matters, of_step, owner_ns, worst_first
-from tracekit.model.terms import Owner
+from tracekit.model.terms import Mode, Owner
 from tracekit.replay.edits import owned_by
 from tracekit.text import duration
 
@@ -15,13 +15,13 @@ def find(job: Job) -> list[Suspect]:
         return []
     rows = host_rows(job)
     longest = rows[rows["owner"] == Owner.GC].groupby("slot")["host_ns"].sum().max()
+    idle = f"; the device stands idle for {of_step(job, owner_ns(job, 'gc', 'exposed_us').max())} of it"
     return [
         Suspect(
             "gc_pause",
             worst_first(paused),
             f"Garbage collection pauses the host for {of_step(job, paused.max())}",
-            f"Up to {duration(longest / 1000)} in one step; the device stands idle for "
-            f"{of_step(job, owner_ns(job, 'gc', 'exposed_us').max())} of it.",
+            f"Up to {duration(longest / 1000)} in one step{idle * (job.mode == Mode.GPU)}.",
             advice.for_gc(job),
             paused.max(),
             lambda replay: replay.scaled(owned_by(replay, Owner.GC), 0),

@@ -202,7 +202,7 @@ def _slow_host(job: Job, slow: Array) -> tuple[str, str]:
             f"Look for what only that rank does there: logging, I/O, a lock. {cure}",
         )
     return (
-        "its host is too slow to keep the device fed",
+        "its host is too slow to keep the device fed" if job.mode == Mode.GPU else "its host is slower",
         "No single place stands out, so check that rank's CPU: core pinning, NUMA node, other processes. "
         + advice.fewer_launches(job),
     )

@@ -12,7 +12,7 @@ from tracekit.model.terms import Mode
 from tracekit.report import overview
 from tracekit.report.cells import as_text, heading, is_numeric
 from tracekit.run import Run
-from tracekit.text import duration, printable
+from tracekit.text import duration, printable, rank_list
 
 _FINDINGS_IN_FULL = 2
 _FINDINGS = 5
@@ -66,6 +66,10 @@ def verdict_text(run: Run, width: int = 80) -> str:
 
 
 def report_text(run: Run, paths: Sequence[str], width: int = 80) -> str:
+    return run._kept(f"text {paths} {width}", lambda: _report_text(run, paths, width))
+
+
+def _report_text(run: Run, paths: Sequence[str], width: int) -> str:
     about = wrap(f"{overview.run_line(run)} {overview.profiler_line(run)}", width)
     blocks = [
         wrap(overview.verdict(run), width),
@@ -82,6 +86,8 @@ def _findings(run: Run, width: int) -> str:
     findings, lines = run.findings().to_dict("records"), []
     for number, finding in enumerate(findings[:_FINDINGS], 1):
         kind = finding["kind"] + f" ({finding['cause']})" * (finding["cause"] != finding["kind"])
+        if number > _FINDINGS_IN_FULL and finding["kind"] == "straggler":  # its title is not shown
+            kind += f", {rank_list(finding['ranks'])}"
         text = f"{kind}: a fix {overview.saving_text(run, finding['saving_us'], finding['saving_basis'])}."
         if number <= _FINDINGS_IN_FULL:
             text += f" {finding['evidence']}" if number == 1 else f" {finding['title']}."

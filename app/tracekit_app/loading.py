@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import streamlit as st
@@ -59,9 +59,9 @@ def kept(
 ) -> Result:
     """`function(run, ...)`, worked out once. The caller must not change it."""
     known, key = _results.setdefault(run, {}), (function, arguments, tuple(options.items()))
-    if key not in known:
-        if len(known) >= _RESULTS_A_RUN:
-            known.clear()
-        known[key] = function(run, *arguments, **options)
-    result: Result = known[key]
+    with suppress(KeyError):
+        return cast(Result, known[key])
+    if len(known) >= _RESULTS_A_RUN:
+        known.clear()
+    known[key] = result = function(run, *arguments, **options)
     return result

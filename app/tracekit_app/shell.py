@@ -112,4 +112,7 @@ def _filtered(run: Run) -> Run:
             )
         }
     chosen = {name: tuple(numbers(name.capitalize(), text) or ()) for name, text in texts.items() if text}
-    return selected(selected(run, window or None, chosen.get("steps")), ranks=chosen.get("ranks"))
+    run = selected(selected(run, window or None, chosen.get("steps")), ranks=chosen.get("ranks"))
+    if not len(kept(Run.ledger, run)):
+        raise TracekitError("The chosen ranks did not record the chosen steps. Clear one of the two filters.")
+    return run

@@ -47,6 +47,7 @@ class SelfTimes:
 
 
 def self_times(activity: Activity) -> SelfTimes:
+    activity = activity.in_detail()
     now, paths = moments(activity), activity.calls.paths
     stacks: list[Stack] = [()]
     names = per_name(activity.names, paths.name, plain_name)

@@ -90,7 +90,7 @@ def named_axis(names: Iterable[object], width: int = 48, **more: Any) -> dict[st
 def figure(
     traces: Iterable[Any], height: int, x: dict[str, Any], y: dict[str, Any], **layout: Any
 ) -> go.Figure:
-    axis = {"automargin": True, "gridcolor": GRID, "zeroline": False}
+    axis = {"automargin": True, "gridcolor": GRID, "zeroline": False, "ticklabelstandoff": 4}
     frame = {
         "template": {},
         "height": height,

@@ -14,16 +14,17 @@ OPENING = """# JSON and table reference
 
 This page is generated from the code by `make docs`.
 
-A name ends in its unit: `_us` is microseconds, and a share lies between 0 and 1. What the traces cannot tell is
-null in JSON and NaN or NA in a DataFrame. [Reading the report](report.md) defines the terms.
+A name ends in its unit: `_us` is microseconds, and a share lies between 0 and 1. What the traces cannot
+tell is null in JSON and NaN or NA in a DataFrame.
+[Reading the report](report.md) defines the terms.
 
 ## `analyze --json`
 """
 WHATIF = """
 ## `whatif --json`
 
-The columns of the [`whatif`](#whatif) table for the change given, or for the best of the standard ones; beside them
-`schema_version`, `changes` (all rows of that table) and `warnings`.
+The columns of the [`whatif`](#whatif) table for the change given, or for the best of the standard ones;
+beside them `schema_version`, `changes` (all rows of that table) and `warnings`.
 
 ## Tables
 

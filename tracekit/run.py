@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
@@ -50,6 +50,7 @@ from tracekit.sources import Progress, Recipe, Sources, paths_of
 from tracekit.text import ranges
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 Method = Callable[Concatenate["Run", Arguments], pd.DataFrame]
 
@@ -158,24 +159,27 @@ class Run:
         replay: Replay = self._job.memo[Replay]
         return replay
 
-    @cached_property
-    def _findings(self) -> pd.DataFrame:
+    def _kept(self, what: str, build: Callable[[], Result]) -> Result:
+        """`build()` through the cache, for a result that is costly and depends on this part of the run alone."""
         job = self._job
-        what = (
-            f"findings {job.world_size} {job.rank.tolist()} {job.window.tolist()} "
-            f"{sorted(job.chosen_steps or ())}"
-        )
-        return self._sources.recipe.derived(
-            paths_of(job.files), what, lambda: registry.findings(job, lambda: self._replay)
-        )
+        chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
+        key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, self._warnings))
+        return self._sources.recipe.derived(paths_of(job.files), key, build)
 
     @_table(registry.FINDINGS)
     def findings(self) -> pd.DataFrame:
-        return self._findings
+        memo = self._job.memo  # shared by all choices of ranks
+        if "findings" not in memo:
+            memo["findings"] = self._kept(
+                "findings", lambda: registry.findings(self._job, lambda: self._replay)
+            )
+        found: pd.DataFrame = memo["findings"]
+        return found
 
     @_table(WARNINGS)
     def warnings(self) -> pd.DataFrame:
-        return WARNINGS.frame([vars(warning) for warning in [*quality_warnings(self._job), *self._warnings]])
+        found = self._kept("warnings", lambda: quality_warnings(self._job))
+        return WARNINGS.frame([vars(warning) for warning in [*found, *self._warnings]])
 
     @_table(_ranks.RANKS)
     def ranks(self) -> pd.DataFrame:

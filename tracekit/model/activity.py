@@ -1,6 +1,7 @@
 """One trace with everything linked up: what the analyses of a single file start from."""
 
 import re
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -34,8 +35,8 @@ class Activity:
         launches = launch_rows(trace)
         self.calls = Calls(trace, self.rules, launches[launches >= 0])
         self.markers, self.step_source = find_markers(trace, step_marker)
-        self.thread = stretches(self.calls, self.markers, trace.info.length_ns)
         self.mode = Mode.GPU if len(trace.device) else Mode.BLIND if self._used_a_gpu() else Mode.CPU
+        self.thread = stretches(self.calls, self.markers, trace.info.length_ns, self.mode == Mode.CPU)
         if self.mode == Mode.CPU:
             self.work = cpu_work(trace, self.calls, self.thread)
             self.waits = cpu_waits(self.calls, self.thread, self.work)
@@ -47,6 +48,12 @@ class Activity:
             self.work = device_work(trace, self.calls, launches, self.rules)
             self.waits = device_waits(trace, self.calls, self.thread, self.work)
             self.steps, self.work_step = device_steps(self.markers, self.work)
+
+    def in_detail(self) -> "Activity":
+        """The same, with `thread` cut at every call, nested operators and launches included."""
+        detailed = copy(self)
+        detailed.thread = stretches(self.calls, self.markers, self.trace.info.length_ns, detailed=True)
+        return detailed
 
     def _used_a_gpu(self) -> bool:
         trace = self.trace

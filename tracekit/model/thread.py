@@ -8,9 +8,11 @@ from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.grouping import max_by, pick
 from tracekit.model.intervals import Intervals, cut_at
-from tracekit.model.nesting import innermost
+from tracekit.model.nesting import innermost, parents
 from tracekit.model.steps import Markers
 from tracekit.model.terms import Owner, Phase
+
+LONG_NS = 2_000_000  # a call this long may have blocked
 
 
 @dataclass
@@ -26,11 +28,15 @@ class Stretches(Intervals):
         return np.clip(np.searchsorted(self.start, times, "right") - 1, 0, len(self) - 1)
 
 
-def stretches(calls: Calls, markers: Markers, length: int) -> Stretches:
-    mine = slice(calls.training)
-    start, end = calls.start[mine], calls.end[mine]
+def stretches(calls: Calls, markers: Markers, length: int, detailed: bool) -> Stretches:
+    """Unless `detailed`, what an operator calls is not told apart from it. That spares most pieces."""
+    own = np.arange(calls.training, dtype=np.int32)
+    if not detailed:
+        long = calls.end[: calls.training] - calls.start[: calls.training] > LONG_NS
+        own = own[long | ~_part_of_caller(calls)[calls.path[: calls.training]]]
+    start, end = calls.start[own], calls.end[own]
     pieces = cut_at(start, end, markers.start[:1], markers.end, np.array([0, max(length, 1)]))
-    call = innermost(start, end, calls.parent[mine], pieces.start)
+    call = pick(own, innermost(start, end, parents(end), pieces.start))
     path = calls.path_of(call)
     owner = calls.owner[path]
     phase = _path_phases(calls)[path]
@@ -48,6 +54,15 @@ def stretches(calls: Calls, markers: Markers, length: int) -> Stretches:
         phase, markers.index_at(pieces.start) + 1, len(markers) + 1, calls.scope[path] == Owner.OPTIMIZER
     )
     return Stretches(pieces.start, pieces.end, call, path, owner, phase)
+
+
+def _part_of_caller(calls: Calls) -> Array:
+    """The paths that are plain dispatch within an operator, and the same to the ledger as their parent."""
+    parent = calls.paths.parent
+    same = calls.by_path("dispatches") & (calls.outer_operator[parent] >= 0)
+    for values in (calls.owner, calls.communicates, _path_phases(calls)):
+        same &= values == values[parent]
+    return np.asarray(same)
 
 
 def _path_phases(calls: Calls) -> Array:

@@ -10,11 +10,10 @@ from tracekit.model.columns import Array
 from tracekit.model.grouping import last_before, per_name, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
-from tracekit.model.thread import Stretches
+from tracekit.model.thread import LONG_NS, Stretches
 from tracekit.model.trace import HostCategory, Trace
 from tracekit.model.work import Work, queue_depth
 
-_LONG_NS = 2_000_000
 _WAKE_NS = 150_000
 _FULL_QUEUE = 200  # no driver's launch queue fills with fewer entries
 
@@ -78,7 +77,7 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> Waits:
 
 def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
     """A driver call that blocks may go unrecorded: an operator stands still until a long kernel ends."""
-    long = np.flatnonzero(thread.end - thread.start > _LONG_NS)
+    long = np.flatnonzero(thread.end - thread.start > LONG_NS)
     long = long[calls.by_path("dispatches")[thread.path[long]]]
     long = long[np.isin(calls.api[thread.call[long]], (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
     start, end = thread.start[long], thread.end[long]

@@ -14,7 +14,7 @@ from tracekit.analysis.summary.host import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
 from tracekit.model.columns import Array, Columns
 from tracekit.model.cpu import computing
-from tracekit.model.grouping import group, marked, min_by, pick, sum_by
+from tracekit.model.grouping import group, marked, min_by, pick
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union
 from tracekit.model.terms import Cause, Mode, Owner, WorkKind
 from tracekit.model.waits import WaitKind
@@ -141,8 +141,7 @@ class _Builder:
             cause[computing(activity.calls, thread)] = Cause.COMPUTE
         step = activity.markers.index_at(chain.start)[link]
         label = self.maker.host(step, cause[stretch], stretch, site[stretch])
-        codes, first = group(link, label)
-        self._weigh(edge[link[first]], label[first], sum_by(codes, pieces.end - pieces.start, len(first)))
+        self._weigh(edge[link], label, pieces.end - pieces.start)
         # A wait in which no recorded work ended cannot come out of the replay.
         idle, link, _ = overlaps(chain, waits.take(pick(activity.work.end, waits.work) <= waits.start))
         self._delay(edge[link], activity.markers.index_at(idle.start), idle.end - idle.start)

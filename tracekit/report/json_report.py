@@ -82,6 +82,10 @@ def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:
 
 
 def report(run: Run) -> dict[str, Any]:
+    return run._kept("json", lambda: _report(run))
+
+
+def _report(run: Run) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA_VERSION,
         "tracekit_version": __version__,

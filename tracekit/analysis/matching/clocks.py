@@ -108,6 +108,8 @@ def _median(values: Array) -> float:
 
 def links_from_sends(rows: pd.DataFrame, instance: Array) -> list[Link]:
     """Nothing is received before it is sent. Traffic both ways bounds the offset from both sides."""
+    if not (instance >= 0).any():
+        return []
     rows = rows.assign(instance=instance)[instance >= 0][["instance", "file", "kind", "raw_start", "raw_end"]]
     pairs = rows.merge(rows, on="instance", suffixes=("_a", "_b")).query("file_a < file_b")
     bounds = pairs.assign(

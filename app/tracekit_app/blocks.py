@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 import pandas as pd
 import streamlit as st
 
+from tracekit.analysis.quality import sound_part
 from tracekit.analysis.steps import device_unseen
 from tracekit.model.table import Table
 from tracekit.report.cells import cell, heading, is_numeric, is_share
@@ -35,7 +36,7 @@ def caveats(run: Run, whose: str = "These traces") -> None:
     """What no page may leave unsaid."""
     if is_simulated(run):
         st.warning(f"{whose} are simulated. They did not run on a GPU.")
-    if device_unseen(run._job):
+    if device_unseen(sound_part(run._job)):
         st.warning(
             f"{whose} are incomplete. Device events are missing, so what seems idle or absent may not be."
         )

@@ -1,5 +1,6 @@
 """`tracekit export`."""
 
+import os
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -66,6 +67,8 @@ def export(
         events = plural(write_perfetto(run, output), "event")
         typer.echo(printable(f"Wrote {events} to {output}. Open it at https://ui.perfetto.dev."))
         return
+    if kind == Format.parquet:
+        options.check_unicode_paths(run, "Parquet")
     written, missing = write_tables(run, output, kind.value, names)
     if not written:
         raise TracekitError(next(iter(missing.values())))
@@ -77,8 +80,9 @@ def export(
 def _check_apart(output: Path, paths: list[str]) -> None:
     from tracekit.read.discover import _is_candidate
 
-    above = output.resolve().parents
-    if _is_candidate(output.name) and any(Path(path).expanduser().resolve() in above for path in paths):
+    above = Path(os.path.realpath(output)).parents  # `resolve` raises on a symlink loop
+    inputs = [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
+    if _is_candidate(output.name) and any(path in above for path in inputs):
         raise TracekitError(
             f"{output} would be taken for one of the run's own traces from now on. Put it in another folder, "
             f"or name it {output.name.partition('.')[0]}.perfetto."

@@ -19,7 +19,7 @@ BREAKDOWNS = {
 }
 _TICKS = [digit * 10.0**power for power in range(-3, 5) for digit in (1, 2, 5)]
 _POINTS = 300
-_SMALLEST = 0.01  # of the costliest; trifles lie far below the roof, and would stretch the axes
+_COVERED = 0.95  # of their time; trifles lie far below the roof, and would stretch the axes
 
 
 def device_time(run: Run, table: str = "operators") -> Chart | None:
@@ -49,7 +49,8 @@ def roofline(run: Run, peaks: str = "") -> Chart | None:
     rows = rows[(rows["tflop_per_s"] > 0) & (rows["flop_per_byte"] > 0)]
     if not len(rows):
         return None
-    rows = rows[rows["device_us"] >= _SMALLEST * rows["device_us"].max()].nlargest(_POINTS, "device_us")
+    rows = rows.nlargest(_POINTS, "device_us")
+    rows = rows[rows["device_us"].cumsum() - rows["device_us"] < _COVERED * rows["device_us"].sum()]
     roofs = (
         rows[["precision", "peak_tflop_per_s", "peak_gb_per_s"]]
         .dropna(subset="peak_tflop_per_s")
@@ -89,7 +90,7 @@ def roofline(run: Run, peaks: str = "") -> Chart | None:
     across = {"title": "FLOPs a byte", "range": np.log10([low, high]), **log}
     up = {"title": "TFLOP/s", "range": np.log10([speeds.min() / 3, speeds.max() * 2]), **log}
     figure = style.figure(traces, 380, across, up, showlegend=True)
-    guide = "A mark is one operator and shape; its area grows with its time. " + (
+    guide = "A mark is one of the costliest operators and shapes; its area grows with its time. " + (
         "Large marks far under their line have most to gain. Left of the bend, memory is the limit."
         if ridges
         else "This device's peaks are not all known, so the roof is missing or has no slope."

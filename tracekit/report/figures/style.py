@@ -172,11 +172,13 @@ def heat_map(us: pd.DataFrame, colour: str, across: str, down: str, from_zero: b
         return {"title": title, "showgrid": False, **ticks}
 
     hover = [[f"{down} {label(row)}, {across} {label(column)}" for column in us.columns] for row in us.index]
+    most = max(float(np.nanmax(values, initial=0)), 1e-3)
+    least = 0 if from_zero else float(np.nanmin(values, initial=0.75 * most))  # small differences stay faint
     cells = go.Heatmap(
         z=values / scale,
         colorscale=ramp(colour, 0.6 if small else 1),
-        zmin=0 if from_zero else float(np.nanmin(values, initial=np.inf)) / scale,
-        zmax=max(float(np.nanmax(values, initial=0)), 1e-3) / scale,
+        zmin=least / scale,
+        zmax=most / scale,
         xgap=2 * (len(us.columns) <= 64),
         ygap=2 * (len(us) <= 64),
         customdata=hover,

@@ -62,6 +62,8 @@ def analyze(
         raise TracekitError("--peaks goes with `--show flops` or `--show utilisation`.")
     table_options = {} if peaks is None else {"peaks": parse_peaks(peaks)}
     run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+    if as_json:
+        options.check_unicode_paths(run, "JSON")
     if html:
         from tracekit.report.html import write_html
 

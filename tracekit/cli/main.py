@@ -1,8 +1,9 @@
 """The `tracekit` command. Command modules import what is heavy inside their functions."""
 
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -40,23 +41,29 @@ def _root(
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's characters.
     try:
         app(prog_name="tracekit")
     except SystemExit as ended:
         # A closed pipe ends in status 1 by default, which here means that a gate failed.
         sys.exit(141 if isinstance(ended.__context__, BrokenPipeError) else ended.code)
     except TracekitError as error:
-        lines = "\n".join(printable(line) for line in str(error).split("\n"))
-        print(f"error: {lines}", file=sys.stderr)
-        sys.exit(2)
+        _fail("\n".join(printable(line) for line in str(error).split("\n")))
     except MemoryError:
-        print("error: Out of memory. Read fewer files at once (--jobs 1), or fewer files.", file=sys.stderr)
-        sys.exit(2)
+        _fail("Out of memory. Read fewer files at once (--jobs 1), or fewer files.")
     except OSError as error:  # the output could not be written
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         where = printable(str(error.filename or "The output"))
-        print(
-            f"error: {where}: {error.strerror or error}. Free some space, or choose another place.",
-            file=sys.stderr,
-        )
-        sys.exit(2)
+        _fail(f"{where}: {error.strerror or error}. Free some space, or choose another place.")
+
+
+def _fail(message: str) -> NoReturn:
+    try:
+        print(f"error: {message}", file=sys.stderr)
+    except OSError:  # The status must still not read as a failed gate.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    sys.exit(2)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tracekit.errors import TracekitError
 from tracekit.text import numbers as numbers
 
 if TYPE_CHECKING:
@@ -34,6 +35,17 @@ Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.")]
 def width() -> int:
     """Of running text."""
     return max(min(shutil.get_terminal_size().columns, 100), 40) if sys.stdout.isatty() else 80
+
+
+def check_unicode_paths(run: "Run", form: str) -> None:
+    """For output that names the traces, in a form that cannot hold stray bytes."""
+    for file in run._job.files:
+        try:
+            file.summary.info.path.encode()
+        except UnicodeEncodeError:
+            raise TracekitError(
+                f"{form} cannot hold the path {file.summary.info.path}, which is not UTF-8. Rename it."
+            ) from None
 
 
 @contextmanager

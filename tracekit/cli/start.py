@@ -18,7 +18,8 @@ def start() -> None:
     def interrupt_again(dropped: Any) -> None:
         """Python drops what is raised in a finaliser or a callback, and imports run many."""
         if not isinstance(dropped.exc_value, KeyboardInterrupt):
-            return sys.__unraisablehook__(dropped)
+            sys.__unraisablehook__(dropped)
+            return
         timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
         timer.daemon = True
         timer.start()

@@ -13,7 +13,7 @@ from tracekit.read import grouping
 from tracekit.read.discover import natural_order
 from tracekit.read.grouping import Files, group_by
 from tracekit.read.placement import Placed, place
-from tracekit.text import plural, rank_list
+from tracekit.text import plural, printable, rank_list
 
 _NAMED = 3  # files or runs that one warning names
 
@@ -56,7 +56,9 @@ def arrange(infos: Sequence[TraceInfo]) -> Arrangement:
         )
         warnings.append(TraceWarning("assumed_ranks", message))
     warnings += _missing_ranks(windows, world_size)
-    return Arrangement(windows, world_size, warnings)
+    return Arrangement(
+        windows, world_size, [TraceWarning(one.code, printable(one.message)) for one in warnings]
+    )
 
 
 def _by_rank(window: Files) -> dict[int, TraceInfo]:

@@ -25,7 +25,7 @@ from tracekit.read.limits import NotATrace, OtherJson, Refused
 from tracekit.read.source import Source
 from tracekit.read.tables import Tables
 from tracekit.read.window import Window
-from tracekit.text import plural
+from tracekit.text import plural, printable
 
 __all__ = ["NotATrace", "read_trace"]
 
@@ -36,20 +36,21 @@ _ABSOLUTE_NS = 10**18  # a time past 2001 already counts from 1970, whatever bas
 
 def read_trace(path: Path) -> Trace:
     """Raises `NotATrace` for other JSON, and `TracekitError` for a file that cannot be read."""
+    name = printable(str(path))  # Messages go into tables, which hold only valid Unicode.
     try:
         return _read(path)
     except OtherJson as cause:
-        raise NotATrace(f"{path} is not a trace: {cause}. Give a file that torch.profiler wrote.") from None
+        raise NotATrace(f"{name} is not a trace: {cause}. Give a file that torch.profiler wrote.") from None
     except Refused as cause:
-        raise TracekitError(f"Cannot read {path}: {cause}") from None
+        raise TracekitError(f"Cannot read {name}: {cause}") from None
     except OSError as error:
         cause_text = error.strerror or error
         raise TracekitError(
-            f"Cannot read {path}: {cause_text}. Check the path and its permissions."
+            f"Cannot read {name}: {cause_text}. Check the path and its permissions."
         ) from None
     except MemoryError:
         raise TracekitError(
-            f"Cannot read {path}: out of memory. Use fewer --jobs, or record fewer steps."
+            f"Cannot read {name}: out of memory. Use fewer --jobs, or record fewer steps."
         ) from None
 
 
@@ -93,7 +94,7 @@ def _read(path: Path) -> Trace:
     if not kept:
         raise Refused(_why_nothing(source, document, events))
     info.profiler_steps = _profiler_steps(trace)
-    info.warnings = list(_warnings(path, source, document, events, kept))
+    info.warnings = list(_warnings(printable(str(path)), source, document, events, kept))
     return trace
 
 
@@ -129,7 +130,7 @@ def _why_nothing(source: Source, document: Document, events: Events) -> str:
 
 
 def _warnings(
-    path: Path, source: Source, document: Document, events: Events, kept: int
+    path: str, source: Source, document: Document, events: Events, kept: int
 ) -> Iterator[TraceWarning]:
     if not document.complete:
         yield TraceWarning(

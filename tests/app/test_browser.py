@@ -84,7 +84,7 @@ def test_from_a_finding_to_its_evidence_and_its_fix(page, address):
     expect(page.get_by_role("textbox", name="Steps")).to_have_value("2")
 
 
-def test_dragging_loads_a_range_and_back_undoes_it(page, address):
+def test_dragging_loads_a_range_until_all_is_shown_again(page, address):
     page.goto(f"{address}/?page=timeline&run=hostile")
     settled(page)
     box = page.locator(".nsewdrag").bounding_box()
@@ -93,9 +93,11 @@ def test_dragging_loads_a_range_and_back_undoes_it(page, address):
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=5)
     page.mouse.up()
     expect(page.get_by_role("button", name="Show all")).to_be_enabled()
+    page.wait_for_url(re.compile("ms="))
     chosen = re.search(r"ms=([\d.]+)_([\d.]+)", page.url).groups()
     assert list(map(float, chosen)) == pytest.approx([0.5, 1], abs=0.02)
-    page.go_back()
+    settled(page)
+    page.get_by_role("button", name="Show all").click()
     expect(page.get_by_role("button", name="Show all")).to_be_disabled()
 
 

@@ -84,6 +84,6 @@ def _check_apart(output: Path, paths: list[str]) -> None:
     inputs = [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
     if _is_candidate(output.name) and any(path in above for path in inputs):
         raise TracekitError(
-            f"{output} would be taken for one of the run's own traces from now on. Put it in another folder, "
+            f"{output} would be taken for one of the run's traces from now on. Put it in another folder, "
             f"or name it {output.name.partition('.')[0]}.perfetto."
         )

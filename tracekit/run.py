@@ -31,7 +31,7 @@ from tracekit.analysis import timeline as _timeline
 from tracekit.analysis import utilisation as _utilisation
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout_text
-from tracekit.analysis.quality import quality_warnings
+from tracekit.analysis.quality import quality_warnings, sound_part
 from tracekit.analysis.span import span
 from tracekit.analysis.steps import device_unseen, typical_step_ns
 from tracekit.errors import TracekitError
@@ -149,18 +149,19 @@ class Run:
 
     @cached_property
     def _replay(self) -> Replay:
-        if device_unseen(self._job):
+        job = sound_part(self._job)
+        if device_unseen(job):
             raise TracekitError(
-                f"{self._job.files[0].summary.info.path}: device events are missing from the steps of this "
-                "run, so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
+                f"{job.files[0].summary.info.path}: device events are missing from the steps of this run, "
+                "so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
             )
-        if Replay not in self._job.memo:  # shared by all choices of ranks
-            self._job.memo[Replay] = Replay(self._job, join(self._job, self._sources.graphs(self._job.files)))
-        replay: Replay = self._job.memo[Replay]
+        if Replay not in job.memo:  # shared by all choices of ranks
+            job.memo[Replay] = Replay(job, join(job, self._sources.graphs(job.files)))
+        replay: Replay = job.memo[Replay]
         return replay
 
     def _kept(self, what: str, build: Callable[[], Result]) -> Result:
-        """`build()` through the cache, for a result that is costly and depends on this part of the run alone."""
+        """`build()` through the cache, for a costly result that depends on this part of the run alone."""
         job = self._job
         chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
         key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, self._warnings))
@@ -171,7 +172,7 @@ class Run:
         memo = self._job.memo  # shared by all choices of ranks
         if "findings" not in memo:
             memo["findings"] = self._kept(
-                "findings", lambda: registry.findings(self._job, lambda: self._replay)
+                "findings", lambda: registry.findings(sound_part(self._job), lambda: self._replay)
             )
         found: pd.DataFrame = memo["findings"]
         return found
@@ -211,7 +212,8 @@ class Run:
             tuple(on_ranks),
         )
         return _whatif.whatif(
-            self._replay, [change] if str(change) else _whatif.standard_changes(self._job, change.on_ranks)
+            self._replay,
+            [change] if str(change) else _whatif.standard_changes(self._replay.job, change.on_ranks),
         )
 
     @_table(_critical_path.CRITICAL_PATH)
@@ -304,7 +306,7 @@ class Run:
 
     @_table(_blame.BLAME)
     def blame(self) -> pd.DataFrame:
-        return _blame.blame(self._job)
+        return _blame.blame(sound_part(self._job))
 
     @_table(_pipeline.PIPELINE)
     def pipeline(self) -> pd.DataFrame:

@@ -2,6 +2,7 @@ import pytest
 
 import tracekit
 from tests.support.collected import SCHEDULES
+from tests.support.handmade import Handmade, load
 from tests.support.simulated import run_of
 from tests.support.simulator import Job, Model, Pipeline, Recording, SlowStage
 
@@ -48,3 +49,10 @@ def test_a_real_mesh(mesh_run):
     assert run.pipeline()["ranks"].tolist() == [[0, 1, 4, 5], [2, 3, 6, 7]]
     assert sorted(run.groups().query("dimension == 'tp'")["members"]) == [[0, 1], [2, 3], [4, 5], [6, 7]]
     assert run.collectives()["instance"].notna().mean() > 0.95
+
+
+def test_a_loss_sent_to_one_rank_is_no_pipeline(tmp_path):
+    trace = Handmade(1, 2).steps(0, 100).kernel(0, 5, 50).op("c10d::send", 10, 20)
+    run = load(tmp_path, trace.kernel(12, 50, 100, "ncclDevKernel_SendRecv", stream=20))
+    assert run.collectives()["kind"].tolist() == ["send"]
+    assert run.pipeline().empty

@@ -18,6 +18,8 @@ CASES = [
     (Job(DDP(), faults=[sim.SlowLoader(40, ranks=[1])]), "straggler", "data_loading", [1], 40),
     (Job(FSDP(), faults=[sim.GcPause(45, ranks=[3])]), "straggler", "gc_pause", [3], 45),
     (Job(DDP(), faults=[sim.SlowGpu(1.2, ranks=[1])]), "straggler", "slow_kernel", [1], 45.6),
+    (Job(DDP(), faults=[sim.SlowGpu(1.2, ranks=[0, 1, 3])]), "straggler", "slow_kernel", [0, 1, 3], 45.6),
+    (Job(DDP(), faults=[sim.SlowHost(100)]), "host_bound", "host_bound", None, 100),
     (Job(DDP(), faults=[sim.SlowLoader(40)]), "data_loading", "data_loading", None, 40),
     (Job(DDP(), faults=[sim.GcPause(30)]), "gc_pause", "gc_pause", None, 30),
     (Job(DDP(), faults=[sim.Checkpoint(200)]), "checkpoint", "checkpoint", None, 100),
@@ -66,6 +68,44 @@ def test_lost_kernels_give_a_warning_and_no_finding(tmp_path):
     assert run.findings().empty
     with pytest.raises(tracekit.TracekitError, match="cannot be replayed"):
         run.whatif()
+
+
+def test_a_save_in_the_last_step_is_not_spread_over_the_ranks(tmp_path):
+    top = (
+        run_of(Job(DDP(8), faults=[sim.Checkpoint(300, every=5, ranks=[0])], warmup=2), tmp_path)[0]
+        .findings()
+        .iloc[0]
+    )
+    assert (top["cause"], top["ranks"]) == ("checkpoint", [0])
+    assert top["saving_us"] == pytest.approx(300_000 / 4, rel=0.02)
+
+
+def test_a_file_that_is_cut_off_is_not_accused(tmp_path):
+    job = Job(DDP(), faults=[sim.SlowHost(60, ranks=[2])], recording=sim.Recording(gzip=False))
+    cut = sim.simulate(job, tmp_path).files[1]
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    run = tracekit.load(tmp_path)
+    assert {"truncated", "files_left_out"} <= set(run.warnings()["code"])
+    assert run.findings()["ranks"][0] == [2]
+    assert "cannot tell" in verdict(tracekit.load(cut))
+
+
+def test_a_wait_for_a_missing_rank_is_not_called_transfer(tmp_path):
+    job = Job(DDP(), faults=[sim.SlowHost(200, ranks=[3])], recording=sim.Recording(ranks=[0]))
+    top = run_of(job, tmp_path)[0].findings().iloc[0]
+    assert "or waits for a peer" in top["title"]
+    assert (top["saving_basis"], top["advice"][:16]) == ("bound", "Record all ranks")
+
+
+def test_two_faults_that_hide_each_other(tmp_path):
+    """Rank 0's host and rank 1's loader each take as long as the other."""
+    ranks = [Handmade(rank, 2).steps(0, 1000).op("aten::mm", 900, 910) for rank in (0, 1)]
+    ranks[0].op("aten::index", 0, 900)
+    ranks[1].span("data_load", 0, 900)
+    run = load(tmp_path, *(trace.all_reduce(900, 905, 915).kernel(905, 915, 1000) for trace in ranks))
+    (top,) = run.findings().to_dict("records")
+    assert "needs a second fix" in top["evidence"]
+    assert top["saving_us"] == pytest.approx(900, abs=10)
 
 
 def test_a_gpu_shared_with_others(tmp_path):

@@ -12,7 +12,7 @@ import pandas as pd
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.ledger import by_slot
-from tracekit.analysis.stages import roles
+from tracekit.analysis.stages import reference_quantile, roles
 from tracekit.analysis.steps import slots
 from tracekit.model.columns import Array
 from tracekit.model.grouping import group
@@ -26,7 +26,7 @@ FAULTS = ("slow_kernel", "device_gaps", "host_sync", *NAMED_FAULTS, "host_bound"
 
 @dataclass
 class Excess:
-    total: Array  # by slot: nanoseconds beyond the lower median of the peers in that step, at least 0
+    total: Array  # by slot: nanoseconds beyond a quick peer in that step, at least 0
     by_fault: Array  # by slot and entry of FAULTS; adds up to the total
 
 
@@ -44,10 +44,10 @@ def excess(job: Job) -> Excess:
         axis=1,
     )
     total = own.sum(axis=1)
-    # The reference is one real peer, the median one, so that its parts add up.
+    # The reference is one real peer, so that its parts add up.
     order = np.lexsort((total, peers))
     count = np.bincount(peers)
-    reference = order[np.cumsum(count) - count + (count - 1) // 2][peers]
+    reference = order[np.cumsum(count) - count + ((count - 1) * reference_quantile(job)).astype(int)][peers]
 
     def shares(times: Array) -> Array:
         over = np.maximum(times - times[reference], 0)

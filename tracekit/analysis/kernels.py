@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job import Job, once
-from tracekit.analysis.stages import stages
+from tracekit.analysis.stages import distinct_stages, reference_quantile
 from tracekit.analysis.steps import per_step, slots, weights
 from tracekit.analysis.summary.device import KernelKeys
 from tracekit.model.grouping import group
@@ -47,7 +47,8 @@ KERNELS_BY_RANK = Table(
         "calls": "Runs a counted step.",
         "per_step_us": "Its time a counted step.",
         "mean_us": "Mean duration.",
-        "peers_mean_us": "The lower median of `mean_us` over the ranks of the same pipeline stage.",
+        "peers_mean_us": "The lower quartile (on the CPU, median) of `mean_us` over the ranks of the same "
+        "pipeline stage.",
         "excess_us": "Time a step beyond what the peers' mean would take; 0 for communication.",
         "full_name": "The name in the trace.",
     },
@@ -110,9 +111,9 @@ def kernels_by_rank(job: Job) -> pd.DataFrame:
     )
     rows = rows.rename(columns={"duration_ns": "per_step_ns"}).join(keys, on="kernel")
     rows["mean_ns"] = rows["per_step_ns"] / rows["calls"]
-    stage = rows["rank"].map(dict(zip(job.rank.tolist(), stages(job).tolist(), strict=True)))
-    peers = rows.groupby([stage.where(stage >= 0, -1 - rows["rank"]), "kernel"])["mean_ns"]
-    rows["peers_mean_ns"] = peers.transform("quantile", 0.5, interpolation="lower")
+    stage = rows["rank"].map(dict(zip(job.rank.tolist(), distinct_stages(job).tolist(), strict=True)))
+    peers = rows.groupby([stage, "kernel"])["mean_ns"]
+    rows["peers_mean_ns"] = peers.transform("quantile", reference_quantile(job), interpolation="lower")
     slower = (rows["mean_ns"] - rows["peers_mean_ns"]).clip(lower=0) * rows["calls"]
     rows["excess_ns"] = slower.where(rows["class"] != "communication", 0)
     return KERNELS_BY_RANK.frame(rows.sort_values(["excess_ns", "per_step_ns"], ascending=False))

@@ -1,5 +1,6 @@
 """Which kinds of parallelism does the job use?"""
 
+import math
 import re
 
 import pandas as pd
@@ -74,6 +75,10 @@ def layout(job: Job) -> dict[str, int]:
     exchanges = among("all_to_all")
     if len(named(r"^ep$|expert")) or (len(exchanges) and "experts" in has):
         found["EP"] = degree(exchanges)
+    # Sibling groups in lockstep can be inferred as one, and then the degrees do not fit the job.
+    data = max(found.get(kind, 0) for kind in ("DDP", "DP", "FSDP", "HSDP", "ZeRO"))
+    if max(data, 1) * (found.get("TP") or 1) * (found.get("PP") or 1) > (job.world_size or math.inf):
+        return dict.fromkeys(found, 0)
     return found
 
 

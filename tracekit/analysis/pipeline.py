@@ -9,7 +9,7 @@ import pandas as pd
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.ledger import ledger
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.stages import pipelined, stages
+from tracekit.analysis.stages import distinct_stages, pipelined, stages
 from tracekit.analysis.steps import slots, weights
 from tracekit.model.table import Table
 
@@ -18,7 +18,7 @@ PIPELINE = Table(
     "pipeline",
     "Each pipeline stage, as means over its ranks and the counted steps.",
     {
-        "stage": "The stage; with several stages a rank, the first of them.",
+        "stage": "The stage; with several stages a rank, the first of them; empty where unknown.",
         "ranks": "The ranks that run it.",
         "schedule": "The schedule, as recorded or as the order of the work shows it.",
         "microbatches": "Microbatches a step.",
@@ -108,7 +108,7 @@ def pipeline(job: Job) -> pd.DataFrame:
     if not pipelined(job):
         return PIPELINE.frame()
     rows, plan = ledger(job), schedule(job)
-    stage = rows["rank"].map(dict(zip(job.rank.tolist(), stages(job).tolist(), strict=True)))
+    stage = rows["rank"].map(dict(zip(job.rank.tolist(), distinct_stages(job).tolist(), strict=True)))
     by_stage = rows.groupby(stage.rename("stage"))
     result = (
         by_stage[["compute_us", "step_us", "pipeline_bubble_us"]]
@@ -124,6 +124,7 @@ def pipeline(job: Job) -> pd.DataFrame:
         theoretical_share=plan.bubble_share,
         imbalance=result["compute_us"] / result["compute_us"].mean() - 1 if len(result) > 1 else np.nan,
     ).reset_index()
+    result = result.iloc[np.lexsort((result["stage"].abs(), result["stage"] < 0))]
     return PIPELINE.frame(result.assign(stage=result["stage"].where(result["stage"] >= 0).astype("Int64")))
 
 

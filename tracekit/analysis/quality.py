@@ -1,7 +1,9 @@
 """What in the traces limits the answers?"""
 
-from tracekit.analysis.job import Job
-from tracekit.analysis.steps import slots
+from collections import Counter
+
+from tracekit.analysis.job import File, Job, once
+from tracekit.analysis.steps import device_unseen, slots
 from tracekit.analysis.waits import waits
 from tracekit.model.terms import Mode
 from tracekit.model.trace import TraceWarning
@@ -39,9 +41,16 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
     if thinned := [file.rank for file in job.files if "thinned" in file.summary.features]:
         message = (
             f"Many operators are missing from the traces of {rank_list(thinned)}, as if sampled or filtered. "
-            "Their idle time may not be real, so there are no findings. Analyse the original files."
+            "Their idle time may not be real, so no finding rests on them. Analyse the original files."
         )
         found.append(TraceWarning("dropped_events", message))
+    if sound_part(job) is not job:
+        message = (
+            f"Blame, findings and predictions leave out {plural(len(_unsound(job)), 'file')} of "
+            f"{rank_list(file.rank for file in _unsound(job))}: cut off, thinned, or without the others' "
+            "steps."
+        )
+        found.append(TraceWarning("files_left_out", message))
     if several := [file.rank for file in job.files if file.summary.devices > 1]:
         message = (
             f"The work of several GPUs is merged on {rank_list(several)}: idle means that all were idle."
@@ -51,10 +60,39 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
     if len(job.ranks) > 1 and (unmatched := int((~rows["matched"]).sum())) > 0.05 * len(rows):
         message = (
             f"{unmatched:,} of {plural(len(rows), 'collective')} could not be matched across ranks, "
-            "so any wait in them counts as transfer."
+            "so any wait in them counts as transfer. `tracekit collect` records their groups and peers."
         )
         found.append(TraceWarning("unmatched_collectives", message))
     return found
+
+
+def _unsound(job: Job) -> list[File]:
+    """Files that cannot be held against the others. Events are unsorted, so a cut harms every step."""
+    usual = Counter(file.summary.step_source for file in job.files).most_common(1)[0][0]
+    return [
+        file
+        for file in job.files
+        if file.summary.step_source != usual
+        or "thinned" in file.summary.features
+        or any(warning.code == "truncated" for warning in file.summary.info.warnings)
+    ]
+
+
+@once
+def sound_part(job: Job) -> Job:
+    """What blame, findings and predictions rest on: the job less its unsound files, if any remain."""
+    unsound = {id(file) for file in _unsound(job)}
+    files = [file for file in job.files if id(file) not in unsound]
+    numbers = {number for file in files for number in file.summary.steps.step.tolist()}
+    if not unsound or not numbers & (job.chosen_steps or numbers):
+        return job
+    return Job(files, job.world_size or job.ranks[-1] + 1, job.chosen_steps)
+
+
+def cannot_tell(job: Job) -> bool:
+    """Whether so much is missing that no finding could be trusted."""
+    sound = sound_part(job)
+    return bool(_unsound(sound)) or device_unseen(sound)
 
 
 def _from_files(job: Job) -> list[TraceWarning]:

@@ -6,13 +6,13 @@ import numpy as np
 
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.summary.microbatches import is_pipelined
 from tracekit.model.columns import Array
+from tracekit.model.terms import Mode
 
 
 @once
 def pipelined(job: Job) -> bool:
-    return any(len(file.summary.microbatches) or is_pipelined(file.summary.collectives) for file in job.files)
+    return any(len(file.summary.microbatches) for file in job.files)
 
 
 @once
@@ -46,9 +46,21 @@ def stages(job: Job) -> Array:
     return stage
 
 
+def distinct_stages(job: Job) -> Array:
+    """As `stages`, but each rank of unknown stage has a negative code of its own."""
+    return np.where(stages(job) >= 0, stages(job), -1 - job.rank)
+
+
 @once
 def roles(job: Job) -> Array:
     """For each file, a code that it shares with the files of its window that do the same work."""
     stage = stages(job)
     alone = -1 - np.arange(len(stage))
     return np.where(stage >= 0, job.window * (stage.max() + 1) + stage, alone)
+
+
+def reference_quantile(job: Job) -> float:
+    """Which peer a rank is held against. The lower quartile is sound even if most ranks are slow; CPU ranks
+    differ too much by chance for that.
+    """
+    return 0.5 if job.mode == Mode.CPU else 0.25

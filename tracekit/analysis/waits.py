@@ -44,6 +44,12 @@ def waits(job: Job) -> pd.DataFrame:
     return rows
 
 
+def all_peers_seen(job: Job) -> bool:
+    """Whether every rank is recorded and nearly every collective matched, so that waits are known."""
+    rows = waits(job)
+    return job.complete and not rows["complete"][(rows["slot"] >= 0) & (rows["group_size"] != 1)].mean() < 0.9
+
+
 def _exposed_waits(job: Job, rows: pd.DataFrame) -> np.ndarray:
     """The exposed part of each wait. Time in several waits at once is given to one of them."""
     ready, held = rows["ready"].to_numpy(), rows["held_ns"].to_numpy()

@@ -2,6 +2,7 @@
 
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout
+from tracekit.analysis.waits import waits
 from tracekit.model.terms import Mode, Phase
 
 SHARED_GPU = "Check with `nvidia-smi` that no other process shares the GPU."
@@ -157,6 +158,9 @@ def for_overlap(job: Job, kind: str, phase: Phase) -> str:
             "the limit, accumulate gradients under `no_sync()`, or compress them with `register_comm_hook`."
         )
     if kind in ("all_reduce", "reduce_scatter") and after_backward:
+        rows = waits(job)
+        if ((rows["kind"] == kind) & (rows["phase"] == Phase.BACKWARD)).any():
+            return "Some reductions already start during backward: move the remaining ones there too."
         return "Reduce each gradient as soon as it is ready, from a `register_post_accumulate_grad_hook`."
     if kind in ("all_reduce", "reduce_scatter") and phase == Phase.BACKWARD:
         return (

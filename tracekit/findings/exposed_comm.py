@@ -7,6 +7,7 @@ from tracekit.analysis.communication import UNAVOIDABLE, described
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.steps import mean_step_ns, per_step
+from tracekit.analysis.waits import all_peers_seen
 from tracekit.findings import advice
 from tracekit.findings.suspect import SMALLEST_SHARE, Suspect, matters, of_step, worst_first
 from tracekit.model.terms import Cause, Phase
@@ -49,14 +50,16 @@ def find(job: Job) -> list[Suspect]:
             evidence += f" Another {duration(stuck / 1000)} has nothing to hide behind."
     else:
         return []
-    if not job.complete:
-        evidence += " With peers missing, some of it may be waiting for them."
+    if not all_peers_seen(job):
+        title = f"The device is in exposed communication, or waits for a peer, for {of_step(job, total)}"
+        first = "Profile with `tracekit collect`" if job.complete else "Record all ranks"
+        cure = f"{first} to tell the two apart. If it is transfer: {cure[0].lower()}{cure[1:]}"
     ranks = worst_first(means.groupby("rank")["ns"].sum())
 
     def repair(replay: Replay) -> Edit:
         return replay.scaled_transfers(factor)
 
-    return [Suspect("exposed_comm", ranks, title, evidence, cure, bound, repair, exact=job.complete)]
+    return [Suspect("exposed_comm", ranks, title, evidence, cure, bound, repair, exact=all_peers_seen(job))]
 
 
 def _avoidable(job: Job, means: pd.DataFrame) -> tuple[str, str]:

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from tracekit.analysis.dispatch import dispatch, host, host_sites
+from tracekit.analysis.dispatch import dispatch, host, host_rows
 from tracekit.analysis.job import Job
-from tracekit.analysis.steps import typical_step_ns
+from tracekit.analysis.steps import per_step, typical_step_ns
 from tracekit.findings import advice
 from tracekit.findings.straggler import ordinary_ranks
 from tracekit.findings.suspect import Suspect, at_site, matters, of_step, worst_first
@@ -27,7 +27,8 @@ def find(job: Job) -> list[Suspect]:
     by_owner = rows[rows["rank"].isin(ordinary)].groupby("owner")[["host_us", "exposed_us"]].sum()
     idles = matters(job, 1000 * by_owner["exposed_us"].sum() / len(ordinary))
     times = by_owner["exposed_us" if idles else "host_us"].sort_values(ascending=False) / len(ordinary)
-    owner, what = _leader(job, times, ordinary)
+    own = rows.groupby("rank")[str(times.name)].sum()
+    owner, what = _leader(job, times)
     opening = "The device waits for the host for" if idles else "The host is the next limit: it needs"
     if job.mode == Mode.CPU:
         opening = "Host overhead takes"
@@ -41,7 +42,7 @@ def find(job: Job) -> list[Suspect]:
     return [
         Suspect(
             "host_bound",
-            worst_first(by_rank),
+            worst_first(own[own.index.isin(ordinary)]),
             f"{opening} {of_step(job, 1000 * times.sum())}, led by {what}",
             f"By owner: {', '.join(parts[:4])}. {_profiler_note(job)}",
             advice.for_owner(job, owner),
@@ -51,17 +52,24 @@ def find(job: Job) -> list[Suspect]:
     ]
 
 
-def _leader(job: Job, times: "pd.Series[float]", ranks: list[int]) -> tuple[str, str]:
+def stall_site(job: Job) -> str:
+    """The one place in Python, if there is one, where the ordinary ranks' devices stand idle the most."""
+    rows = host_rows(job)
+    rows = rows[~rows["owner"].isin(_ELSEWHERE) & rows["rank"].isin(ordinary_ranks(job))]
+    by_site = per_step(job, rows, ["site", "operator", "owner"], ["exposed_ns"])
+    plain = by_site[by_site["owner"].isin([Owner.PYTHON, Owner.SYNC_REFILL]) & ~by_site["operator"]]
+    times = plain.groupby("site")["exposed_ns"].sum()
+    stalls = "has_operators" in job.features and times.max() > by_site["exposed_ns"].sum() / 2
+    return str(times.idxmax()) if stalls else ""
+
+
+def _leader(job: Job, times: "pd.Series[float]") -> tuple[str, str]:
     """The owner whose cure applies, and words for it."""
+    if times.name == "exposed_us" and (site := stall_site(job)):
+        return "python", f"Python {at_site(site)}"
     owner = next((str(owner) for owner in times.index if owner != "sync_refill"), "operator")
-    if owner != "python":
-        return owner, OWNER_TITLES[owner]
-    sites = host_sites(job)
-    sites = sites[(sites["owner"] == owner) & sites["rank"].isin(ranks)]
-    by_site = sites.groupby("site")[str(times.name)].sum()
-    if by_site.max() > by_site.sum() / 2 and "has_operators" in job.features:
-        return owner, f"Python {at_site(str(by_site.idxmax()))}"
-    return "operator", OWNER_TITLES[owner]  # the Python between many operators is cured as their dispatch is
+    # The Python between many operators is cured as their dispatch is.
+    return "operator" if owner == "python" else owner, OWNER_TITLES[owner]
 
 
 def _profiler_note(job: Job) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from tracekit.analysis.dispatch import syncs
 from tracekit.analysis.job import Job
 from tracekit.findings import advice
+from tracekit.findings.host_bound import stall_site
 from tracekit.findings.suspect import Suspect, matters, of_step, owner_ns, quoted, worst_first
 from tracekit.replay.simulate import Edit
 from tracekit.text import duration
@@ -12,7 +13,8 @@ from tracekit.text import duration
 
 def find(job: Job) -> list[Suspect]:
     refill = owner_ns(job, "sync_refill", "exposed_us")
-    if not matters(job, refill.mean()):
+    # A sync that only lays bare one stall in Python is the symptom.
+    if not matters(job, refill.mean()) or stall_site(job):
         return []
     rows = syncs(job).query("call != 'launch queue full'")
     by_site = rows.groupby(["call", "site"])[["calls", "blocked_us", "refill_us"]].sum() / len(job.ranks)

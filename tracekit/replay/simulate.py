@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import slots
@@ -27,6 +28,7 @@ class Outcome:
     weight: Array  # of each edge
     time: Array  # of each node
     step_ns: float  # the mean counted step
+    slowest_ns: float  # that of the rank for which it is longest
 
 
 class Replay:
@@ -67,4 +69,5 @@ class Replay:
         relax(graph.edges.source, graph.edges.target, weight, time)
         share = slots(self.job)["weight"].to_numpy()
         lengths = time[graph.step_start + 1] - time[graph.step_start]
-        return Outcome(factor, weight, time, float(lengths @ share / share.sum()))
+        slowest = pd.Series(lengths * share).groupby(slots(self.job)["rank"]).sum().max()
+        return Outcome(factor, weight, time, float(lengths @ share / share.sum()), float(slowest))

@@ -11,9 +11,10 @@ import pandas as pd
 from tracekit.analysis.blame import blame
 from tracekit.analysis.excess import peer_codes
 from tracekit.analysis.job import Job
+from tracekit.analysis.quality import cannot_tell
 from tracekit.analysis.stages import stages
 from tracekit.analysis.steps import mean_step_ns, slots
-from tracekit.analysis.waits import waits
+from tracekit.analysis.waits import all_peers_seen, waits
 from tracekit.errors import TracekitError
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Cause
@@ -39,7 +40,8 @@ WHATIF = Table(
         "unexplained_us": "Delay on the unchanged critical path that was played back, not simulated.",
         "next_bottleneck": "The largest cause on the critical path after the change, its share of the "
         "step, and its largest part.",
-        "reliable": "False where the unchanged replay misses the measured step by over 5%.",
+        "reliable": "False where the unchanged replay misses the measured step by over 5%, or events are "
+        "missing.",
         "bound": "True where peers are missing, so that the saving is the most that can be gained.",
         "note": "What limits the prediction, in words.",
     },
@@ -111,13 +113,15 @@ def whatif(replay: Replay, changes: list[Change]) -> pd.DataFrame:
     job, measured = replay.job, mean_step_ns(replay.job)
     path = critical_path(replay, replay.run())
     unexplained = 1000 * float(path["time_us"][path["unexplained"].astype(bool)].sum())
-    bound = not job.complete or waits(job).query("slot >= 0 and group_size != 1")["complete"].mean() < 0.9
+    bound = not all_peers_seen(job)
     notes = []
     if not is_reliable(replay):
         notes.append(
             "The prediction is unreliable: without any change, the replay misses the step by "
             f"{_miss(replay):.0%}."
         )
+    if cannot_tell(job):
+        notes.append("The prediction is unreliable: events are missing from the traces.")
     if bound:
         notes.append(
             "Savings are upper bounds: peers that are not recorded may not keep up, and waits for them "
@@ -137,7 +141,7 @@ def whatif(replay: Replay, changes: list[Change]) -> pd.DataFrame:
                 "saving_ns": replay.baseline_ns - outcome.step_ns,
                 "unexplained_ns": unexplained,
                 "next_bottleneck": _bottleneck(critical_path(replay, outcome), len(job.ranks)),
-                "reliable": is_reliable(replay),
+                "reliable": is_reliable(replay) and not cannot_tell(job),
                 "bound": bool(bound),
                 "note": " ".join(notes),
             }

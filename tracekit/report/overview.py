@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tracekit.analysis.steps import device_unseen
+from tracekit.analysis.quality import cannot_tell, sound_part
 from tracekit.findings.suspect import SMALLEST_SHARE
 from tracekit.model.terms import Cause, Mode
 from tracekit.run import Run
@@ -33,7 +33,7 @@ def verdict(run: Run) -> str:
     """The step time and the one thing most worth knowing about it."""
     noun = "Whole trace" if step_source(run) == "the whole trace" else "Step"
     opening = f"{noun} {duration(run.typical_step_us)}{' (simulated)' * is_simulated(run)}."
-    if device_unseen(run._job) or "thinned" in run._job.features:
+    if cannot_tell(run._job):
         return f"{opening} Events are missing, so the traces cannot tell what is slow."
     findings = run.findings()
     if not len(findings):
@@ -43,7 +43,7 @@ def verdict(run: Run) -> str:
 
 def saving_text(run: Run, saving_us: float, basis: str) -> str:
     """`saves 12.0 ms (8%)`, or `saves at most ...` for a bound."""
-    limit = "at most " if basis == "bound" else "" if run._job.complete else "up to "
+    limit = "at most " if basis == "bound" else "" if sound_part(run._job).complete else "up to "
     return f"saves {limit}{duration(saving_us)} ({saving_us / mean_step_us(run):.0%})"
 
 

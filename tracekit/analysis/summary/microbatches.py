@@ -12,6 +12,7 @@ from tracekit.model.grouping import group, max_by, min_by, position_in, strings
 from tracekit.model.roles import POINT_TO_POINT
 from tracekit.model.terms import Phase, WorkKind
 
+_SMALLEST_ACTIVATION = 64  # bytes
 # Best first: ours cover the compute alone, and name the stage.
 _SPANS = [
     re.compile(
@@ -32,9 +33,15 @@ class MicrobatchRows(Columns):
     end: Array
 
 
-def is_pipelined(collectives: CollectiveRows) -> bool:
-    """A ring only ever sends and receives at once; a pipeline fills and drains."""
-    return bool(np.isin(collectives.kind, ("send", "recv")).any())
+def _is_pipelined(activity: Activity, collectives: CollectiveRows) -> bool:
+    """A stage passes activations one way and gradients back. A ring only ever does both at once, and a loss
+    that is sent to one rank is tiny and gets no answer.
+    """
+    tiny = (collectives.bytes >= 0) & (collectives.bytes < _SMALLEST_ACTIVATION)
+    direct = np.isin(collectives.kind, POINT_TO_POINT) & ~tiny & (collectives.step >= 0)
+    kinds = set(collectives.kind[direct])
+    infers = direct.sum() > len(activity.markers) and not (activity.work_phase == Phase.BACKWARD).any()
+    return bool(kinds - {"send_recv"}) and bool(len(kinds) > 1 or infers)
 
 
 def microbatch_rows(activity: Activity, collectives: CollectiveRows) -> MicrobatchRows:
@@ -54,7 +61,8 @@ def microbatch_rows(activity: Activity, collectives: CollectiveRows) -> Microbat
 
     # Without annotations: a stage runs at most one forward and one backward between two sends or receives.
     rows = rows[
-        np.isin(activity.work_phase[rows], (Phase.FORWARD, Phase.BACKWARD)) & is_pipelined(collectives)
+        np.isin(activity.work_phase[rows], (Phase.FORWARD, Phase.BACKWARD))
+        & _is_pipelined(activity, collectives)
     ]
     posted = np.sort(collectives.launch[np.isin(collectives.kind, POINT_TO_POINT)])
     step, phase = activity.work_step[rows], activity.work_phase[rows]

@@ -132,6 +132,13 @@ def test_one_bad_file_does_not_sink_the_rest(tracekit, tmp_path):
     assert [warning["code"] for warning in report["warnings"]] == ["unreadable_file", "missing_ranks"]
 
 
+def test_an_exported_trace_is_not_taken_for_a_rank(tracekit, slow, tmp_path):
+    assert tracekit("export", slow, "-o", tmp_path / "merged.json")[0] == 0
+    status, _, err = tracekit("analyze", tmp_path)
+    assert status == 2
+    assert "`tracekit export` wrote it" in err
+
+
 def test_the_cache_changes_no_answer(tracekit, slow):
     assert len({tracekit("analyze", slow, "--json", *flag)[1] for flag in ([], [], ["--no-cache"])}) == 1
 

@@ -169,6 +169,8 @@ def live_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame
 
 
 def _rows(job: Job, each: Each, function: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    if "memory" not in job.features:
+        return pd.DataFrame()
     return from_files(job, each, function, job.chosen_steps and tuple(sorted(job.chosen_steps)))
 
 

@@ -14,6 +14,8 @@ from tracekit.model.work import Work
 
 # gloo wakes a waiting thread before it closes its own span, so the span can outlast the wait.
 _LATE_CLOSE_NS = 2_000_000
+_SILENT_NS = 200_000
+_STRETCHES_TRIED = 6
 
 
 def computing(calls: Calls, thread: Stretches) -> Array:
@@ -69,27 +71,32 @@ def _launching_calls(calls: Calls, start: Array, point_to_point: bool) -> Array:
     return pick(call, last_before(calls.start[call], start))
 
 
+def _waiting_stretch(thread: Stretches, busy: Array, start: Array, end: Array) -> Array:
+    """The stretch in which each operation ends, unless a much longer silent one ended just before that."""
+    stretch = thread.index_at(end - 1)
+    shared = np.where(busy[stretch], 0, end - np.maximum(thread.start[stretch], start))
+    silent = ~busy & (thread.end - thread.start > _SILENT_NS)
+    silent[stretch[thread.end[stretch] - end < _LATE_CLOSE_NS]] = False  # that operation ended the wait
+    long = np.flatnonzero(silent)
+    latest = np.searchsorted(thread.end[long], end, "left")
+    for back in range(1, _STRETCHES_TRIED + 1):
+        before = pick(long, np.maximum(latest - back, -1))
+        length = thread.end[before] - np.maximum(thread.start[before], start)
+        late = end - thread.end[before]
+        soon = (late < np.minimum(length, _LATE_CLOSE_NS)) | (
+            late < np.minimum(length // 8, 8 * _LATE_CLOSE_NS)
+        )
+        better = (before >= 0) & soon & (length > 4 * shared)
+        stretch, shared = np.where(better, before, stretch), np.where(better, length, shared)
+    return stretch
+
+
 def cpu_waits(calls: Calls, thread: Stretches, work: Work) -> Waits:
     """A stretch without compute is a wait up to the end of a gloo operation that ends inside it."""
     busy = computing(calls, thread) | np.isin(thread.owner, (Owner.GC, Owner.DATA_LOADER))
     declared = calls.by_path("waits")[thread.path]
     gloo = np.flatnonzero(work.kind == WorkKind.COMMUNICATION)
-    start, end = work.start[gloo], work.end[gloo]
-    stretch = thread.index_at(end - 1)
-
-    # A long silent stretch that ends just before the span does is the wait for it.
-    length = thread.end - thread.start
-    long = np.flatnonzero(~busy & ((length > 200_000) | (declared & (length > 50_000))))
-    before = pick(long, np.searchsorted(thread.end[long], end, "left") - 1)
-    shared = thread.end[before] - np.maximum(thread.start[before], start)
-    late = end - thread.end[before]
-    inside = np.where(busy[stretch], 0, end - np.maximum(thread.start[stretch], start))
-    woke_early = (
-        (before >= 0) & (late < np.minimum(shared, _LATE_CLOSE_NS)) & (inside < np.minimum(shared, 200_000))
-    )
-    woke_early &= ~np.isin(before, stretch)
-    stretch = np.where(woke_early, before, stretch)
-
+    stretch = _waiting_stretch(thread, busy, work.start[gloo], work.end[gloo])
     keep = ~busy[stretch]
     gloo, stretch = gloo[keep], stretch[keep]
     # A call that is waited for is under way from its launch: the worker's delay in starting is part of it.

@@ -65,6 +65,9 @@ def _read(path: Path) -> Trace:
         except Refused:
             if not source.gzip_is_cut:
                 raise
+    other = document.header.get("otherData")
+    if isinstance(other, dict) and other.get("generator") == "tracekit export":
+        raise OtherJson("`tracekit export` wrote it, for Perfetto")
     events.pair_halves()
     columns = tables.release()
     events.dropped["stamped with time zero, long before the rest"] += ordering.drop_unstamped(columns)

@@ -55,6 +55,8 @@ def features(activity: Activity) -> frozenset[str]:
         found.add("regathers")
     if in_optimizer:
         found.add("optimizer")
+    if len(activity.trace.memory):
+        found.add("memory")
     if len(activity.trace.frames):
         found.add("stacks")
     if any("Input Dims" in args for args in activity.trace.args):

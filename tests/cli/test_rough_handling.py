@@ -158,7 +158,7 @@ def check_refusal(result, *words):
 def test_ctrl_c_ends_it_silently_and_leaves_nothing(how, kind, text, words):
     status, out, err = interrupted(how, kind, text, *words.split())
     assert (status, out) == (-signal.SIGINT, "")
-    assert not err or (text == "cat" and "nothing was captured" in err)
+    assert not err or (text == "cat" and "the job was interrupted" in err)
     assert set(os.listdir()) <= {"run", "cache", "profilers"}
     assert not [path for path in files(".") if path.suffix == ".tmp" or ".tracekit-" in str(path)]
 

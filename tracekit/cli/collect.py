@@ -57,7 +57,8 @@ def collect(
     )
     result = launch.collect(command, output, options, run_id, _tell)
     if result.outcome.why_nothing:
-        _tell(f"warning: nothing was captured: {result.outcome.why_nothing}")
+        why = "the job was interrupted" if result.interrupted else result.outcome.why_nothing
+        _tell(f"warning: nothing was captured: {why}")
     folders = [_as_typed(folder, output) for folder in result.outcome.files]
     for folder, files in zip(folders, result.outcome.files.values(), strict=True):
         _tell(f"wrote {plural(len(files), 'trace')} to {folder}")

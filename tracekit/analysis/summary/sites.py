@@ -11,12 +11,12 @@ from tracekit.model.roles import AUTOGRAD_NODE
 from tracekit.model.terms import Owner
 
 _SITES_GIVEN_A_FRAME = 20
-_INSTANCE = re.compile(r" (\(.*\)|for .*|stage=.*|group=.*|f\w{20,} ##)$")
+_INSTANCE = re.compile(r"( \(.*\)| for .*| stage=.*| group=.*| f\w{20,} ##|#_\w+DataLoaderIter\.__next__)$")
 LIBRARY_FRAME = re.compile(r"^<built-in|^nn\.Module|(^|/)(torch|tracekit_collectors)/|^contextlib|^<frozen")
 
 
 def plain_name(name: str) -> str:
-    """A span's name without the module, microbatch or graph that it was called for."""
+    """A span's name without the module, microbatch, graph or iterator that it was called for."""
     return _INSTANCE.sub("", name.removeprefix(f"{AUTOGRAD_NODE}: "))
 
 

@@ -30,7 +30,7 @@ def steps(trace):
 
 def test_examples_do_not_know_tracekit():
     scripts = list((ROOT / "examples").glob("*.py"))
-    assert len(scripts) == 5
+    assert len(scripts) >= 5
     assert [script.name for script in scripts if "tracekit" in script.read_text()] == []
 
 

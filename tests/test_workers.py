@@ -10,10 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+import tracekit
 from tests.read import tasks
 from tests.read.traces import assert_same
 from tracekit.errors import TracekitError
 from tracekit.read.reader import NotATrace, read_trace
+from tracekit.report.json_report import report
 from tracekit.workers import cluster, local, map_files
 from tracekit.workers.resources import default_jobs
 
@@ -161,6 +163,12 @@ def test_dask_gives_what_a_local_run_gives(scheduler):
             assert repr(one) == repr(other)
         else:
             assert_same(one, other)
+
+
+def test_the_report_from_a_cluster_is_the_local_one(scheduler):
+    run = ROOT / "sample_traces" / "pipeline_1f1b"
+    remote = report(tracekit.load(run, dask=scheduler.scheduler_address, cache=False))
+    assert remote == report(tracekit.load(run, jobs=1, cache=False))
 
 
 def test_dask_survives_a_killed_worker(scheduler, paths):

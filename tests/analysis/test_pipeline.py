@@ -39,7 +39,7 @@ def test_real_schedules(pipeline_runs, schedule, theory):
         [1, schedule, 4],
     ]
     assert stages["theoretical_share"].tolist() == pytest.approx([theory] * 2)
-    assert (stages["bubble_us"] > 0).all()
+    assert stages["bubble_us"].max() > 0  # a stage that is always late has none
     assert run.collectives().query("kind in ('send', 'recv')")["instance"].notna().all()
 
 

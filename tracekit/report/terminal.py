@@ -119,9 +119,13 @@ def _ledger(run: Run, width: int) -> str:
 
 
 def _kernels(run: Run, width: int) -> str:
-    kernels = run.kernels().groupby(["name", "class"], as_index=False)[["per_step_us", "share"]].sum()
+    kernels, on_cpu = run.kernels(), run._job.mode == Mode.CPU
+    if on_cpu:  # gloo's operations run beside the thread, and are mostly waiting
+        kernels = kernels[kernels["class"] != "communication"]
+        kernels = kernels.assign(share=kernels["share"] / max(kernels["share"].sum(), 1e-12))
+    kernels = kernels.groupby(["name", "class"], as_index=False)[["per_step_us", "share"]].sum()
     kernels = kernels.sort_values("share", ascending=False).head(_KERNELS)
-    noun = "operators" if run._job.mode == Mode.CPU else "kernels"
+    noun = "operators" if on_cpu else "kernels"
     return (
         table_text(kernels.rename(columns={"name": f"Top {noun}", "per_step_us": "a step_us"}), width)
         if len(kernels)

@@ -14,7 +14,7 @@ _PUBLIC = {
     "load": "tracekit.run",
     "profile": "tracekit.launch.profile",
 }
-__all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]  # noqa: F822
+__all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,6 +25,8 @@ from tracekit.text import duration, plural, rank_list
 # ranks share cores with each other and with gloo, so they differ more by chance.
 _STEADY = {Mode.GPU: 0.025, Mode.CPU: 0.06}
 _ONCE = {Mode.GPU: 0.10, Mode.CPU: 0.20}
+_CPU_COMPUTE_DOUBT = 0.6  # compute varies most, with caches and other processes, so it counts for less
+_TIME_SLICE_NS = 4_000_000
 _ONCE_WITH_A_NAME = 0.05
 _MOSTLY = 0.7
 _NAMED = [FAULTS.index(fault) for fault in NAMED_FAULTS]
@@ -106,7 +108,11 @@ def if_others_wait(job: Job, suspect: Suspect) -> Suspect:
 def _slow_slots(job: Job) -> Array:
     steps, found = slots(job), excess(job)
     counted = steps["counted"].to_numpy()
-    share = pd.Series(found.total / np.maximum(steps["duration_ns"], 1))
+    over = found.total
+    if job.mode == Mode.CPU:
+        over = over - _CPU_COMPUTE_DOUBT * found.by_fault[:, FAULTS.index("slow_kernel")]
+        over = np.where(found.total >= _TIME_SLICE_NS, over, 0)
+    share = pd.Series(over / np.maximum(steps["duration_ns"], 1))
     usual = share[counted].groupby(steps["rank"]).quantile(0.25, interpolation="lower")
     steady = steps["rank"].map(usual >= _STEADY[job.mode]).eq(True)
     named = found.by_fault[:, _NAMED].sum(axis=1) >= _ONCE_WITH_A_NAME * mean_step_ns(job)

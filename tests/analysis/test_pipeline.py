@@ -40,6 +40,7 @@ def test_real_schedules(pipeline_runs, schedule, theory):
     ]
     assert stages["theoretical_share"].tolist() == pytest.approx([theory] * 2)
     assert stages["bubble_us"].max() > 0  # a stage that is always late has none
+    assert run.blame().empty
     assert run.collectives().query("kind in ('send', 'recv')")["instance"].notna().all()
 
 

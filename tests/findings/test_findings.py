@@ -57,6 +57,17 @@ def test_a_healthy_run_is_called_healthy(tmp_path, layout):
     assert "Nothing above 3%" in verdict(run_of(Job(layout, jitter=0.01), tmp_path)[0])
 
 
+def test_waits_without_a_clear_culprit_are_not_passed_over(tmp_path):
+    """On shared cores, a tenth more compute is within chance."""
+    ranks = [Handmade(rank, 2, "gloo").steps(0, 100_000) for rank in (0, 1)]
+    for trace, done in zip(ranks, (89_000, 99_000), strict=True):
+        trace.op("aten::mm", 0, done).op("c10d::allreduce_", done, done + 10)
+        trace.span("gloo:all_reduce", done + 10, 99_900, tid=9)
+    assert "Nothing above 3% of the step is worth fixing. Ranks wait for each other for 5%" in verdict(
+        load(tmp_path, *ranks)
+    )
+
+
 def test_a_symptom_gives_way_to_its_cause(tmp_path):
     run, _ = run_of(Job(DDP(), faults=[sim.SlowLoader(80, ranks=[1])]), tmp_path)
     assert run.findings()["kind"].tolist() == ["straggler"]

@@ -35,7 +35,7 @@ BLAME = Table(
         "excess_us": "Time a step that its own work took beyond that of its peers.",
         "cause": "The kind of fault behind most of that excess; empty without any.",
     },
-    _NEEDS,
+    f"{_NEEDS} Waits between pipeline stages are not blamed.",
 )
 
 
@@ -104,7 +104,8 @@ def blame(job: Job) -> pd.DataFrame:
     pairs = per_step(job, root_waits(job), ["root", "rank"], ["lost_ns"])
     pairs["ranks_held"] = pairs["lost_ns"] >= pairs.groupby("root")["lost_ns"].transform("max") / 4
     rows = pairs.groupby("root")[["lost_ns", "ranks_held"]].sum().rename_axis("rank")
-    rows["excess_ns"] = (excess(job).total * steps["weight"]).groupby(steps["rank"]).sum()
+    over = (excess(job).total * steps["weight"]).groupby(steps["rank"]).sum()
+    rows["excess_ns"] = over.reindex(rows.index)
     counted = steps[steps["counted"]].groupby("rank").groups
     rows["cause"] = [
         main_fault(job, counted[rank].to_numpy()) if ns > 0 else "" for rank, ns in rows["excess_ns"].items()

@@ -2,7 +2,9 @@
 
 import pandas as pd
 
+from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.quality import cannot_tell, sound_part
+from tracekit.analysis.steps import mean_step_ns
 from tracekit.findings.suspect import SMALLEST_SHARE
 from tracekit.model.terms import Cause, Mode
 from tracekit.run import Run
@@ -37,7 +39,11 @@ def verdict(run: Run) -> str:
         return f"{opening} Events are missing, so the traces cannot tell what is slow."
     findings = run.findings()
     if not len(findings):
-        return f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
+        clear = f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
+        job = sound_part(run._job)
+        waiting = mean_ns(job, Cause.COMM_WAIT) / max(mean_step_ns(job), 1)
+        note = f" Ranks wait for each other for {waiting:.0%} of it, but none is slower beyond chance."
+        return clear + note * (waiting >= SMALLEST_SHARE)
     return f"{opening} {findings['title'].iloc[0]}."
 
 

@@ -18,8 +18,6 @@ class StepRows(Columns):
     step: Array  # its number
     start: Array
     end: Array
-    host_start: Array
-    host_end: Array
     empty: Array
     partial: Array
     missing_device_events: Array
@@ -59,8 +57,6 @@ def step_rows(activity: Activity, pieces: Moments) -> StepRows:
         markers.number,
         steps.start,
         steps.end,
-        np.append(markers.start[0], markers.end[:-1]),
-        markers.end,
         empty,
         partial,
         unknown > 0.02 * (steps.end - steps.start),

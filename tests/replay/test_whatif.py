@@ -98,3 +98,12 @@ def test_real_gloo_runs_replay_as_measured(ddp_run, fsdp_run, pipeline_runs):
     for folder in (ddp_run, fsdp_run, pipeline_runs["1F1B"]):
         found = tracekit.load(folder).whatif().iloc[0]
         assert found["replayed_step_us"] == pytest.approx(found["measured_step_us"], rel=0.02)
+
+
+def test_a_replay_that_misses_the_step_is_called_unreliable(tmp_path):
+    run = load(tmp_path, Handmade().steps(0, 1000).op("aten::mm", 0, 900).kernel(890, 900, 1000))
+    run._replay.graph.weight //= 2
+    found = run.whatif(compute_speedup=2).iloc[0]
+    assert not found["reliable"]
+    assert "unreliable" in found["note"]
+    assert set(run.findings()["saving_basis"]) == {"bound"}

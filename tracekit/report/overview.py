@@ -42,7 +42,7 @@ def verdict(run: Run) -> str:
         clear = f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
         job = sound_part(run._job)
         waiting = mean_ns(job, Cause.COMM_WAIT) / max(mean_step_ns(job), 1)
-        note = f" Ranks wait for each other for {waiting:.0%} of it, but none is slower beyond chance."
+        note = f" Ranks wait for each other for {waiting:.0%} of it, but none is clearly slower."
         return clear + note * (waiting >= SMALLEST_SHARE)
     return f"{opening} {findings['title'].iloc[0]}."
 

@@ -10,7 +10,7 @@ import torch
 
 import tracekit
 from tests.support import simulator as sim
-from tracekit.analysis.peaks import parse_peaks, peaks_of
+from tracekit.analysis.gpu_peaks import parse_peaks, peaks_of
 from tracekit.analysis.tensor_cores import tensor_cores
 from tracekit.run import TABLES
 

@@ -12,7 +12,7 @@ _PUBLIC = {
     "TracekitError": "tracekit.errors",
     "compare": "tracekit.diff.comparison",
     "load": "tracekit.run",
-    "profile": "tracekit.launch.profile",
+    "profile": "tracekit.collect.profile",
 }
 __all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]
 

@@ -12,7 +12,6 @@ from tracekit.analysis import annotations as _annotations
 from tracekit.analysis import blame as _blame
 from tracekit.analysis import communication as _communication
 from tracekit.analysis import copies as _copies
-from tracekit.analysis import counters as _counters
 from tracekit.analysis import dispatch as _dispatch
 from tracekit.analysis import flame as _flame
 from tracekit.analysis import flops as _flops
@@ -23,6 +22,7 @@ from tracekit.analysis import modules as _modules
 from tracekit.analysis import occupancy as _occupancy
 from tracekit.analysis import operators as _operators
 from tracekit.analysis import pipeline as _pipeline
+from tracekit.analysis import queue_depth as _queue_depth
 from tracekit.analysis import ranks as _ranks
 from tracekit.analysis import sequences as _sequences
 from tracekit.analysis import source_lines as _source_lines
@@ -32,8 +32,8 @@ from tracekit.analysis import utilisation as _utilisation
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout_text
 from tracekit.analysis.quality import quality_warnings, sound_part
-from tracekit.analysis.span import span
 from tracekit.analysis.steps import device_unseen, typical_step_ns
+from tracekit.analysis.time_range import time_range
 from tracekit.errors import TracekitError
 from tracekit.findings import registry
 from tracekit.hta_bridge import trace_analysis
@@ -41,7 +41,7 @@ from tracekit.model.rules import Rules
 from tracekit.model.table import Table
 from tracekit.model.trace import TraceWarning
 from tracekit.read.cache import Cache
-from tracekit.read.rules import read_rules
+from tracekit.read.rule_file import read_rules
 from tracekit.replay import critical_path as _critical_path
 from tracekit.replay import whatif as _whatif
 from tracekit.replay.graph import join
@@ -320,13 +320,17 @@ class Run:
     def timeline(
         self, *, start_us: float | None = None, end_us: float | None = None, bins: int = 500
     ) -> pd.DataFrame:
-        return _timeline.timeline(self._job, self._sources.each, span(self._job, start_us, end_us, bins))
+        return _timeline.timeline(
+            self._job, self._sources.each, time_range(self._job, start_us, end_us, bins)
+        )
 
-    @_table(_counters.QUEUE_DEPTH)
+    @_table(_queue_depth.QUEUE_DEPTH)
     def queue_depth(
         self, *, start_us: float | None = None, end_us: float | None = None, bins: int = 500
     ) -> pd.DataFrame:
-        return _counters.queue_depth(self._job, self._sources.each, span(self._job, start_us, end_us, bins))
+        return _queue_depth.queue_depth(
+            self._job, self._sources.each, time_range(self._job, start_us, end_us, bins)
+        )
 
     @_table(_flame.FLAME)
     def flame(self) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from tracekit_collectors.options import Options
 from tracekit_collectors.sigterm import SigtermGuard
 from tracekit_collectors.spans import Spans
 from tracekit_collectors.status import Status, warn
-from tracekit_collectors.steps import Rule, rule_for
+from tracekit_collectors.step_rules import StepRule, rule_for
 from tracekit_collectors.window import Window, capturing_graph, drain_device
 
 MOST_TIMED = 20
@@ -65,7 +65,7 @@ class Session:
 
     def step_by_hand(self) -> None:
         if self.rule.name != "manual":
-            self.rule = Rule(self, "manual")
+            self.rule = StepRule(self, "manual")
             self.count_again()
         self.register()
         self.rule.returned("manual")

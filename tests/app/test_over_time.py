@@ -6,7 +6,7 @@ import tracekit
 from tests.app.support import late_rank
 from tests.support.handmade import Handmade, load
 from tests.support.simulator import DDP, Job, Pipeline, Recording, SlowGpu, simulate
-from tracekit.analysis.placement import groupings
+from tracekit.analysis.rank_groupings import groupings
 
 
 def spans(rows, rank, state):

@@ -9,8 +9,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracekit.launch.collect import job_environment
-from tracekit.launch.publish import Publisher
+from tracekit.collect.publish import Publisher
+from tracekit.collect.supervise import job_environment
 from tracekit_collectors.options import Options
 
 PYTHON = os.environ.get("TRACEKIT_TEST_PYTHON", sys.executable)

@@ -7,9 +7,9 @@ import shlex
 import pytest
 
 from tests.collect.support import manifest_of, traces_in
-from tracekit.launch import folder, pack
-from tracekit.launch.publish import Publisher
-from tracekit.launch.redact import redact
+from tracekit.collect import folder, pack
+from tracekit.collect.publish import Publisher
+from tracekit.collect.redact import redact
 from tracekit_collectors.options import Options
 from tracekit_collectors.status import Status
 

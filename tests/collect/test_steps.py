@@ -3,7 +3,7 @@
 import pytest
 
 from tests.collect.support import manifest_of, one_each
-from tracekit_collectors.steps import PATIENCE, Automatic
+from tracekit_collectors.step_rules import PATIENCE, Automatic
 
 
 @pytest.mark.parametrize(

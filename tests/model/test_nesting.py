@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracekit.model.grouping import count_until, group, position_in
+from tracekit.model.arrays import count_until, group, position_in
 from tracekit.model.nesting import innermost, parents
 from tracekit.model.paths import build_paths
 

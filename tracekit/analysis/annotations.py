@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import DEVICE_TIME, Each, averaged, counted, stacked, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, Each, averaged, counted, stacked, summed
 from tracekit.analysis.job import Job
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import per_name, pick
 from tracekit.model.table import Table
 from tracekit.model.terms import WorkKind
 from tracekit.model.trace import HostCategory
@@ -20,7 +20,7 @@ ANNOTATIONS = Table(
         "annotation": "The name given to `record_function`.",
         "calls": "Calls a step.",
         "host_us": "Host time in them, less time blocked.",
-        "device_us": DEVICE_TIME,
+        "device_us": DEVICE_US_MEANING,
         "communication_us": "The same for communication, hidden or not.",
         "backward_device_us": "Device time of the backward of its operators, where that runs outside it.",
     },
@@ -29,14 +29,14 @@ ANNOTATIONS = Table(
 _SUMS = ["calls", "host_ns", "device_ns", "communication_ns", "backward_device_ns"]
 
 
-def _annotations(activity: Activity, found: Attribution) -> Array:
+def _annotations(activity: Activity, attribution: Attribution) -> Array:
     """Whether each call is an annotation, and the outermost of its name."""
     calls = activity.calls
     wanted = activity.trace.host.category[calls.row] == HostCategory.ANNOTATION
     # Old files record annotations as operators.
     wanted |= (calls.by_path("annotation") | calls.named(lambda name: "#" in name))[calls.path]
     wanted &= ~calls.by_path("communicates")[calls.path]
-    around = pick(found.nearest(wanted), calls.parent)
+    around = pick(attribution.nearest(wanted), calls.parent)
     inner = np.flatnonzero(wanted)
     outer = around[inner]
     while len(inner := inner[outer >= 0]):
@@ -47,13 +47,13 @@ def _annotations(activity: Activity, found: Attribution) -> Array:
 
 
 def annotation_rows(activity: Activity) -> pd.DataFrame:
-    found, calls, work = Attribution(activity), activity.calls, activity.work
-    wanted = _annotations(activity, found)
-    nearest = found.nearest(wanted)
+    attribution, calls, work = Attribution(activity), activity.calls, activity.work
+    wanted = _annotations(activity, attribution)
+    nearest = attribution.nearest(wanted)
     around = pick(nearest, calls.parent)
     own = np.flatnonzero(wanted)
-    host_ns = found.host_ns(calls.start[own], calls.end[own])
-    parts = [summed({"step": found.host_step(own), "name": calls.name[own]}, calls=1, host_ns=host_ns)]
+    host_ns = attribution.host_ns(calls.start[own], calls.end[own])
+    parts = [summed({"step": attribution.host_step(own), "name": calls.name[own]}, calls=1, host_ns=host_ns)]
 
     def charge(column: str, call: Array, step: Array, time: Array, after: Array | None = None) -> None:
         """To every annotation around each call; with `after`, only to those that had ended by then."""
@@ -65,10 +65,10 @@ def annotation_rows(activity: Activity) -> pd.DataFrame:
             span = around[span]
 
     comm = work.kind == WorkKind.COMMUNICATION
-    charge("device_ns", found.launch, found.step, found.duration)
+    charge("device_ns", attribution.launch, attribution.step, attribution.duration)
     charge("communication_ns", work.call[comm], activity.work_step[comm], (work.end - work.start)[comm])
-    forward, launched = pick(found.forward, found.launch), pick(calls.start, found.launch)
-    charge("backward_device_ns", forward, found.step, found.duration, launched)
+    forward, launched = pick(attribution.forward, attribution.launch), pick(calls.start, attribution.launch)
+    charge("backward_device_ns", forward, attribution.step, attribution.duration, launched)
     rows = stacked(*parts).reindex(columns=["step", "name", *_SUMS], fill_value=0)
     return rows.assign(annotation=per_name(activity.names, rows.pop("name").to_numpy(), str))
 

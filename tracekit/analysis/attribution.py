@@ -7,8 +7,8 @@ import numpy as np
 
 from tracekit.analysis.details import number_in, per_args
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, last_before, per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, last_before, per_name, pick
 from tracekit.model.nesting import enclosing, innermost, parents
 from tracekit.model.terms import Phase, WorkKind
 
@@ -38,7 +38,7 @@ class Attribution:
 
     def host_ns(self, start: Array, end: Array) -> Array:
         """Lengths of host spans, less the time that the training thread was blocked."""
-        return np.asarray(end - start - self.activity.waits.covered(start, end))
+        return np.asarray(end - start - self.activity.host_waits.covered(start, end))
 
     def operator_names(self, call: Array) -> Array:
         name = pick(self.calls.name, pick(self.operator, call))

@@ -7,7 +7,7 @@ from tracekit.analysis.excess import excess, main_fault
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.steps import per_step, slots, weights
 from tracekit.analysis.waits import waits
-from tracekit.model.grouping import find
+from tracekit.model.arrays import find
 from tracekit.model.table import Table
 
 _HOPS = 5

@@ -7,8 +7,8 @@ from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import Group, matching
 from tracekit.analysis.steps import per_step, slots, weights
 from tracekit.analysis.waits import waits
+from tracekit.model.arrays import pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.grouping import pick, strings
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode, Phase
 from tracekit.text import ranges
@@ -107,7 +107,7 @@ def dimension(group: Group) -> str:
 
 
 @once
-def described(job: Job) -> pd.DataFrame:
+def collective_costs(job: Job) -> pd.DataFrame:
     """`waits(job)`, with sizes and bandwidths."""
     rows, groups = waits(job).copy(deep=False), matching(job).groups
     group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
@@ -142,7 +142,7 @@ def _bus_factor(kind: Array, members: Array) -> Array:
 
 
 def collectives(job: Job) -> pd.DataFrame:
-    rows = described(job)
+    rows = collective_costs(job)
     rows = rows[
         rows["launched"]
         & pick(slots(job)["chosen"].to_numpy(), rows["slot"].to_numpy(), job.chosen_steps is None)
@@ -164,7 +164,7 @@ def collectives(job: Job) -> pd.DataFrame:
 
 
 def communication(job: Job) -> pd.DataFrame:
-    rows = job.shown(described(job))
+    rows = job.shown(collective_costs(job))
     weight = weights(job, rows["slot"])
     rows, weight = rows[weight > 0], weight[weight > 0]
     times = ["duration_ns", "wait_ns", "transfer_ns", "exposed_ns"]
@@ -179,7 +179,7 @@ def communication(job: Job) -> pd.DataFrame:
 
 
 def overlap(job: Job) -> pd.DataFrame:
-    rows = described(job)
+    rows = collective_costs(job)
     rows = rows.assign(
         calls=1, unavoidable_ns=rows["exposed_ns"].where(rows["exposure"].isin(UNAVOIDABLE), 0)
     )

@@ -9,7 +9,7 @@ from tracekit.analysis.details import Each, counted, number_in, per_args, summed
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import per_step
 from tracekit.model.activity import Activity
-from tracekit.model.grouping import per_name
+from tracekit.model.arrays import per_name
 from tracekit.model.table import Table
 from tracekit.model.terms import WorkKind
 

@@ -9,10 +9,12 @@ import pandas as pd
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import slots, weights
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, strings
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, strings
 
-DEVICE_TIME = "The sum of the durations of the kernels and copies that it launched, communication aside."
+DEVICE_US_MEANING = (
+    "The sum of the durations of the kernels and copies that it launched, communication aside."
+)
 
 
 class Each(Protocol):

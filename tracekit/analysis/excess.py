@@ -12,10 +12,10 @@ import pandas as pd
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.ledger import by_slot
-from tracekit.analysis.stages import reference_quantile, roles
+from tracekit.analysis.stages import peer_groups, reference_quantile
 from tracekit.analysis.steps import slots
+from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group
 from tracekit.model.terms import Cause, Owner
 
 _ON_DEVICE = [Cause.COMPUTE, Cause.MEMORY]
@@ -33,7 +33,7 @@ class Excess:
 def peer_codes(job: Job) -> Array:
     """For each slot, a code that it shares with the same step of the ranks that do the same work."""
     steps = slots(job)
-    return group(roles(job)[steps["file"].to_numpy()], steps["key"].to_numpy())[0]
+    return group(peer_groups(job)[steps["file"].to_numpy()], steps["key"].to_numpy())[0]
 
 
 @once

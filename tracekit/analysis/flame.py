@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job import Job
-from tracekit.analysis.span import Each, chosen_files
 from tracekit.analysis.steps import weights
 from tracekit.analysis.summary.moments import moments
 from tracekit.analysis.summary.sites import plain_name
+from tracekit.analysis.time_range import Each, chosen_files
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, per_name, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, per_name, sum_by
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Cause, Owner
 

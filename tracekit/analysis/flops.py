@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import DEVICE_TIME, Each, averaged, counted, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, Each, averaged, counted, summed
 from tracekit.analysis.flop_counts import FAMILIES, count, family
+from tracekit.analysis.gpu_peaks import Peaks, checked, peaks_of
 from tracekit.analysis.job import Job
-from tracekit.analysis.peaks import Peaks, checked, peaks_of
 from tracekit.analysis.ranks import ranks
 from tracekit.analysis.shapes import Inputs
 from tracekit.analysis.tensor_cores import tensor_cores
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, per_name, pick, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, per_name, pick, sum_by
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode, WorkKind
 
@@ -25,7 +25,7 @@ FLOPS = Table(
         "shapes": "Of its tensor inputs.",
         "precision": "`bf16`, `fp8`, ...; for floats `tf32` or `fp32` by the kernel's name, else `float`.",
         "calls": "Calls a step.",
-        "device_us": DEVICE_TIME,
+        "device_us": DEVICE_US_MEANING,
         "gflop": "1e9 FLOPs a call. A multiply-add is two; a causal mask halves attention.",
         "tflop_per_s": "Achieved, in 1e12 FLOPs a second.",
         "gb_per_s": "Achieved, if each operand is read once and each result written once.",
@@ -42,7 +42,7 @@ FLOPS = Table(
 _PRECISIONS = {"bfloat16": "bf16", "half": "fp16", "double": "fp64", "signed char": "int8"}
 
 
-def counted_calls(activity: Activity, found: Attribution) -> Array:
+def counted_calls(activity: Activity, attribution: Attribution) -> Array:
     """For each call, the one around it whose FLOPs count.
 
     Autocast and tensor subclasses call a product again with the real types and local shapes, so within a
@@ -51,9 +51,9 @@ def counted_calls(activity: Activity, found: Attribution) -> Array:
     calls = activity.calls
     kind = per_name(activity.names, calls.name, lambda name: [*FAMILIES, ""].index(family(name)), np.int8)
     wanted = kind < len(FAMILIES)
-    outer = np.where(wanted, pick(found.nearest(wanted), calls.parent), -1)
+    outer = np.where(wanted, pick(attribution.nearest(wanted), calls.parent), -1)
     wanted[outer[pick(kind, outer) == kind]] = False
-    return found.nearest(wanted & (pick(found.nearest(wanted), calls.parent) < 0))
+    return attribution.nearest(wanted & (pick(attribution.nearest(wanted), calls.parent) < 0))
 
 
 def _precision(dtype: str, cores: str) -> str:
@@ -71,19 +71,19 @@ def _float_cores(name: str) -> int:
 
 
 def flop_rows(activity: Activity) -> pd.DataFrame:
-    found, calls, work = Attribution(activity), activity.calls, activity.work
-    call = pick(counted_calls(activity, found), found.launch)
+    attribution, calls, work = Attribution(activity), activity.calls, activity.work
+    call = pick(counted_calls(activity, attribution), attribution.launch)
     own = call >= 0
     kernel = work.name[work.kind != WorkKind.COMMUNICATION][own]
     vote = per_name(
         activity.names, kernel, _float_cores if activity.mode == Mode.GPU else lambda _: -1, np.int8
     )
     codes, first = group(call[own])
-    call, step, duration = call[own][first], found.step[own][first], found.duration[own]
+    call, step, duration = call[own][first], attribution.step[own][first], attribution.duration[own]
     time = sum_by(codes, duration, len(first))
     uses, unknown = (sum_by(codes, duration * (vote == one), len(first)) for one in (1, 0))
     cores = np.where(uses > 0, "yes", np.where(2 * unknown > time, "unknown", "no"))
-    keys = {"step": step, "name": calls.name[call], "args": found.args[call], "cores": cores}
+    keys = {"step": step, "name": calls.name[call], "args": attribution.args[call], "cores": cores}
     rows = summed(keys, calls=1, device_ns=time)
 
     codes, first = group(*(rows[name].to_numpy() for name in ("name", "args", "cores")))

@@ -7,7 +7,7 @@ from tracekit.analysis.job import Job, once
 from tracekit.analysis.stages import distinct_stages, reference_quantile
 from tracekit.analysis.steps import per_step, slots, weights
 from tracekit.analysis.summary.device import KernelKeys
-from tracekit.model.grouping import group
+from tracekit.model.arrays import group
 from tracekit.model.rules import KERNEL_CLASSES
 from tracekit.model.table import Table
 

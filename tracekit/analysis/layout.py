@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from tracekit.analysis.communication import described
+from tracekit.analysis.communication import collective_costs
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.pipeline import schedule
 from tracekit.analysis.stages import pipelined
@@ -17,7 +17,7 @@ _LARGE = 1 << 16  # bytes; smaller reductions carry a loss or a norm, and say no
 @once
 def layout(job: Job) -> dict[str, int]:
     """Each kind found (DDP, DP, FSDP, HSDP, ZeRO, TP, PP, EP), with its degree; 0 where that is unknown."""
-    rows, has = described(job), job.features
+    rows, has = collective_costs(job), job.features
     rows = rows[rows["slot"] >= 0]
     steps = max(rows["slot"].nunique(), 1)
 
@@ -85,6 +85,6 @@ def layout(job: Job) -> dict[str, int]:
 def layout_text(job: Job) -> str:
     """`FSDP (4) x TP (2)`; '' where no kind is recognised."""
     kinds = [f"{kind} ({degree})" if degree else kind for kind, degree in layout(job).items()]
-    if "EP" not in layout(job) and (described(job)["kind"] == "all_to_all").any():
+    if "EP" not in layout(job) and (collective_costs(job)["kind"] == "all_to_all").any():
         kinds.append("all-to-all")
     return " + ".join(kinds)

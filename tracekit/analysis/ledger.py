@@ -6,8 +6,8 @@ import pandas as pd
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.steps import per_step, slots
 from tracekit.analysis.waits import waits
+from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, sum_by
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.table import Table
 from tracekit.model.terms import Cause, Phase

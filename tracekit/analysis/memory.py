@@ -10,8 +10,8 @@ from tracekit.analysis.attribution import Attribution
 from tracekit.analysis.details import Each, from_files, number_in, stacked, summed
 from tracekit.analysis.job import Job
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick
 from tracekit.model.table import Table
 from tracekit.model.terms import Phase
 from tracekit.model.trace import MemoryEvents
@@ -107,12 +107,14 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return stacked(*parts) if parts else pd.DataFrame()
 
 
-def _allocators(found: Attribution, events: MemoryEvents) -> dict[str, Array]:
-    calls, thread = found.calls, found.activity.thread
-    own = np.flatnonzero(found.operator == np.arange(len(found.operator)))
-    span = found.open_at(calls.start[own], calls.end[own] + 1, found.thread[own], events.time, events.thread)
+def _allocators(attribution: Attribution, events: MemoryEvents) -> dict[str, Array]:
+    calls, thread = attribution.calls, attribution.activity.thread
+    own = np.flatnonzero(attribution.operator == np.arange(len(attribution.operator)))
+    span = attribution.open_at(
+        calls.start[own], calls.end[own] + 1, attribution.thread[own], events.time, events.thread
+    )
     phase = Phase.spell(thread.phase[thread.index_at(events.time)])
-    return {"operator": found.operator_names(pick(own, span)), "phase": phase}
+    return {"operator": attribution.operator_names(pick(own, span)), "phase": phase}
 
 
 def level_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame:
@@ -130,7 +132,7 @@ def level_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFram
 
 
 def peak_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame:
-    found, markers, rows = Attribution(activity), activity.markers, []
+    attribution, markers, rows = Attribution(activity), activity.markers, []
     capacity = {
         f"gpu{one.get('id')}": number_in("totalGlobalMem")(one) for one in activity.trace.info.devices
     }
@@ -146,21 +148,21 @@ def peak_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame
                 "capacity_bytes": capacity.get(pool.device, np.nan),
                 "step": markers.number[step] if step >= 0 else np.nan,
                 "at_ns": event.time[0],
-                **{name: values[0] for name, values in _allocators(found, event).items()},
+                **{name: values[0] for name, values in _allocators(attribution, event).items()},
             }
         )
     return pd.DataFrame(rows)
 
 
 def live_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame:
-    found, parts = Attribution(activity), []
+    attribution, parts = Attribution(activity), []
     for pool in _pools(activity, steps):
         if (pool.events.address == -1).any():
             continue
         newest_first = pool.events.take(slice(pool.peak, None, -1))
         last = newest_first.take(group(newest_first.address)[1])
         live = last.take(last.bytes > 0)
-        rows = summed(_allocators(found, live), blocks=1, size_bytes=live.bytes)
+        rows = summed(_allocators(attribution, live), blocks=1, size_bytes=live.bytes)
         if (rest := pool.level[pool.peak] - live.bytes.sum()) > 0:
             earlier = {"operator": [_EARLIER], "phase": "", "blocks": np.nan, "size_bytes": float(rest)}
             rows = stacked(rows, pd.DataFrame(earlier))

@@ -7,8 +7,8 @@ from tracekit.analysis.attribution import Attribution
 from tracekit.analysis.details import Each, averaged, counted, stacked, summed
 from tracekit.analysis.job import Job
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import per_name, pick
 from tracekit.model.table import Table
 
 _PREFIX = "nn.Module: "
@@ -31,12 +31,12 @@ MODULES = Table(
 _SUMS = ["calls", "host_ns", "forward_ns", "backward_ns", "self_ns"]
 
 
-def _parents(activity: Activity, found: Attribution, frames: Array) -> Array:
+def _parents(activity: Activity, attribution: Attribution, frames: Array) -> Array:
     """For each name, that of the module around its first call. Going by names places recomputed calls too."""
     own = activity.trace.frames.take(frames)
     order = np.lexsort((-own.end, own.start))
     first = order[np.unique(own.name[order], return_index=True)[1]]
-    outer = found.open_at(own.start, own.end, own.thread, own.start[first] - 1, own.thread[first])
+    outer = attribution.open_at(own.start, own.end, own.thread, own.start[first] - 1, own.thread[first])
     parent = np.full(len(activity.names), -1)
     parent[own.name[first]] = pick(own.name, outer)
     return parent
@@ -47,17 +47,17 @@ def module_rows(activity: Activity) -> pd.DataFrame:
     frames = np.flatnonzero(per_name(names, every.name, lambda name: name.startswith(_PREFIX), bool))
     if not len(frames):
         return pd.DataFrame()
-    found, own = Attribution(activity), every.take(frames)
-    parent = _parents(activity, found, frames)
-    name, backward = pick(every.name, found.frames_of_work(frames)[0]), found.in_backward
+    attribution, own = Attribution(activity), every.take(frames)
+    parent = _parents(activity, attribution, frames)
+    name, backward = pick(every.name, attribution.frames_of_work(frames)[0]), attribution.in_backward
     level = summed(
-        {"step": found.step, "name": name},
-        forward_ns=found.duration * ~backward,
-        backward_ns=found.duration * backward,
-        self_ns=found.duration,
+        {"step": attribution.step, "name": name},
+        forward_ns=attribution.duration * ~backward,
+        backward_ns=attribution.duration * backward,
+        self_ns=attribution.duration,
     )
     keys = {"step": activity.markers.index_at(own.start), "name": own.name}
-    parts = [summed(keys, calls=1, host_ns=found.host_ns(own.start, own.end)), level.iloc[:0]]
+    parts = [summed(keys, calls=1, host_ns=attribution.host_ns(own.start, own.end)), level.iloc[:0]]
     while len(level := level[level["name"] >= 0]):
         parts.append(level)
         level = level.assign(name=parent[level["name"]], self_ns=0.0)

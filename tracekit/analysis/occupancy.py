@@ -12,8 +12,8 @@ from tracekit.analysis.shapes import Inputs
 from tracekit.analysis.summary.device import kernel_keys
 from tracekit.analysis.tensor_cores import tensor_cores
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick, strings
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode, WorkKind
 
@@ -39,9 +39,9 @@ WEIGHTED = [f"{ratio}_{part}" for ratio in RATIOS for part in ("sum", "ns")]
 
 
 def _has_flops(activity: Activity) -> Array:
-    found, calls = Attribution(activity), activity.calls
-    call = pick(counted_calls(activity, found), activity.work.call)
-    name, args = pick(calls.name, call), pick(found.args, call, 0)
+    attribution, calls = Attribution(activity), activity.calls
+    call = pick(counted_calls(activity, attribution), activity.work.call)
+    name, args = pick(calls.name, call), pick(attribution.args, call, 0)
     codes, first = group(name, args)
     known = [
         one >= 0 and count(activity.names[one], Inputs.of(activity.trace.args[inputs])) is not None

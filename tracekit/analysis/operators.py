@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import NO_OPERATOR, Attribution
-from tracekit.analysis.details import DEVICE_TIME, Each, averaged, counted, per_args, stacked, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, Each, averaged, counted, per_args, stacked, summed
 from tracekit.analysis.job import Job
 from tracekit.analysis.shapes import Inputs
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import per_name, pick
 from tracekit.model.table import Table
 
 OPERATORS = Table(
@@ -21,7 +21,7 @@ OPERATORS = Table(
         "types": "Their element types.",
         "calls": "Calls a step, recomputation included.",
         "host_us": "Host time in them, less time blocked.",
-        "device_us": DEVICE_TIME,
+        "device_us": DEVICE_US_MEANING,
         "backward_host_us": "Host time in the autograd nodes that they made.",
         "backward_device_us": "Device time of those nodes.",
         "total_us": "Device time, forward and backward.",
@@ -33,37 +33,40 @@ _SUMS = ["calls", "host_ns", "device_ns", "backward_host_ns", "backward_device_n
 
 
 def operator_rows(activity: Activity) -> pd.DataFrame:
-    found, calls = Attribution(activity), activity.calls
-    undone = pick(found.operator, found.forward)
+    attribution, calls = Attribution(activity), activity.calls
+    undone = pick(attribution.operator, attribution.forward)
     tied, every = undone >= 0, np.arange(len(undone))
 
     def by_operator(step: Array, call: Array, **values: Array | int) -> pd.DataFrame:
-        keys = {"step": step, "name": pick(calls.name, call), "args": pick(found.args, call, 0)}
+        keys = {"step": step, "name": pick(calls.name, call), "args": pick(attribution.args, call, 0)}
         return summed(keys, **values)
 
-    own = np.flatnonzero((found.operator == every) & ~tied)
-    nodes = np.flatnonzero((found.node == every) & tied & ~pick(tied, calls.parent, False))
-    again = own[pick(tied, found.node[own], False)]
-    backward = pick(tied, found.launch, False)
+    own = np.flatnonzero((attribution.operator == every) & ~tied)
+    nodes = np.flatnonzero((attribution.node == every) & tied & ~pick(tied, calls.parent, False))
+    again = own[pick(tied, attribution.node[own], False)]
+    backward = pick(tied, attribution.launch, False)
     rows = stacked(
         by_operator(
-            found.host_step(own), own, calls=1, host_ns=found.host_ns(calls.start[own], calls.end[own])
+            attribution.host_step(own),
+            own,
+            calls=1,
+            host_ns=attribution.host_ns(calls.start[own], calls.end[own]),
         ),
         by_operator(
-            found.host_step(nodes),
+            attribution.host_step(nodes),
             undone[nodes],
-            backward_host_ns=found.host_ns(calls.start[nodes], calls.end[nodes]),
+            backward_host_ns=attribution.host_ns(calls.start[nodes], calls.end[nodes]),
         ),
         by_operator(
-            found.host_step(again),
-            undone[found.node[again]],
-            backward_host_ns=-found.host_ns(calls.start[again], calls.end[again]),
+            attribution.host_step(again),
+            undone[attribution.node[again]],
+            backward_host_ns=-attribution.host_ns(calls.start[again], calls.end[again]),
         ),
         by_operator(
-            found.step,
-            pick(np.where(tied, undone, found.operator), found.launch),
-            device_ns=found.duration * ~backward,
-            backward_device_ns=found.duration * backward,
+            attribution.step,
+            pick(np.where(tied, undone, attribution.operator), attribution.launch),
+            device_ns=attribution.duration * ~backward,
+            backward_device_ns=attribution.duration * backward,
         ),
     )
     args = rows.pop("args").to_numpy()

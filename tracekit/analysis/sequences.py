@@ -10,8 +10,8 @@ from tracekit.analysis.flop_counts import FAMILIES
 from tracekit.analysis.job import Job
 from tracekit.analysis.summary.device import kernel_keys
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group
 from tracekit.model.rules import compute_class
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode, WorkKind

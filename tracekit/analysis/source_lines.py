@@ -11,8 +11,8 @@ from tracekit.analysis.details import Each, averaged, counted, per_args, summed
 from tracekit.analysis.job import Job
 from tracekit.analysis.summary.sites import LIBRARY_FRAME
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import per_name, pick
 from tracekit.model.table import Table
 
 _PLACE = re.compile(r"^[^<].*\(\d+\): ")
@@ -37,31 +37,33 @@ def _is_users(frame: str) -> bool:
     return bool(_PLACE.match(frame)) and not LIBRARY_FRAME.search(frame)
 
 
-def _from_frames(activity: Activity, found: Attribution) -> tuple[Array, Array]:
+def _from_frames(activity: Activity, attribution: Attribution) -> tuple[Array, Array]:
     every = activity.trace.frames
-    frame, call = found.frames_of_work(np.flatnonzero(per_name(activity.names, every.name, _is_users, bool)))
+    frame, call = attribution.frames_of_work(
+        np.flatnonzero(per_name(activity.names, every.name, _is_users, bool))
+    )
     return per_name(activity.names, pick(every.name, frame), str), call
 
 
-def _from_call_stacks(activity: Activity, found: Attribution) -> tuple[Array, Array]:
+def _from_call_stacks(activity: Activity, attribution: Attribution) -> tuple[Array, Array]:
     """Old files give each operator its stack as an argument, the innermost frame first."""
 
     def innermost_of(args: dict[str, Any]) -> str:
         return _INSTALLED.sub("", next(filter(_is_users, str(args.get("Call stack")).split(";")), ""))
 
-    source = per_args(activity, found.args, innermost_of, object)
-    forward = pick(found.forward, found.launch)
-    call = np.where(forward >= 0, forward, found.launch)
-    return pick(source, pick(found.nearest(source != ""), call), ""), call
+    source = per_args(activity, attribution.args, innermost_of, object)
+    forward = pick(attribution.forward, attribution.launch)
+    call = np.where(forward >= 0, forward, attribution.launch)
+    return pick(source, pick(attribution.nearest(source != ""), call), ""), call
 
 
 def source_rows(activity: Activity) -> pd.DataFrame:
-    found = Attribution(activity)
-    source, call = (_from_frames if len(activity.trace.frames) else _from_call_stacks)(activity, found)
+    attribution = Attribution(activity)
+    source, call = (_from_frames if len(activity.trace.frames) else _from_call_stacks)(activity, attribution)
     return summed(
-        {"step": found.step, "source": source, "operator": found.operator_names(call)},
-        device_ns=found.duration * ~found.in_backward,
-        backward_ns=found.duration * found.in_backward,
+        {"step": attribution.step, "source": source, "operator": attribution.operator_names(call)},
+        device_ns=attribution.duration * ~attribution.in_backward,
+        backward_ns=attribution.duration * attribution.in_backward,
     )
 
 

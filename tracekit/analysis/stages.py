@@ -52,7 +52,7 @@ def distinct_stages(job: Job) -> Array:
 
 
 @once
-def roles(job: Job) -> Array:
+def peer_groups(job: Job) -> Array:
     """For each file, a code that it shares with the files of its window that do the same work."""
     stage = stages(job)
     alone = -1 - np.arange(len(stage))

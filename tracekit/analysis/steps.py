@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job import Job, once
+from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import pick
 
 FLAGS = {
     "first_step": "the window's first step, and far from the others",

@@ -8,13 +8,13 @@ import pandas as pd
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import held_up
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.span import Each, Span
 from tracekit.analysis.summary.moments import moments
 from tracekit.analysis.summary.sites import sites
+from tracekit.analysis.time_range import Each, TimeRange
 from tracekit.analysis.waits import waits
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, max_by, per_name, strings, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, max_by, per_name, strings, sum_by
 from tracekit.model.intervals import Intervals, overlaps, union
 from tracekit.model.kernel_names import short_name
 from tracekit.model.nesting import flatten
@@ -114,13 +114,13 @@ def _communication(rows: pd.DataFrame) -> list[Track]:
     return _layered("communication", starts, ends, np.tile(name, 2), strings(list(names)), states)
 
 
-def _bars(track: Track, span: Span) -> dict[str, Array]:
-    """The track within the span. Short pieces keep their total length, so that sparse never looks busy."""
-    pieces = track.pieces.take((track.pieces.end > span.start) & (track.pieces.start < span.end))
-    start, end = np.maximum(pieces.start, span.start), np.minimum(pieces.end, span.end)
+def _bars(track: Track, within: TimeRange) -> dict[str, Array]:
+    """The track within the range. Short pieces keep their total length, so that sparse never looks busy."""
+    pieces = track.pieces.take((track.pieces.end > within.start) & (track.pieces.start < within.end))
+    start, end = np.maximum(pieces.start, within.start), np.minimum(pieces.end, within.end)
     length, opens = end - start, np.ones(len(pieces), bool)
-    if len(pieces) > span.bins:
-        short, bin_ = length < span.resolution, (start - span.start) // span.resolution
+    if len(pieces) > within.bins:
+        short, bin_ = length < within.resolution, (start - within.start) // within.resolution
         opens[1:] = ~(short[1:] & short[:-1] & (bin_[1:] == bin_[:-1]))
         first = np.flatnonzero(opens)
         full = np.add.reduceat(length, first)[:-1] >= _FULL * np.diff(start[first])
@@ -128,7 +128,7 @@ def _bars(track: Track, span: Span) -> dict[str, Array]:
     bar, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
     time = sum_by(bar, length, len(first))
     longest = np.flatnonzero(length == max_by(bar, length, len(first))[bar])
-    reach = max_by(bar, end, len(first), span.start)
+    reach = max_by(bar, end, len(first), within.start)
     return {
         "name": track.names[pieces.name[longest[group(bar[longest])[1]]]],
         "start_ns": start[first],
@@ -138,13 +138,13 @@ def _bars(track: Track, span: Span) -> dict[str, Array]:
     }
 
 
-def _table(span: Span, by_rank: list[tuple[int, Track]]) -> pd.DataFrame:
+def _table(within: TimeRange, by_rank: list[tuple[int, Track]]) -> pd.DataFrame:
     if not by_rank:
         return TIMELINE.frame()
-    bars = [_bars(track, span) for _, track in by_rank]
+    bars = [_bars(track, within) for _, track in by_rank]
     counts = [len(own["name"]) for own in bars]
     labels = pd.DataFrame(
-        [(rank, span.window, track.lane, track.state) for rank, track in by_rank],
+        [(rank, within.window, track.lane, track.state) for rank, track in by_rank],
         columns=["rank", "window", "lane", "state"],
     )
     rows = labels.iloc[np.repeat(np.arange(len(bars)), counts)].reset_index(drop=True)
@@ -152,35 +152,35 @@ def _table(span: Span, by_rank: list[tuple[int, Track]]) -> pd.DataFrame:
     return TIMELINE.frame(rows.sort_values(["rank", "lane", "start_ns"], kind="stable"))
 
 
-def timeline(job: Job, each: Each, span: Span) -> pd.DataFrame:
+def timeline(job: Job, each: Each, within: TimeRange) -> pd.DataFrame:
     rows, clocks = waits(job), matching(job).clocks
     bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
     by_rank = []
-    for file, own in zip(span.files, each([job.files[file] for file in span.files], tracks), strict=True):
+    for file, own in zip(within.files, each([job.files[file] for file in within.files], tracks), strict=True):
         for track in [*own, *_communication(rows.iloc[bounds[file] : bounds[file + 1]])]:
             start, end = (clocks.align(file, times) for times in (track.pieces.start, track.pieces.end))
             aligned = Track(track.lane, track.state, Pieces(start, end, track.pieces.name), track.names)
             by_rank.append((job.files[file].rank, aligned))
-    return _table(span, by_rank)
+    return _table(within, by_rank)
 
 
-def critical_lane(segments: pd.DataFrame, span: Span) -> pd.DataFrame:
+def critical_lane(segments: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
     """The table `critical_segments` in the form of the timeline, as the lane `critical`."""
     by_rank = []
-    for _, own in segments[segments["window"] == span.window].groupby(["rank", "cause"]):
+    for _, own in segments[segments["window"] == within.window].groupby(["rank", "cause"]):
         start, end = (
             np.rint(own[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us")
         )
         pieces = Pieces(start, end, np.zeros(len(own), int))
         by_rank.append((own["rank"].iloc[0], Track("critical", own["cause"].iloc[0], pieces, strings([""]))))
-    return _table(span, by_rank)
+    return _table(within, by_rank)
 
 
-def waiting_shares(job: Job, span: Span) -> Array:
-    """For each file and bin of the span, the share spent waiting for a peer or a stage. Opens no trace."""
-    clocks, edges = matching(job).clocks, span.edges
-    shares = np.zeros((len(span.files), len(edges) - 1))
-    for row, file in enumerate(span.files):
+def waiting_shares(job: Job, within: TimeRange) -> Array:
+    """For each file and bin of the range, the share spent waiting for a peer or a stage. Opens no trace."""
+    clocks, edges = matching(job).clocks, within.edges
+    shares = np.zeros((len(within.files), len(edges) - 1))
+    for row, file in enumerate(within.files):
         held = held_up(job, file)[1]
         aligned = Intervals(clocks.align(file, held.start), clocks.align(file, held.end))
         shares[row] = aligned.covered(edges[:-1], edges[1:]) / np.diff(edges)

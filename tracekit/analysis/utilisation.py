@@ -6,10 +6,10 @@ import pandas as pd
 from tracekit.analysis.details import Each, counted
 from tracekit.analysis.flop_counts import FAMILIES
 from tracekit.analysis.flops import rated
+from tracekit.analysis.gpu_peaks import Peaks
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import ledger
 from tracekit.analysis.occupancy import WEIGHTED, kernel_rows, with_ratios
-from tracekit.analysis.peaks import Peaks
 from tracekit.analysis.ranks import ranks
 from tracekit.analysis.steps import device_unseen, per_step
 from tracekit.model.table import Table

@@ -6,7 +6,7 @@ import pandas as pd
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.stages import pipelined, stages
-from tracekit.model.grouping import max_by, min_by, pick, sum_by
+from tracekit.model.arrays import max_by, min_by, pick, sum_by
 from tracekit.model.nesting import flatten
 
 

@@ -46,7 +46,7 @@ def analyze(
     """Say why the step is slow, who is to blame, and what to do."""
     if as_json and markdown:
         raise TracekitError("--json and --markdown both print the report. Choose one.")
-    from tracekit.analysis.peaks import parse_peaks
+    from tracekit.analysis.gpu_peaks import parse_peaks
     from tracekit.report import json_report, terminal
     from tracekit.report.markdown import report_markdown
     from tracekit.run import TABLES

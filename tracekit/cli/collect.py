@@ -42,11 +42,11 @@ def collect(
     analyze: Annotated[bool, typer.Option(help="End with a short verdict.")] = True,
 ) -> None:
     """Profile an unmodified training job."""
-    from tracekit.launch import collect as launch
-    from tracekit.launch.process import exit_like
+    from tracekit.collect import supervise
+    from tracekit.collect.command import exit_like
 
     schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
-    options = launch.checked_options(
+    options = supervise.checked_options(
         _parse_ranks(ranks),
         step_on=step_on,
         shapes=shapes,
@@ -55,14 +55,14 @@ def collect(
         stop=stop,
         **schedule,
     )
-    result = launch.collect(command, output, options, run_id, _tell)
-    if result.outcome.why_nothing:
-        why = "the job was interrupted" if result.interrupted else result.outcome.why_nothing
+    result = supervise.collect(command, output, options, run_id, _tell)
+    if result.published.why_nothing:
+        why = "the job was interrupted" if result.interrupted else result.published.why_nothing
         _tell(f"warning: nothing was captured: {why}")
-    folders = [_as_typed(folder, output) for folder in result.outcome.files]
-    for folder, files in zip(folders, result.outcome.files.values(), strict=True):
+    folders = [_as_typed(folder, output) for folder in result.published.files]
+    for folder, files in zip(folders, result.published.files.values(), strict=True):
         _tell(f"wrote {plural(len(files), 'trace')} to {folder}")
-    if result.outcome.others_running:
+    if result.published.others_running:
         _tell("other nodes are still running; their traces will follow")
     elif folders and analyze and not result.interrupted:
         if len(folders) > 1:

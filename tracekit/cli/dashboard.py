@@ -61,7 +61,7 @@ def dashboard(
     dask: options.Dask = None,
 ) -> None:
     """Explore runs in a browser. It is served on this machine's loopback address only."""
-    from tracekit.read.rules import read_rules
+    from tracekit.read.rule_file import read_rules
 
     if rules:
         read_rules(rules)

@@ -61,7 +61,7 @@ def diff(
             for side, path, found in zip(("before", "after"), (before, after), saved, strict=True)
         )
     )
-    outcomes = [judge(gate, comparison, allow_noise) for gate in gates]
+    judgements = [judge(gate, comparison, allow_noise) for gate in gates]
     if show:
         frame = comparison.table(show)
         if as_json:
@@ -69,12 +69,12 @@ def diff(
         else:
             typer.echo(table_markdown(frame) if markdown else terminal.table_text(frame))
     elif as_json:
-        typer.echo(json_report.dumps(report.diff_json(comparison, outcomes)))
+        typer.echo(json_report.dumps(report.diff_json(comparison, judgements)))
     elif markdown:
-        typer.echo(report.diff_markdown(comparison, outcomes))
+        typer.echo(report.diff_markdown(comparison, judgements))
     else:
-        typer.echo(report.diff_text(comparison, outcomes, options.width()))
-    if failed := [outcome for outcome in outcomes if outcome.failed]:
-        for outcome in failed if show or as_json or markdown else []:
-            typer.echo(terminal.wrap(report.outcome_line(outcome), options.width()), err=True)
+        typer.echo(report.diff_text(comparison, judgements, options.width()))
+    if failed := [judgement for judgement in judgements if judgement.failed]:
+        for judgement in failed if show or as_json or markdown else []:
+            typer.echo(terminal.wrap(report.judgement_line(judgement), options.width()), err=True)
         raise typer.Exit(1)

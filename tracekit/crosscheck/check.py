@@ -9,7 +9,7 @@ import pandas as pd
 
 from tracekit.analysis.job import File
 from tracekit.crosscheck.answers import Answer, answers
-from tracekit.crosscheck.conventions import Events, stages
+from tracekit.crosscheck.conventions import Events, applied
 from tracekit.model.kernel_names import short_name
 from tracekit.model.terms import Cause, Mode, WorkKind
 from tracekit.run import Run
@@ -56,7 +56,7 @@ def crosscheck(run: Run) -> list[Checked]:
         if answer.events is not None and file.summary.mode != Mode.GPU:
             checked.crashes = []  # its analyses are made for device events, and there are none
         elif answer.figures:
-            steps = list(stages(run._sources.recipe.activity(path), answer.conventions))
+            steps = list(applied(run._sources.recipe.activity(path), answer.conventions))
             checked.figures = _figures(file, answer, steps)
         results.append(checked)
     return results

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import per_name, strings
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import per_name, strings
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.terms import WorkKind
 
@@ -58,7 +58,7 @@ class Events(Columns):
         return times.get(what, span - busy) / 1000
 
 
-def stages(activity: Activity, theirs: Mapping[str, Any]) -> Iterator[tuple[str, Events]]:
+def applied(activity: Activity, theirs: Mapping[str, Any]) -> Iterator[tuple[str, Events]]:
     """Our events, then each convention's name with the events after it."""
     work, zero = activity.work, activity.trace.info.origin_ns - theirs["base_ns"]
     names = per_name(activity.names, work.name, str)

@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.communication import described
+from tracekit.analysis.communication import collective_costs
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job
 from tracekit.analysis.kernels import counted_runs
 from tracekit.analysis.ledger import by_slot_and_phase
 from tracekit.analysis.steps import device_unseen, slots
+from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick
 from tracekit.model.terms import Cause, Owner, Phase
 from tracekit.run import Run
 
@@ -154,7 +154,7 @@ def _kernels(job: Job, series: _Series) -> list[Part]:
 
 def _collectives(job: Job, series: _Series) -> list[Part]:
     # Neither the size nor the group's name is part of the label: both change with the world size.
-    rows = described(job)
+    rows = collective_costs(job)
     kind, dimension, phase = (rows[name].to_numpy() for name in ("kind", "dimension", "phase"))
     label, first = group(kind, dimension, phase)
     names = [f"{a} ({b})" if b else a for a, b in zip(kind[first], dimension[first], strict=True)]

@@ -32,7 +32,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Judgement:
     gate: str
     failed: bool
     before_us: float
@@ -61,7 +61,7 @@ def parse_gate(text: str) -> Gate:
     return Gate(text.strip(), table, name or prefix, float(found[2]), found[3])
 
 
-def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Outcome:
+def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Judgement:
     """With `allow_noise`, a change over the limit passes if step-to-step noise explains it."""
     rows = _rows(gate, comparison)
     before, change = float(rows["before_us"].sum()), float(rows["change_us"].sum())
@@ -69,7 +69,7 @@ def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Outc
     # Several parts may all scatter the same way, so their noise adds up.
     within_noise = bool(abs(change) <= rows["noise_us"].sum(skipna=False))
     failed = change > limit and not (allow_noise and within_noise)
-    return Outcome(gate.text, failed, before, change, limit, within_noise)
+    return Judgement(gate.text, failed, before, change, limit, within_noise)
 
 
 def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:

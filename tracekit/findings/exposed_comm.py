@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.communication import UNAVOIDABLE, described
+from tracekit.analysis.communication import UNAVOIDABLE, collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.steps import mean_step_ns, per_step
@@ -21,7 +21,7 @@ def find(job: Job) -> list[Suspect]:
     total = mean_ns(job, Cause.COMM_TRANSFER)
     if not matters(job, total):
         return []
-    rows = described(job)
+    rows = collective_costs(job)
     rows = rows.assign(
         ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]),
         avoidable=~rows["exposure"].isin(UNAVOIDABLE) & ~rows["bubble"],

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.communication import described
+from tracekit.analysis.communication import collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import weights
 from tracekit.findings.suspect import Suspect, matters
@@ -13,7 +13,7 @@ _SLOWER = {Mode.GPU: 1.5, Mode.CPU: 3.0}
 
 
 def find(job: Job) -> list[Suspect]:
-    rows = described(job)
+    rows = collective_costs(job)
     weight = weights(job, rows["slot"])
     timed = rows[rows["bus_gb_per_s"].notna() & (rows["group_id"] >= 0) & (weight > 0)]
     if not job.complete or timed["group_id"].nunique() < 2:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.communication import described
+from tracekit.analysis.communication import collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout
 from tracekit.analysis.ledger import mean_ns
@@ -20,7 +20,7 @@ _MANY = 20
 
 
 def find(job: Job) -> list[Suspect]:
-    rows = described(job)
+    rows = collective_costs(job)
     small = (
         (rows["size_bytes"] <= _SMALL_BYTES)
         | (rows["size_bytes"].isna() & (rows["transfer_ns"] <= _SHORT_NS))

@@ -15,8 +15,8 @@ from tracekit.analysis.steps import mean_step_ns, per_step, slots
 from tracekit.analysis.waits import waits
 from tracekit.findings import advice
 from tracekit.findings.suspect import Suspect, at_site, matters, quoted
+from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import pick
 from tracekit.model.terms import Mode, Owner
 from tracekit.replay.edits import like_peers
 from tracekit.text import duration, plural, rank_list

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from tracekit.model.arrays import marked, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.cpu import cpu_waits, cpu_work
-from tracekit.model.grouping import marked, pick
+from tracekit.model.host_waits import HostWaitKind, device_waits
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.rules import Rules
@@ -17,7 +18,6 @@ from tracekit.model.steps import device_steps, find_markers
 from tracekit.model.terms import Mode, Phase, WorkKind
 from tracekit.model.thread import stretches
 from tracekit.model.trace import Trace
-from tracekit.model.waits import WaitKind, device_waits
 from tracekit.model.work import device_work, launch_rows, lost_launches
 
 NEVER = 2**62
@@ -39,14 +39,14 @@ class Activity:
         self.thread = stretches(self.calls, self.markers, trace.info.length_ns, self.mode == Mode.CPU)
         if self.mode == Mode.CPU:
             self.work = cpu_work(trace, self.calls, self.thread)
-            self.waits = cpu_waits(self.calls, self.thread, self.work)
+            self.host_waits = cpu_waits(self.calls, self.thread, self.work)
             # The thread is the device, so work that it has not waited for does not hold the step open.
             self.steps = device_steps(self.markers, self.work.take(slice(0)))[0]
             launched = np.where(self.work.call >= 0, self.work.launch, self.work.start)
             self.work_step = self.markers.index_at(launched)
         else:
             self.work = device_work(trace, self.calls, launches, self.rules)
-            self.waits = device_waits(trace, self.calls, self.thread, self.work)
+            self.host_waits = device_waits(trace, self.calls, self.thread, self.work)
             self.steps, self.work_step = device_steps(self.markers, self.work)
 
     def in_detail(self) -> "Activity":
@@ -78,8 +78,10 @@ class Activity:
     @cached_property
     def issued(self) -> Array:
         """When the host had handed over each piece of work; NEVER without a launch."""
-        work, waits = self.work, self.waits
-        blocks = marked(waits.work[waits.kind == WaitKind.SYNC], len(work)) & (work.kind == WorkKind.MEMORY)
+        work, waits = self.work, self.host_waits
+        blocks = marked(waits.work[waits.kind == HostWaitKind.SYNC], len(work)) & (
+            work.kind == WorkKind.MEMORY
+        )
         blocks &= work.start < pick(self.calls.end, work.call)
         returned = np.where(blocks, work.launch, pick(self.calls.end, work.call))
         return np.where(work.call >= 0, np.clip(work.start, work.launch, returned), NEVER)
@@ -92,5 +94,5 @@ class Activity:
     @cached_property
     def exposed_communication(self) -> Intervals:
         if self.mode == Mode.CPU:
-            return union(self.waits.start, self.waits.end)
+            return union(self.host_waits.start, self.host_waits.end)
         return self.work.busy(WorkKind.COMMUNICATION) - self.work.busy(WorkKind.COMPUTE)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tracekit.model.arrays import last_before, marked, per_name, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import last_before, marked, per_name, pick
 from tracekit.model.nesting import parents
 from tracekit.model.paths import build_paths
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER, Api, Role, role_of

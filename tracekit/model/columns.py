@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Table = TypeVar("Table", bound="Columns")
+Same = TypeVar("Same", bound="Columns")
 
 
 @dataclass
@@ -19,10 +19,10 @@ class Columns:
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
 
-    def take(self: Table, rows: Array | slice) -> Table:
+    def take(self: Same, rows: Array | slice) -> Same:
         """The rows picked by a mask, indices or a slice."""
         return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
     @classmethod
-    def concat(cls: type[Table], tables: Sequence[Table]) -> Table:
+    def concat(cls: type[Same], tables: Sequence[Same]) -> Same:
         return cls(**{f.name: np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)})

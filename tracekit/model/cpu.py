@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from tracekit.model.arrays import group, last_before, per_name, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, last_before, per_name, pick
+from tracekit.model.host_waits import HostWaitKind, HostWaits
 from tracekit.model.roles import POINT_TO_POINT, collective_kind
 from tracekit.model.terms import Owner, WorkKind
 from tracekit.model.thread import Stretches
 from tracekit.model.trace import Trace
-from tracekit.model.waits import WaitKind, Waits
 from tracekit.model.work import Work
 
 # gloo wakes a waiting thread before it closes its own span, so the span can outlast the wait.
@@ -91,7 +91,7 @@ def _waiting_stretch(thread: Stretches, busy: Array, start: Array, end: Array) -
     return stretch
 
 
-def cpu_waits(calls: Calls, thread: Stretches, work: Work) -> Waits:
+def cpu_waits(calls: Calls, thread: Stretches, work: Work) -> HostWaits:
     """A stretch without compute is a wait up to the end of a gloo operation that ends inside it."""
     busy = computing(calls, thread) | np.isin(thread.owner, (Owner.GC, Owner.DATA_LOADER))
     declared = calls.by_path("waits")[thread.path]
@@ -107,5 +107,7 @@ def cpu_waits(calls: Calls, thread: Stretches, work: Work) -> Waits:
     last_in_stretch = np.append(stretch[1:] != stretch[:-1], True)[: len(stretch)]
     until = np.where(declared[stretch] & last_in_stretch, thread.end[stretch], until)
     since = np.maximum(np.maximum(since, thread.start[stretch]), np.append(0, until)[:-1])
-    waits = Waits(since, until, np.full(len(gloo), WaitKind.COMMUNICATION), thread.call[stretch], gloo)
+    waits = HostWaits(
+        since, until, np.full(len(gloo), HostWaitKind.COMMUNICATION), thread.call[stretch], gloo
+    )
     return waits.take(waits.end > waits.start)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracekit.model.arrays import count_until
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import count_until
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tracekit.model.arrays import count_until
 from tracekit.model.columns import Array
-from tracekit.model.grouping import count_until
 from tracekit.model.intervals import Intervals, cut_at
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group
 
 _DEEPEST = 200  # spans below this depth share their ancestor's path
 

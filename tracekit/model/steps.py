@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.errors import TracekitError
+from tracekit.model.arrays import count_until, max_by, min_by, per_name
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import count_until, max_by, min_by, per_name
 from tracekit.model.intervals import union
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER
 from tracekit.model.trace import HostCategory, Trace

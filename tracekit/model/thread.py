@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracekit.model.arrays import max_by, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
-from tracekit.model.grouping import max_by, pick
 from tracekit.model.intervals import Intervals, cut_at
 from tracekit.model.nesting import innermost, parents
 from tracekit.model.steps import Markers

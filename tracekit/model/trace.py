@@ -132,7 +132,7 @@ class TraceInfo:
     threads: list[Thread] = field(default_factory=list)
     groups: dict[str, ProcessGroup] = field(default_factory=dict)  # by group name
     devices: list[dict[str, Any]] = field(default_factory=list)  # `deviceProperties`
-    collector: dict[str, Any] = field(default_factory=dict)  # the `tracekit` key: see docs/collecting.md
+    collector: dict[str, Any] = field(default_factory=dict)  # the `tracekit` key: see docs/collect.md
     warnings: list[TraceWarning] = field(default_factory=list)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tracekit.model.arrays import find, group, per_name, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import find, group, per_name, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.rules import Rules, is_communication

@@ -9,10 +9,9 @@ from pathlib import Path
 from statistics import median_low
 
 from tracekit.model.trace import TraceInfo, TraceWarning
-from tracekit.read import grouping
 from tracekit.read.discover import natural_order
-from tracekit.read.grouping import Files, group_by
 from tracekit.read.placement import Placed, place
+from tracekit.read.runs import Files, by_job, by_run, by_window, group_by
 from tracekit.text import plural, printable, rank_list
 
 _NAMED = 3  # files or runs that one warning names
@@ -34,9 +33,9 @@ def arrange(infos: Sequence[TraceInfo]) -> Arrangement:
     files, copies = _without_copies(files)
     files, nameless = _without_nameless(files)
     assumed = {file.info.path for file in files if file.rank is None}
-    runs = [run for job in grouping.jobs(files) for run in grouping.runs(job)]
+    runs = [run for job in by_job(files) for run in by_run(job)]
     *others, run = sorted(runs, key=_recency)
-    windows = [_by_rank(window) for window in grouping.windows(run)]
+    windows = [_by_rank(window) for window in by_window(run)]
     world_size = max((file.info.world_size or 0 for file in run), default=0) or None
 
     warnings = []

@@ -5,7 +5,7 @@ from enum import IntEnum
 from tracekit.model.trace import DeviceCategory, HostCategory
 
 
-class Table(IntEnum):
+class Destination(IntEnum):
     """Where an event goes. native/scanner.h numbers them alike."""
 
     HOST = 0
@@ -16,7 +16,7 @@ class Table(IntEnum):
     IGNORED = 5
 
 
-def _all(table: Table, code: int, *categories: str) -> dict[str, tuple[int, int]]:
+def _all(table: Destination, code: int, *categories: str) -> dict[str, tuple[int, int]]:
     return dict.fromkeys(categories, (int(table), int(code)))
 
 
@@ -24,18 +24,20 @@ _VENDORS = ("cuda", "hip", "xpu", "mtia", "privateuse1")
 
 # A span's `cat`, in lower case -> its table, and its category there.
 CATEGORIES = {
-    **_all(Table.HOST, HostCategory.OPERATOR, "cpu_op", "operator"),
-    **_all(Table.HOST, HostCategory.ANNOTATION, "user_annotation"),
-    **_all(Table.HOST, HostCategory.RUNTIME, "runtime", *(f"{vendor}_runtime" for vendor in _VENDORS)),
-    **_all(Table.HOST, HostCategory.DRIVER, *(f"{vendor}_driver" for vendor in _VENDORS)),
-    **_all(Table.HOST, HostCategory.OVERHEAD, "overhead"),
-    **_all(Table.FRAMES, 0, "python_function"),
-    **_all(Table.DEVICE, DeviceCategory.KERNEL, "kernel"),
-    **_all(Table.DEVICE, DeviceCategory.MEMCPY, "gpu_memcpy", "memcpy"),
-    **_all(Table.DEVICE, DeviceCategory.MEMSET, "gpu_memset", "memset"),
-    **_all(Table.SYNCS, 0, "cuda_sync"),
-    **_all(Table.IGNORED, 0, "gpu_user_annotation", "trace", "cpu_instant_event", "external_correlation"),
-    **_all(Table.IGNORED, 0, "cuda_event", "cuda_profiler_range"),
+    **_all(Destination.HOST, HostCategory.OPERATOR, "cpu_op", "operator"),
+    **_all(Destination.HOST, HostCategory.ANNOTATION, "user_annotation"),
+    **_all(Destination.HOST, HostCategory.RUNTIME, "runtime", *(f"{vendor}_runtime" for vendor in _VENDORS)),
+    **_all(Destination.HOST, HostCategory.DRIVER, *(f"{vendor}_driver" for vendor in _VENDORS)),
+    **_all(Destination.HOST, HostCategory.OVERHEAD, "overhead"),
+    **_all(Destination.FRAMES, 0, "python_function"),
+    **_all(Destination.DEVICE, DeviceCategory.KERNEL, "kernel"),
+    **_all(Destination.DEVICE, DeviceCategory.MEMCPY, "gpu_memcpy", "memcpy"),
+    **_all(Destination.DEVICE, DeviceCategory.MEMSET, "gpu_memset", "memset"),
+    **_all(Destination.SYNCS, 0, "cuda_sync"),
+    **_all(
+        Destination.IGNORED, 0, "gpu_user_annotation", "trace", "cpu_instant_event", "external_correlation"
+    ),
+    **_all(Destination.IGNORED, 0, "cuda_event", "cuda_profiler_range"),
 }
 
 # The old autograd profiler writes no `cat`. Its rows under this pid time operators, not kernels.

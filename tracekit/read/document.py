@@ -10,8 +10,8 @@ import msgspec
 from tracekit.read import limits
 from tracekit.read.events import MALFORMED, Events
 from tracekit.read.limits import OtherJson, Oversized, Refused
+from tracekit.read.lookahead import Lookahead, bracket_depth
 from tracekit.read.repair import EVENT_KEYS, BeyondRepair, Repair
-from tracekit.read.window import Window, bracket_depth
 
 _LARGEST_BATCH = 256 * 1024
 _SMALLEST_BATCH = 1024
@@ -26,82 +26,82 @@ _NOT_JSON = "it is not JSON. Give the .json or .json.gz file that torch.profiler
 
 
 class Document:
-    """Reads the window to its end. `scan`, if given, consumes as many ordinary events as it can."""
+    """Reads the text to its end. `scan`, if given, consumes as many ordinary events as it can."""
 
-    def __init__(self, window: Window, events: Events, scan: Callable[[Window], int] | None) -> None:
+    def __init__(self, lookahead: Lookahead, events: Events, scan: Callable[[Lookahead], int] | None) -> None:
         self.header: dict[str, Any] = {}
         self.complete = False
         self.trailing_text = False
-        self._window = window
+        self._lookahead = lookahead
         self._events = events
         self._scan = scan
         self._found_events = False
         self._batch_bytes = _LARGEST_BATCH
 
     def read(self) -> None:
-        first = self._window.peek()
+        first = self._lookahead.peek()
         if not first:
             raise Refused("it is empty. The job may have stopped before writing it; record it again.")
         if first not in b"[{":
-            scalar = self._window.value()
-            self._window.at += len(scalar or b"")
-            raise Refused(_NOT_JSON) if self._window.peek() else OtherJson("it is a single value")
-        self._window.at += 1
+            scalar = self._lookahead.value()
+            self._lookahead.at += len(scalar or b"")
+            raise Refused(_NOT_JSON) if self._lookahead.peek() else OtherJson("it is a single value")
+        self._lookahead.at += 1
         self.complete = self._array(bare=True) if first == b"[" else self._object()
         if self.complete and (not self._found_events or (first == b"[" and not self._events.any_seen)):
             raise OtherJson("it has no `traceEvents`")
-        self.trailing_text = self.complete and self._window.peek() not in (b"", b"\0")
+        self.trailing_text = self.complete and self._lookahead.peek() not in (b"", b"\0")
 
     def _object(self) -> bool:
-        window = self._window
+        lookahead = self._lookahead
         for _ in range(limits.MAX_HEADER_KEYS):
-            if window.peek(past_commas=True) == b"}":
-                window.at += 1
+            if lookahead.peek(past_commas=True) == b"}":
+                lookahead.at += 1
                 return True
             if not self._member():
                 if self._found_events:
                     return False
-                skipped, found = window.until(_EVENTS_KEY)
+                skipped, found = lookahead.until(_EVENTS_KEY)
                 if not found:
                     return False
-                window.at += skipped.rindex(b'"traceEvents"')
+                lookahead.at += skipped.rindex(b'"traceEvents"')
                 self._events.repaired += 1
         if self._found_events:
             raise Refused(f"it has over {limits.MAX_HEADER_KEYS:,} top-level keys. Add less metadata.")
         raise OtherJson("it does not begin as a trace does")
 
     def _member(self) -> bool:
-        window = self._window
-        if window.peek() != b'"' or (quoted := window.value()) is None:
+        lookahead = self._lookahead
+        if lookahead.peek() != b'"' or (quoted := lookahead.value()) is None:
             return False
-        window.at += len(quoted)
-        if window.peek() != b":":
+        lookahead.at += len(quoted)
+        if lookahead.peek() != b":":
             return False
-        window.at += 1
+        lookahead.at += 1
         key = quoted[1:-1].decode(errors="replace")
-        if window.peek() == b"[" and key == "traceEvents":
-            window.at += 1
+        if lookahead.peek() == b"[" and key == "traceEvents":
+            lookahead.at += 1
             return self._array(bare=False)
         try:
             self.header[key] = self._header_value()
         except BeyondRepair:
             return False
         except Oversized:
-            if self._found_events or "schemaVersion" in self.header or window.peek() == b'"':
+            if self._found_events or "schemaVersion" in self.header or lookahead.peek() == b'"':
                 raise
             raise OtherJson("it does not begin as a trace does") from None
         return True
 
     def _header_value(self) -> Any:
-        window = self._window
-        text = window.value()
-        if text is not None and window.ahead(len(text) + 1)[len(text) :] in b",} \t\r\n":
+        lookahead = self._lookahead
+        text = lookahead.value()
+        if text is not None and lookahead.ahead(len(text) + 1)[len(text) :] in b",} \t\r\n":
             with suppress(*MALFORMED):
                 value = msgspec.json.decode(text)
-                window.at += len(text)
+                lookahead.at += len(text)
                 return value
-        repair = Repair(window.until(_EVENTS_KEY)[0], event=False)
-        window.at += repair.end
+        repair = Repair(lookahead.until(_EVENTS_KEY)[0], event=False)
+        lookahead.at += repair.end
         self._events.repaired += repair.guessed
         try:
             return msgspec.json.decode(repair.mended)
@@ -109,11 +109,11 @@ class Document:
             return None
 
     def _array(self, *, bare: bool) -> bool:
-        window = self._window
+        lookahead = self._lookahead
         self._found_events = True
         handover = _HANDOVER_BYTES
-        while (ahead := window.peek(past_commas=True)) != b"]":
-            if not ahead:
+        while (following := lookahead.peek(past_commas=True)) != b"]":
+            if not following:
                 return False
             if bare and not self._events.any_seen and self._events.not_events > _PROBE_EVENTS:
                 raise OtherJson("it is a list of something other than events")
@@ -122,25 +122,25 @@ class Document:
                     f"over {limits.MAX_NOT_EVENTS:,} of its events cannot be parsed. Record it again."
                 )
             if self._scan is not None:
-                scanned = self._scan(window)
+                scanned = self._scan(lookahead)
                 handover = _HANDOVER_BYTES if scanned > handover else min(2 * handover, _LARGEST_BATCH)
                 self._batch_bytes = min(self._batch_bytes, handover)
-                if window.peek() in b",]":
+                if lookahead.peek() in b",]":
                     continue
-            if not (window.peek() == b"{" and self._batch()) and not self._single():
+            if not (lookahead.peek() == b"{" and self._batch()) and not self._single():
                 return False
-        window.at += 1
+        lookahead.at += 1
         return True
 
     # Batches are cut where one event seems to end. The guess needs no proof: a cut inside a string or a
     # nested value leaves invalid JSON. After a failure the batches shrink, closing in on the damage.
     def _batch(self) -> bool:
         while self._batch_bytes >= _SMALLEST_BATCH:
-            cut = _LAST_BOUNDARY.match(self._window.ahead(self._batch_bytes))
+            cut = _LAST_BOUNDARY.match(self._lookahead.ahead(self._batch_bytes))
             if cut is None:
                 break
             if bracket_depth(cut[0]) <= limits.MAX_NESTING and self._events.add(cut[0]):
-                self._window.at += cut.end()
+                self._lookahead.at += cut.end()
                 self._batch_bytes = min(2 * self._batch_bytes, _LARGEST_BATCH)
                 return True
             self._batch_bytes //= 4
@@ -149,29 +149,29 @@ class Document:
 
     def _single(self) -> bool:
         """Reads, repairs or skips one item; false if the text ends inside it."""
-        window = self._window
-        text = window.value()
+        lookahead = self._lookahead
+        text = lookahead.value()
         if text is not None and not text.startswith(b"{"):
             self._events.not_events += 1
-            window.at += len(text)
+            lookahead.at += len(text)
             return True
         if text is not None and self._events.add(text):
-            window.at += len(text)
+            lookahead.at += len(text)
             return True
         followed = text is not None
         if text is None:
-            text, followed = window.until(_BEFORE_EVENT)
+            text, followed = lookahead.until(_BEFORE_EVENT)
         with suppress(BeyondRepair):
             repair = Repair(text, event=True)
             if repair.end and self._events.add(repair.mended):
                 self._events.repaired += repair.guessed
-                window.at += repair.end
+                lookahead.at += repair.end
                 return True
         if not followed:
             last = _BEFORE_TRAILER.search(text)
-            if last is None or window.ran_out:
+            if last is None or lookahead.ran_out:
                 return False
             text = text[: last.end()]
         self._events.not_events += 1
-        window.at += len(text)
+        lookahead.at += len(text)
         return True

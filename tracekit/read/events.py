@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 
 from tracekit.model.trace import KEPT_ARGS, HostCategory
-from tracekit.read.dialects import CATEGORIES, LEGACY_DEVICE_PID, MEMORY_EVENT, Table
+from tracekit.read.dialects import CATEGORIES, LEGACY_DEVICE_PID, MEMORY_EVENT, Destination
 from tracekit.read.repair import with_backslashes
-from tracekit.read.tables import FIELDS, Tables, thread_key
+from tracekit.read.rows import FIELDS, Rows, thread_key
 
 MALFORMED = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
 
 _EARLIEST_US, _LATEST_US = -(10**15), 4 * 10**15  # from the earliest start to the latest end fits int64 ns
 _EXACT = Context(prec=60)
 _WHOLE = re.compile(r"(?:stream )?(-?\d{1,20}) *", re.ASCII)
-_HOST, _FRAMES, _DEVICE, _SYNCS, _MEMORY = range(Table.IGNORED)
+_HOST, _FRAMES, _DEVICE, _SYNCS, _MEMORY = range(Destination.IGNORED)
 
 _READ_ARGS = {
     "correlation": "correlation",
@@ -89,17 +89,17 @@ def _whole(value: Any, absent: int = -1) -> int:
 
 
 class Events:
-    """Turns events into rows of `tables`, and counts what it cannot use."""
+    """Turns events into `rows`, and counts what it cannot use."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, rows: Rows) -> None:
         self.any_seen = False
         self.repaired = 0
         self.not_events = 0
         self.dropped: Counter[str] = Counter()  # by reason
         self.thread_names: dict[tuple[str, str], str] = {}
-        self._tables = tables
+        self._rows = rows
         self._decode = msgspec.json.Decoder(list[_Event], float_hook=Decimal).decode
-        self._rows: list[list[int]] = [[] for _ in FIELDS]
+        self._pending: list[list[int]] = [[] for _ in FIELDS]
         self._threads: dict[tuple[Any, Any], int] = {}
         self._args: dict[bytes, int] = {}
         self._halves: defaultdict[tuple[str, str], list[tuple[int, _Event]]] = defaultdict(list)
@@ -162,21 +162,21 @@ class Events:
     def _span(self, event: _Event, start: int | None, length: int | None) -> None:
         kind = CATEGORIES.get(event.cat or "") or self._unusual_kind(event)
         table, category = kind
-        if table == Table.IGNORED:
+        if table == Destination.IGNORED:
             return
         if start is None or length is None or length < 0:
             self.dropped["without a valid time"] += 1
             return
         end = start + length
-        name = self._tables.names["" if event.name is None else with_backslashes(str(event.name))]
+        name = self._rows.names["" if event.name is None else with_backslashes(str(event.name))]
         if table == _FRAMES:
-            self._rows[table] += (start, end, name, self._thread(event))
+            self._pending[table] += (start, end, name, self._thread(event))
             return
         args = _args_of(event)
         correlation = _whole(args.correlation)
         if table == _SYNCS:
             waits = (_whole(args.wait_on_stream), _whole(args.record))
-            self._rows[table] += (
+            self._pending[table] += (
                 start,
                 end,
                 name,
@@ -192,8 +192,8 @@ class Events:
         else:
             place = (_whole(args.device, _whole(event.pid)), _whole(args.stream, _whole(event.tid)))
             sequence = _whole(args.seq)
-        self._rows[table] += (start, end, name, category, *place, correlation, external, sequence)
-        self._rows[table].append(self._kept_args(args))
+        self._pending[table] += (start, end, name, category, *place, correlation, external, sequence)
+        self._pending[table].append(self._kept_args(args))
 
     def _unusual_kind(self, event: _Event) -> tuple[int, int]:
         if event.cat:
@@ -204,7 +204,7 @@ class Events:
             self.dropped[f"on `{LEGACY_DEVICE_PID}` rows, which time operators and not kernels"] += 1
         else:
             return _HOST, HostCategory.OPERATOR
-        return Table.IGNORED, 0
+        return Destination.IGNORED, 0
 
     def _memory(self, event: _Event) -> None:
         time = _nanoseconds(event.ts)
@@ -214,13 +214,13 @@ class Events:
         args = _args_of(event)
         place = (self._thread(event), _whole(args.device_type), _whole(args.device_id), _whole(args.address))
         amounts = (_whole(args.size, 0), _whole(args.allocated), _whole(args.reserved))
-        self._rows[_MEMORY] += (time, *place, *amounts)
+        self._pending[_MEMORY] += (time, *place, *amounts)
 
     def _thread(self, event: _Event) -> int:
         key = (event.pid, event.tid)
         number = self._threads.get(key)
         if number is None:
-            number = self._threads[key] = self._tables.thread_number(*key)
+            number = self._threads[key] = self._rows.thread_number(*key)
         return number
 
     def _kept_args(self, args: Any) -> int:
@@ -231,14 +231,14 @@ class Events:
         number = self._args.get(key)
         if number is None:
             text = msgspec.json.encode(dict(zip(KEPT_ARGS, values, strict=True)))
-            number = self._args[key] = self._tables.args_number(text)
+            number = self._args[key] = self._rows.args_number(text)
         return number
 
     def _flush(self) -> None:
-        for table, rows in enumerate(self._rows):
-            if rows:
-                self._tables.append(table, list(np.array(rows, np.int64).reshape(-1, len(FIELDS[table])).T))
-                rows.clear()
+        for table, pending in enumerate(self._pending):
+            if pending:
+                self._rows.append(table, list(np.array(pending, np.int64).reshape(-1, len(FIELDS[table])).T))
+                pending.clear()
 
 
 def _args_of(event: _Event) -> Any:

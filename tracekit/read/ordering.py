@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.model.columns import Array
-from tracekit.read.dialects import Table
+from tracekit.read.dialects import Destination
 
 RawTable = dict[str, Array]
 
@@ -38,7 +38,7 @@ def drop_unstamped(tables: list[RawTable]) -> int:
     last = max(int(_ends(table).max(initial=0, where=rows)) for table, rows in pairs)
     if first == _NEVER or first <= max(_SECOND, min(last - first, 3600 * _SECOND)):
         return 0
-    covered = _ends(tables[Table.HOST]).max(initial=0, where=~stamped[Table.HOST])
+    covered = _ends(tables[Destination.HOST]).max(initial=0, where=~stamped[Destination.HOST])
     if first <= min(covered, 3600 * _SECOND):
         return 0
     for table, rows in pairs:

@@ -9,7 +9,7 @@ from isal.isal_zlib import crc32
 
 from tracekit.model.columns import Array
 from tracekit.model.trace import Trace, TraceInfo
-from tracekit.read.tables import FIELDS, TYPES, column_type
+from tracekit.read.rows import FIELDS, TYPES, column_type
 
 _TABLES = ("host", "frames", "device", "syncs", "memory")
 _REST = "rest"

@@ -22,9 +22,9 @@ from tracekit.read.document import Document
 from tracekit.read.events import Events
 from tracekit.read.header import base_time_ns, describe
 from tracekit.read.limits import NotATrace, OtherJson, Refused
-from tracekit.read.source import Source
-from tracekit.read.tables import Tables
-from tracekit.read.window import Window
+from tracekit.read.lookahead import Lookahead
+from tracekit.read.rows import Rows
+from tracekit.read.unpack import Unpacker
 from tracekit.text import plural, printable
 
 __all__ = ["NotATrace", "read_trace"]
@@ -55,21 +55,21 @@ def read_trace(path: Path) -> Trace:
 
 
 def _read(path: Path) -> Trace:
-    tables = Tables()
-    events = Events(tables)
+    rows = Rows()
+    events = Events(rows)
     with path.open("rb", buffering=0) as file:
-        source = Source(file, CHUNK_BYTES)
-        document = Document(Window(source.chunks()), events, _fast_path(tables, events))
+        unpacker = Unpacker(file, CHUNK_BYTES)
+        document = Document(Lookahead(unpacker.chunks()), events, _fast_path(rows, events))
         try:
             document.read()
         except Refused:
-            if not source.gzip_is_cut:
+            if not unpacker.gzip_is_cut:
                 raise
     other = document.header.get("otherData")
     if isinstance(other, dict) and other.get("generator") == "tracekit export":
         raise OtherJson("`tracekit export` wrote it, for Perfetto")
     events.pair_halves()
-    columns = tables.release()
+    columns = rows.release()
     events.dropped["stamped with time zero, long before the rest"] += ordering.drop_unstamped(columns)
     events.dropped["that could not be parsed"] += events.not_events
     origin, length = ordering.start_at_zero(columns)
@@ -82,11 +82,11 @@ def _read(path: Path) -> Trace:
     info = describe(path, document.header)
     info.origin_ns = origin + (base_time_ns(document.header) if origin < _ABSOLUTE_NS else 0)
     info.length_ns = length
-    info.threads = [Thread(*key, events.thread_names.get(key, "")) for key in tables.threads]
+    info.threads = [Thread(*key, events.thread_names.get(key, "")) for key in rows.threads]
     trace = Trace(
         info,
-        list(tables.names),
-        tables.args,
+        list(rows.names),
+        rows.args,
         HostEvents(**host),
         Frames(**frames),
         DeviceEvents(**device),
@@ -95,18 +95,18 @@ def _read(path: Path) -> Trace:
     )
     kept = sum(map(len, (trace.host, trace.frames, trace.device, trace.syncs, trace.memory)))
     if not kept:
-        raise Refused(_why_nothing(source, document, events))
+        raise Refused(_why_nothing(unpacker, document, events))
     info.profiler_steps = _profiler_steps(trace)
-    info.warnings = list(_warnings(printable(str(path)), source, document, events, kept))
+    info.warnings = list(_warnings(printable(str(path)), unpacker, document, events, kept))
     return trace
 
 
-def _fast_path(tables: Tables, events: Events) -> Callable[[Window], int] | None:
+def _fast_path(rows: Rows, events: Events) -> Callable[[Lookahead], int] | None:
     if reader_in_use() != "C":
         return None
     from tracekit.read.scanner import Scanner
 
-    return Scanner(tables, events).scan
+    return Scanner(rows, events).scan
 
 
 def _profiler_steps(trace: Trace) -> list[int]:
@@ -121,8 +121,8 @@ def _dropped(events: Events) -> str:
     return "; ".join(f"{plural(count, 'event')} {reason}" for reason, count in reasons)
 
 
-def _why_nothing(source: Source, document: Document, events: Events) -> str:
-    if source.gzip_is_cut or not document.complete:
+def _why_nothing(unpacker: Unpacker, document: Document, events: Events) -> str:
+    if unpacker.gzip_is_cut or not document.complete:
         return (
             "it is cut off or malformed before its first event. "
             "If it is still being written, wait; else copy it again."
@@ -133,15 +133,15 @@ def _why_nothing(source: Source, document: Document, events: Events) -> str:
 
 
 def _warnings(
-    path: str, source: Source, document: Document, events: Events, kept: int
+    path: str, unpacker: Unpacker, document: Document, events: Events, kept: int
 ) -> Iterator[TraceWarning]:
     if not document.complete:
         yield TraceWarning(
             "truncated",
-            f"{path} ends early{' (its gzip data is cut off)' * source.gzip_is_cut}. The "
+            f"{path} ends early{' (its gzip data is cut off)' * unpacker.gzip_is_cut}. The "
             f"{plural(kept, 'event')} before the cut were kept; what is missing can look like idle time.",
         )
-    elif source.gzip_is_cut:
+    elif unpacker.gzip_is_cut:
         yield TraceWarning(
             "truncated", f"{path} is cut off after its last event, so its gzip checksum is unchecked."
         )

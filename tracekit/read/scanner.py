@@ -1,4 +1,4 @@
-"""The fast path: feeds the window to the C scanner, and files its rows in the tables that Python fills."""
+"""The fast path: feeds the text to the C scanner, and files its rows in the tables that Python fills."""
 
 from array import array
 
@@ -10,9 +10,9 @@ from tracekit.model.columns import Array
 from tracekit.model.trace import KEPT_ARGS
 from tracekit.read.dialects import CATEGORIES
 from tracekit.read.events import Events
+from tracekit.read.lookahead import Lookahead
 from tracekit.read.repair import with_backslashes
-from tracekit.read.tables import FIELDS, Tables
-from tracekit.read.window import Window
+from tracekit.read.rows import FIELDS, Rows
 
 _CATEGORIES = [
     (spelling.encode(), *kind) for name, kind in CATEGORIES.items() for spelling in (name, name.capitalize())
@@ -22,38 +22,38 @@ _LOOK_AHEAD = 64 * 1024  # with less than this left, the scanner may have stoppe
 
 
 class Scanner:
-    def __init__(self, tables: Tables, events: Events) -> None:
-        self._tables = tables
+    def __init__(self, rows: Rows, events: Events) -> None:
+        self._rows = rows
         self._events = events
         self._scanner = _native.new_scanner(_CATEGORIES, [key.encode() for key in KEPT_ARGS])
         # The scanner's own numbers -> those of the tables.
         self._numbers = {"name": array("i"), "thread": array("i"), "args": array("i", [0])}
 
-    def scan(self, window: Window) -> int:
+    def scan(self, lookahead: Lookahead) -> int:
         """Consumes events up to the first that the scanner declines; gives the bytes consumed."""
         total = 0
         while True:
-            window.fill(_LOOK_AHEAD)
-            used = self._scan_once(window)
+            lookahead.fill(_LOOK_AHEAD)
+            used = self._scan_once(lookahead)
             total += used
-            if not used or len(window) >= _LOOK_AHEAD:
+            if not used or len(lookahead) >= _LOOK_AHEAD:
                 return total
 
-    def _scan_once(self, window: Window) -> int:
-        used, names, threads, args, *rows = _native.scan(self._scanner, window.text, window.at)
-        window.at += used
+    def _scan_once(self, lookahead: Lookahead) -> int:
+        used, names, threads, args, *scanned = _native.scan(self._scanner, lookahead.text, lookahead.at)
+        lookahead.at += used
         self._events.any_seen |= used > 0
-        tables, decode = self._tables, msgspec.json.decode
-        self._numbers["name"].extend(tables.names[with_backslashes(decode(name))] for name in names)
-        self._numbers["thread"].extend(tables.thread_number(*decode(b"[%s]" % pair)) for pair in threads)
-        self._numbers["args"].extend(tables.args_number(_as_object(kept)) for kept in args)
-        for table, (fields, values) in enumerate(zip(FIELDS, rows, strict=True)):
+        rows, decode = self._rows, msgspec.json.decode
+        self._numbers["name"].extend(rows.names[with_backslashes(decode(name))] for name in names)
+        self._numbers["thread"].extend(rows.thread_number(*decode(b"[%s]" % pair)) for pair in threads)
+        self._numbers["args"].extend(rows.args_number(_as_object(kept)) for kept in args)
+        for table, (fields, values) in enumerate(zip(FIELDS, scanned, strict=True)):
             if values:
                 columns: list[Array] = list(np.frombuffer(values, np.int64).reshape(-1, len(fields)).T)
                 for at, field in enumerate(fields):
                     if field in self._numbers:
                         columns[at] = np.frombuffer(self._numbers[field], np.int32)[columns[at]]
-                tables.append(table, columns)
+                rows.append(table, columns)
         return used
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.steps import slots
+from tracekit.model.arrays import group, max_by, pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, max_by, pick, strings
 from tracekit.model.intervals import union
 from tracekit.model.kernel_names import short_name
 from tracekit.model.table import Table

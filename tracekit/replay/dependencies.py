@@ -7,11 +7,11 @@ contradicts the recording: its source was launched earlier, and had ended by the
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.arrays import find, group, last_before, marked, min_by, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import find, group, last_before, marked, min_by, pick
+from tracekit.model.host_waits import HostWaitKind, clock_error
 from tracekit.model.roles import Api
 from tracekit.model.terms import Phase, WorkKind
-from tracekit.model.waits import WaitKind, clock_error
 
 Pairs = tuple[Array, Array]
 _SKEW_NS = 1_000
@@ -96,7 +96,7 @@ def _consumers(activity: Activity) -> Pairs:
     stream_waits = calls.api == Api.STREAM_WAIT
     asked = [
         calls.start[stream_waits & ~calls.communicates[calls.path]],
-        activity.waits.end[activity.waits.kind != WaitKind.FULL_QUEUE],
+        activity.host_waits.end[activity.host_waits.kind != HostWaitKind.FULL_QUEUE],
     ]
     if not stream_waits.any():
         asked.append(work.launch[side])
@@ -129,11 +129,11 @@ def _released_by(activity: Activity, previous: Array) -> Pairs:
 
 def drained_by_syncs(activity: Activity) -> Pairs:
     """Work, and the wait that cannot end before it does, besides the work that released that wait."""
-    work, waits = activity.work, activity.waits
+    work, waits = activity.work, activity.host_waits
     pairs, slack = [], clock_error(work)
     for place, rows in enumerate(_queues(activity)):
         syncs = np.flatnonzero(
-            (waits.kind == WaitKind.DEVICE_SYNC) | ((waits.kind == WaitKind.SYNC) & (place == 0))
+            (waits.kind == HostWaitKind.DEVICE_SYNC) | ((waits.kind == HostWaitKind.SYNC) & (place == 0))
         )
         last = pick(rows, last_before(work.launch[rows], waits.start[syncs] - 1))
         done = (last >= 0) & (work.end[last] <= waits.end[syncs] + slack) & (last != waits.work[syncs])
@@ -144,14 +144,21 @@ def drained_by_syncs(activity: Activity) -> Pairs:
 def gloo_deadlines(activity: Activity) -> Pairs:
     """gloo operations that nobody was seen to wait for, and the host time by which each was needed."""
     work, thread = activity.work, activity.thread
-    hidden = np.flatnonzero((work.kind == WorkKind.COMMUNICATION) & ~marked(activity.waits.work, len(work)))
+    hidden = np.flatnonzero(
+        (work.kind == WorkKind.COMMUNICATION) & ~marked(activity.host_waits.work, len(work))
+    )
     optimizing = (thread.phase == Phase.OPTIMIZER) & (activity.markers.index_at(thread.start) >= 0)
     step = activity.markers.index_at(thread.start[optimizing])
     optimizer_starts = min_by(step, thread.start[optimizing], len(activity.markers))
     declared = thread.end[activity.calls.by_path("waits")[thread.path]]
     points = np.sort(
         np.concatenate(
-            [activity.waits.end, activity.markers.end, optimizer_starts[optimizer_starts < NEVER], declared]
+            [
+                activity.host_waits.end,
+                activity.markers.end,
+                optimizer_starts[optimizer_starts < NEVER],
+                declared,
+            ]
         )
     )
     return _joined([(hidden, pick(points, np.searchsorted(points, work.end[hidden])))])

@@ -10,8 +10,8 @@ from tracekit.analysis.excess import peer_codes
 from tracekit.analysis.stages import stages
 from tracekit.analysis.steps import slots, weights
 from tracekit.analysis.waits import waits
+from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick
 from tracekit.model.kernel_names import short_name
 from tracekit.model.terms import Cause, Mode, Owner, Phase
 from tracekit.replay.simulate import Edit, Replay

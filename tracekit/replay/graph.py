@@ -8,8 +8,8 @@ import numpy as np
 from tracekit.analysis.job import Job
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.waits import waits
+from tracekit.model.arrays import max_by, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import max_by, sum_by
 from tracekit.replay.labels import Labels, Vocabulary
 from tracekit.replay.rank_graph import CollectiveNodes, Edges, Parts, RankGraph
 from tracekit.replay.solver import edge_order

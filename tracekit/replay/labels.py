@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import distinct, group, strings
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import distinct, group, strings
 from tracekit.model.paths import CallPaths
 from tracekit.model.terms import Cause
 

@@ -12,12 +12,12 @@ import numpy as np
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.analysis.summary.host import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.arrays import group, marked, min_by, pick
 from tracekit.model.columns import Array, Columns
 from tracekit.model.cpu import computing
-from tracekit.model.grouping import group, marked, min_by, pick
+from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union
 from tracekit.model.terms import Cause, Mode, Owner, WorkKind
-from tracekit.model.waits import WaitKind
 from tracekit.replay import dependencies
 from tracekit.replay.labels import LabelMaker, Labels, Vocabulary
 
@@ -77,7 +77,12 @@ class _Builder:
             dependencies.gloo_deadlines(activity) if self.on_cpu else (self.rows[:0], work.end[:0])
         )
         issued = activity.issued[self.rows]
-        times = [issued[issued < NEVER], activity.waits.end, activity.markers.start[:1], activity.markers.end]
+        times = [
+            issued[issued < NEVER],
+            activity.host_waits.end,
+            activity.markers.start[:1],
+            activity.markers.end,
+        ]
         times += [self.deadlines[1], collectives.ready[collectives.ready > collectives.start]]
         self.chain = cut_at(np.array([0, max(activity.trace.info.length_ns, 1)]), *times)
         self.start = np.full(len(work), -1)
@@ -128,7 +133,7 @@ class _Builder:
     def _host_chain(self, site: Array) -> None:
         activity, chain = self.activity, self.chain
         edge = self._connect(np.arange(len(chain)), np.arange(1, len(chain) + 1))
-        waits, thread = activity.waits, activity.thread
+        waits, thread = activity.host_waits, activity.thread
         running, link, _ = overlaps(
             chain, Intervals(np.array([0]), chain.end[-1:]) - union(waits.start, waits.end)
         )
@@ -180,8 +185,10 @@ class _Builder:
         self._delay(self._connect(source, self.start[target]), activity.work_step[target], delay)
 
     def _waits(self) -> None:
-        activity, waits, work = self.activity, self.activity.waits, self.activity.work
-        chosen = np.isin(waits.kind, (WaitKind.SYNC, WaitKind.DEVICE_SYNC)) & ~stops_the_profiler(activity)
+        activity, waits, work = self.activity, self.activity.host_waits, self.activity.work
+        chosen = np.isin(waits.kind, (HostWaitKind.SYNC, HostWaitKind.DEVICE_SYNC)) & ~stops_the_profiler(
+            activity
+        )
         released = np.flatnonzero(waits.work >= 0)
         pairs = [(waits.work[released], released)]
         if activity.mode == Mode.GPU:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracekit.analysis.counters import Counter, copy_counters, queue_counter
+from tracekit.analysis.queue_depth import Level, copy_levels, queue_level
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.terms import Mode
 
@@ -167,8 +167,8 @@ class RankEvents:
             self.work_places = {work: host_places[row] for work, row in pairs if row in host_places}
         elif activity.mode == Mode.GPU:
             yield from self._device(device_pid, host_places)
-            counters = {f"copy {way} (GB/s)": one for way, one in copy_counters(trace).items()}
-            for name, counter in {"queue depth": queue_counter(activity), **counters}.items():
+            counters = {f"copy {way} (GB/s)": one for way, one in copy_levels(trace).items()}
+            for name, counter in {"queue depth": queue_level(activity), **counters}.items():
                 yield from self._counter(device_pid, name, counter)
 
     def _device(self, pid: int, host_places: dict[int, Place]) -> Iterator[str]:
@@ -189,7 +189,7 @@ class RankEvents:
             if launch in host_places:
                 yield from flow("launch", next(self._ids), host_places[launch], place)
 
-    def _counter(self, pid: int, name: str, counter: Counter) -> Iterator[str]:
+    def _counter(self, pid: int, name: str, counter: Level) -> Iterator[str]:
         if self._chosen is not None:
             counter = counter.take(self._chosen_time().contains(counter.time))
         for time, value in zip(self._align(counter.time).tolist(), counter.value.tolist(), strict=True):

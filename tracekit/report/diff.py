@@ -9,7 +9,7 @@ import pandas as pd
 from tracekit import __version__
 from tracekit.diff.changes import CLEAR, TABLES
 from tracekit.diff.comparison import Comparison
-from tracekit.diff.gates import Outcome
+from tracekit.diff.gates import Judgement
 from tracekit.diff.verdict import signed
 from tracekit.report.cells import cell
 from tracekit.report.json_report import SCHEMA_VERSION, records
@@ -73,11 +73,11 @@ def _findings(comparison: Comparison) -> list[str]:
     return [f"{words[row['status']]}: {row['title']}." for row in rows if row["status"] in words]
 
 
-def outcome_line(outcome: Outcome) -> str:
-    return f"{'FAILED' if outcome.failed else 'Passed'} `{outcome.gate}`: {outcome}."
+def judgement_line(judgement: Judgement) -> str:
+    return f"{'FAILED' if judgement.failed else 'Passed'} `{judgement.gate}`: {judgement}."
 
 
-def diff_text(comparison: Comparison, outcomes: Sequence[Outcome], width: int) -> str:
+def diff_text(comparison: Comparison, judgements: Sequence[Judgement], width: int) -> str:
     def lines(texts: Sequence[str]) -> str:
         return "\n".join(wrap(text, width, rest="  ") for text in texts)
 
@@ -86,12 +86,12 @@ def diff_text(comparison: Comparison, outcomes: Sequence[Outcome], width: int) -
         lines(_findings(comparison)),
         *(grid([title, *_HEADINGS], rows, _RIGHT, width) for title, rows in _sections(comparison)),
         lines([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
-        lines([outcome_line(outcome) for outcome in outcomes]),
+        lines([judgement_line(judgement) for judgement in judgements]),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def diff_markdown(comparison: Comparison, outcomes: Sequence[Outcome]) -> str:
+def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> str:
     def bullets(texts: Sequence[str]) -> str:
         return "\n".join(f"- {prose(text)}" for text in texts)
 
@@ -105,7 +105,7 @@ def diff_markdown(comparison: Comparison, outcomes: Sequence[Outcome]) -> str:
         details = ["<details><summary>What moved</summary>", *details, "</details>"]
     blocks = [
         f"**{prose(comparison.verdict)}**",
-        bullets([*map(outcome_line, outcomes), *_findings(comparison)]),
+        bullets([*map(judgement_line, judgements), *_findings(comparison)]),
         ledger,
         *details,
         bullets([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
@@ -113,7 +113,7 @@ def diff_markdown(comparison: Comparison, outcomes: Sequence[Outcome]) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def diff_json(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def diff_json(comparison: Comparison, judgements: Sequence[Judgement]) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA_VERSION,
         "tracekit_version": __version__,
@@ -121,6 +121,6 @@ def diff_json(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, 
         "before": comparison.before,
         "after": comparison.after,
         "notes": comparison.notes,
-        "gates": records(pd.DataFrame([asdict(outcome) for outcome in outcomes])),
+        "gates": records(pd.DataFrame([asdict(judgement) for judgement in judgements])),
         **{name: records(comparison.table(name)) for name in TABLES},
     }

@@ -14,8 +14,8 @@ from isal import igzip
 
 from tracekit import __version__
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.span import aligned_steps, chosen_files
 from tracekit.analysis.steps import slots
+from tracekit.analysis.time_range import aligned_steps, chosen_files
 from tracekit.analysis.waits import waits
 from tracekit.errors import TracekitError
 from tracekit.model.intervals import Intervals, overlaps, union

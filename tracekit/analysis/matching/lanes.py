@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.matching.clocks import Grade, Link
+from tracekit.model.arrays import group, position_in
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, position_in
 
 _GPU_TOLERANCE_NS = 60_000
 _GLOO_TOLERANCE_NS = 3_000_000

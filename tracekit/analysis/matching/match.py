@@ -10,8 +10,8 @@ from tracekit.analysis.matching import lanes
 from tracekit.analysis.matching.clocks import Clocks, Grade, Link, links_from_ends, links_from_sends, solve
 from tracekit.analysis.matching.sends import pair_by_peer, pair_by_time
 from tracekit.analysis.steps import slots
+from tracekit.model.arrays import group, max_by, min_by, pick, position_in
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, max_by, min_by, pick, position_in
 from tracekit.model.roles import POINT_TO_POINT, SYNCHRONISING
 from tracekit.model.terms import Mode
 

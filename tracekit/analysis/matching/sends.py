@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.model.arrays import group, position_in
 from tracekit.model.columns import Array
-from tracekit.model.grouping import group, position_in
 
 _TOLERANCE_NS = 1_000_000
 _CLOSE_NS = 50_000

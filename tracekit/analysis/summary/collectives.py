@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracekit.analysis.summary.comm_args import Described, describe
+from tracekit.analysis.summary.comm_args import CollectiveArgs, describe
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, last_before, max_by, min_by, per_name, pick, position_in, strings
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, last_before, max_by, min_by, per_name, pick, position_in, strings
 from tracekit.model.intervals import union
 from tracekit.model.nesting import enclosing
 from tracekit.model.roles import POINT_TO_POINT, collective_kind
@@ -69,7 +69,7 @@ def collective_rows(activity: Activity) -> tuple[CollectiveRows, dict[str, Proce
         [f"{k} {s}" if k in _SAME_SIZE_ON_ALL else k for k, s in zip(wire[first], size[first], strict=True)]
     )
 
-    exposed, waits = activity.exposed_communication, activity.waits
+    exposed, waits = activity.exposed_communication, activity.host_waits
     direct = on_cpu & np.isin(kind, POINT_TO_POINT)
     awaited = waits.work >= 0
     ready = min_by(waits.work[awaited], waits.start[awaited], len(activity.work))[rows]
@@ -99,7 +99,7 @@ def collective_rows(activity: Activity) -> tuple[CollectiveRows, dict[str, Proce
     ), groups
 
 
-def _describe(activity: Activity, rows: Array) -> tuple[list[Described], Array, Array]:
+def _describe(activity: Activity, rows: Array) -> tuple[list[CollectiveArgs], Array, Array]:
     """The distinct descriptions, which one fits each row, and each row's `Seq`."""
     trace, calls, work = activity.trace, activity.calls, activity.work.take(rows)
 

@@ -13,7 +13,7 @@ _LARGEST_GROUP = 1 << 20
 
 
 @dataclass(frozen=True)
-class Described:
+class CollectiveArgs:
     kind: str
     group: str
     members: tuple[int, ...]
@@ -25,7 +25,7 @@ class Described:
     description: str
 
 
-def describe(kernel: str, call_kind: str, args: dict[str, Any], inputs: dict[str, Any]) -> Described:
+def describe(kernel: str, call_kind: str, args: dict[str, Any], inputs: dict[str, Any]) -> CollectiveArgs:
     """`args` are the collective's own; `inputs` those of the backend's span around it, with shapes."""
     kind = (
         collective_kind(str(args.get("Collective name", "")))
@@ -39,7 +39,7 @@ def describe(kernel: str, call_kind: str, args: dict[str, Any], inputs: dict[str
         (elements * width, False) if elements >= 0 and width else (_input_bytes(inputs), kind == "all_gather")
     )
     algorithm = _ALGORITHM.search(kernel)
-    return Described(
+    return CollectiveArgs(
         kind,
         str(args.get("Process Group Name", "")),
         _members(args),

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, pick, strings, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, pick, strings, sum_by
 from tracekit.model.intervals import union
 from tracekit.model.kernel_names import short_name
 from tracekit.model.rules import compute_class
@@ -100,7 +100,7 @@ def kernel_keys(activity: Activity) -> tuple[KernelKeys, Array]:
 
 def kernel_runs(activity: Activity, key: Array) -> KernelRuns:
     """Each run of a kernel within the steps. In a CPU trace: each operator call, with its self time."""
-    work, waits = activity.work, activity.waits
+    work, waits = activity.work, activity.host_waits
     duration = work.end - work.start
     cost, delay = np.full((2, len(work)), np.nan, np.float32)
     rows = np.arange(len(work))

@@ -19,8 +19,8 @@ from tracekit.analysis.summary.microbatches import MicrobatchRows, microbatch_ro
 from tracekit.analysis.summary.moments import Moments, moments
 from tracekit.analysis.summary.steps import StepRows, step_rows
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, sum_by
 from tracekit.model.intervals import Intervals
 from tracekit.model.terms import Cause, Mode
 from tracekit.model.trace import ProcessGroup, TraceInfo

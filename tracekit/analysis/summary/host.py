@@ -7,10 +7,10 @@ import numpy as np
 from tracekit.analysis.summary.moments import Moments
 from tracekit.analysis.summary.sites import plain_name
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, pick, strings, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, pick, strings, sum_by
+from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.terms import Cause, Owner
-from tracekit.model.waits import WaitKind
 
 
 @dataclass
@@ -72,21 +72,21 @@ def host_rows(activity: Activity, moments: Moments, site_names: Array, site: Arr
 
 def stops_the_profiler(activity: Activity) -> Array:
     """For each wait, whether it is the device sync with which the profiler ends its recording."""
-    waits = activity.waits
+    waits = activity.host_waits
     return np.asarray(
-        (waits.kind == WaitKind.DEVICE_SYNC) & (waits.start > activity.work.launch.max(initial=0))
+        (waits.kind == HostWaitKind.DEVICE_SYNC) & (waits.start > activity.work.launch.max(initial=0))
     )
 
 
 def sync_rows(activity: Activity, moments: Moments) -> SyncRows:
-    calls, waits, names = activity.calls, activity.waits, activity.names
+    calls, waits, names = activity.calls, activity.host_waits, activity.names
     refill = (moments.owner == Owner.SYNC_REFILL) & (moments.step >= 0)
     refill_ns = sum_by(moments.wait[refill], (moments.end - moments.start)[refill], len(waits))
     step = activity.markers.index_at(waits.start)
-    keep = (step >= 0) & (waits.kind != WaitKind.COMMUNICATION) & ~stops_the_profiler(activity)
+    keep = (step >= 0) & (waits.kind != HostWaitKind.COMMUNICATION) & ~stops_the_profiler(activity)
     waits, step, refill_ns = waits.take(keep), step[keep], refill_ns[keep]
 
-    path, full_queue = calls.path_of(waits.call), waits.kind == WaitKind.FULL_QUEUE
+    path, full_queue = calls.path_of(waits.call), waits.kind == HostWaitKind.FULL_QUEUE
     operator = np.where(full_queue, -1, calls.outer_operator[path])
     annotation = np.where(full_queue, -1, calls.paths.nearest_name(calls.by_path("annotation"))[path])
     call = np.where(full_queue, -1, pick(calls.name, waits.call))

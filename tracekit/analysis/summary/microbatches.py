@@ -7,8 +7,8 @@ import numpy as np
 
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, max_by, min_by, position_in, strings
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, max_by, min_by, position_in, strings
 from tracekit.model.roles import POINT_TO_POINT
 from tracekit.model.terms import Phase, WorkKind
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.arrays import count_until, marked, pick
 from tracekit.model.columns import Array
 from tracekit.model.cpu import computing
-from tracekit.model.grouping import count_until, marked, pick
+from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, union
 from tracekit.model.terms import Cause, Mode, Owner, WorkKind
-from tracekit.model.waits import WaitKind
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Moments(Intervals):
 
 
 def moments(activity: Activity) -> Moments:
-    work, thread, waits, steps = activity.work, activity.thread, activity.waits, activity.steps
+    work, thread, waits, steps = activity.work, activity.thread, activity.host_waits, activity.steps
     cuts = [thread.start, thread.end[-1:], waits.start, waits.end, steps.start[:1], steps.end]
     if activity.mode == Mode.GPU:
         issued, missing = activity.issued, _maybe_running(activity)
@@ -96,8 +96,8 @@ def _mark_refill(
     activity: Activity, pieces: Intervals, cause: Array, owner: Array, wait: Array, blocked: Array
 ) -> None:
     """Idle time after a sync is the sync's, up to the lead that the host lost by waiting in it."""
-    waits = activity.waits
-    after_sync = pick(waits.kind, wait, WaitKind.FULL_QUEUE) != WaitKind.FULL_QUEUE
+    waits = activity.host_waits
+    after_sync = pick(waits.kind, wait, HostWaitKind.FULL_QUEUE) != HostWaitKind.FULL_QUEUE
     idle = np.flatnonzero((cause == Cause.HOST_DISPATCH) & after_sync)
     length = np.where(blocked[idle], 0, pieces.end[idle] - pieces.start[idle])
     running = np.cumsum(length)

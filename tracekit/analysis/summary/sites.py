@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import distinct, group, pick, strings, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.grouping import distinct, group, pick, strings, sum_by
 from tracekit.model.roles import AUTOGRAD_NODE
 from tracekit.model.terms import Owner
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tracekit.analysis.summary.moments import Moments
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, max_by, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import group, max_by, sum_by
 from tracekit.model.terms import Cause, Mode
 from tracekit.model.work import queue_depth
 

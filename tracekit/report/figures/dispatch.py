@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.span import span
+from tracekit.analysis.time_range import time_range
 from tracekit.analysis.timeline import HOST_HIDDEN
 from tracekit.model.terms import OWNER_TITLES
 from tracekit.report.figures import style, timeline
@@ -69,7 +69,7 @@ def queue(run: Run) -> Chart | None:
         )
         for index, (rank, own) in enumerate(rows.groupby("rank"))
     ]
-    x, marks = timeline.time_axis(run, span(run._job, None, None, 1))
+    x, marks = timeline.time_axis(run, time_range(run._job, None, None, 1))
     y = {"title": "kernels queued", "range": [0, 1.2 * max(rows["mean_depth"].max(), 1)]}
     figure = style.figure(traces, 260, x, y, hovermode="x unified", showlegend=True, **marks)
     guide = "Kernels launched and not yet finished. Near zero, the device waits for the host."

@@ -1,6 +1,6 @@
 """The measured schedule of a pipeline, and the load of its stages."""
 
-from tracekit.analysis.span import span
+from tracekit.analysis.time_range import time_range
 from tracekit.report.figures import style, timeline
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
 from tracekit.run import Run
@@ -70,7 +70,7 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
                 )
             )
     names = [f"stage {', '.join(map(str, own))} (rank {rank})" for rank, own in stages.items()]
-    x = timeline.time_axis(run, span(run._job, start, end, 1))[0]
+    x = timeline.time_axis(run, time_range(run._job, start, end, 1))[0]
     y_axis = style.named_axis(names, range=[len(names) - 0.4, -0.5], fixedrange=True)
     figure = style.figure(traces, style.rows_height(len(names), 48), x, y_axis, barmode="overlay")
     return Chart("Schedule", figure, f"{guide} A bubble is time waiting for another stage.")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.span import Span, aligned_steps, span
+from tracekit.analysis.time_range import TimeRange, aligned_steps, time_range
 from tracekit.analysis.timeline import TIMELINE, critical_lane, waiting_shares
 from tracekit.analysis.waits import waits
 from tracekit.errors import TracekitError
@@ -27,7 +27,7 @@ _BARS = 1200  # shared among the ranks, for each lane and state
 
 def extent(run: Run) -> tuple[float, float]:
     """The chosen steps of the first window, in microseconds."""
-    whole = span(run._job, None, None, 1)
+    whole = time_range(run._job, None, None, 1)
     return whole.start / 1000, whole.end / 1000
 
 
@@ -40,7 +40,7 @@ def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
     return {step: (start / 1000, end / 1000) for step, start, end in steps.itertuples()}
 
 
-def _critical(run: Run, within: Span) -> pd.DataFrame:
+def _critical(run: Run, within: TimeRange) -> pd.DataFrame:
     """Over all ranks, chosen or not; empty where the run cannot be replayed."""
     memo = run._job.memo
     if __name__ not in memo:
@@ -49,7 +49,7 @@ def _critical(run: Run, within: Span) -> pd.DataFrame:
     return critical_lane(memo[__name__], within) if __name__ in memo else TIMELINE.frame()
 
 
-def time_axis(run: Run, within: Span) -> tuple[dict[str, Any], dict[str, Any]]:
+def time_axis(run: Run, within: TimeRange) -> tuple[dict[str, Any], dict[str, Any]]:
     """The axis in milliseconds, and the layout that marks where steps begin."""
     steps = run._job.shown(aligned_steps(run._job))
     steps = steps[steps["window"] == within.window].groupby("step")[["start", "end"]].median()
@@ -109,7 +109,7 @@ def hovers(rows: pd.DataFrame, state: str) -> list[str]:
 
 def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
     ranks = telling_ranks(run)
-    shown = span(run._job, within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
+    shown = time_range(run._job, within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
         start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
     )
@@ -177,7 +177,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
 
 def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
     """For more ranks than can have lanes."""
-    shown = span(run._job, within[0], within[1], 240)
+    shown = time_range(run._job, within[0], within[1], 240)
     if len(shown.files) <= FEW_RANKS:
         return None
     cells = go.Heatmap(

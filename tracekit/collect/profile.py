@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tracekit.collect.publish import Publisher
+from tracekit.collect.redact import redact
+from tracekit.collect.supervise import checked_options
 from tracekit.errors import TracekitError
-from tracekit.launch.collect import checked_options
-from tracekit.launch.publish import Publisher
-from tracekit.launch.redact import redact
 from tracekit.text import printable
 from tracekit_collectors.options import Options
 
@@ -99,12 +99,12 @@ def profile(
 
 def _publish(publisher: Publisher, options: Options, status: int) -> list[Path]:
     try:
-        outcome = publisher.finish(status)
+        published = publisher.finish(status)
         ranks = {rank for job in publisher.staging.jobs for rank in job.ranks}
         left_out = bool(ranks) and options.ranks is not None and ranks.isdisjoint(options.ranks)
-        if outcome.why_nothing and not left_out:
-            _tell(f"warning: nothing was captured: {outcome.why_nothing}")
-        return [path for paths in outcome.files.values() for path in paths]
+        if published.why_nothing and not left_out:
+            _tell(f"warning: nothing was captured: {published.why_nothing}")
+        return [path for paths in published.files.values() for path in paths]
     except Exception as error:
         _tell(f"warning: cannot write to {publisher.output}: {error}")
         return []

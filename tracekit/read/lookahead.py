@@ -1,4 +1,4 @@
-"""A sliding window over the text, and the extent of one JSON value in it."""
+"""The text ahead of the reader, and the extent of one JSON value in it."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def bracket_depth(text: bytes) -> int:
     return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
-class Window:
+class Lookahead:
     """`text[at:]` is what has been read and not yet used."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:

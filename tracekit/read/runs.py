@@ -24,7 +24,7 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, lis
     return dict(groups)
 
 
-def jobs(files: Files) -> list[Files]:
+def by_job(files: Files) -> list[Files]:
     """Splits by what the files state: the collector's run and job, and the world size."""
 
     def stated(file: Placed) -> tuple[str, str, int | None]:
@@ -65,7 +65,7 @@ def _join_nodes(found: list[Files]) -> list[Files]:
     return joined
 
 
-def runs(job: Files) -> list[Files]:
+def by_run(job: Files) -> list[Files]:
     """Splits one job's files where a rank was recorded by more than one process."""
     if job[0].rank is None:
         return _unranked_runs(job)
@@ -73,7 +73,7 @@ def runs(job: Files) -> list[Files]:
     return _align(lives)
 
 
-def windows(run: Files) -> list[Files]:
+def by_window(run: Files) -> list[Files]:
     first_steps = {(file.rank, step) for file in run for step in file.info.profiler_steps[:1]}
     if len(first_steps) == len(run):
         return _by_steps(run)

@@ -12,7 +12,7 @@ from tracekit.model.trace import KEPT_ARGS, DeviceEvents, Frames, HostEvents, Me
 
 Key = TypeVar("Key", bound=Hashable)
 
-# In the order of `dialects.Table`. A row holds its table's fields in order, each as an int64.
+# In the order of `dialects.Destination`. A row holds its table's fields in order, each as an int64.
 TYPES: tuple[type[Columns], ...] = (HostEvents, Frames, DeviceEvents, SyncEvents, MemoryEvents)
 FIELDS = tuple(tuple(field.name for field in fields(kind)) for kind in TYPES)
 _NARROW = {"category": np.int8, "device_type": np.int8} | dict.fromkeys(
@@ -28,7 +28,7 @@ class Numbering(dict[Key, int], Generic[Key]):
         return number
 
 
-class Tables:
+class Rows:
     def __init__(self) -> None:
         self.names: Numbering[str] = Numbering()
         self.threads: Numbering[tuple[str, str]] = Numbering()

@@ -18,7 +18,7 @@ Each = Callable[[Sequence[File], Callable[[Activity], Any]], list[Any]]  # `Sour
 
 
 @dataclass(frozen=True)
-class Span:
+class TimeRange:
     window: int
     files: list[int]  # of the chosen ranks
     start: int
@@ -51,7 +51,7 @@ def aligned_steps(job: Job) -> pd.DataFrame:
     return steps[["file", "rank", "window", "step", "counted"]].assign(**times)
 
 
-def span(job: Job, start_us: float | None, end_us: float | None, bins: int) -> Span:
+def time_range(job: Job, start_us: float | None, end_us: float | None, bins: int) -> TimeRange:
     """By default, the chosen steps. Each window has a clock of its own, so only the first is taken."""
     steps = aligned_steps(job)
     if len(own := job.shown(steps)):
@@ -66,4 +66,4 @@ def span(job: Job, start_us: float | None, end_us: float | None, bins: int) -> S
             "Give an end after the start, and at least one bin."
         )
     files = [index for index in chosen_files(job) if job.window[index] == window]
-    return Span(window, files, round(start), round(end), bins)
+    return TimeRange(window, files, round(start), round(end), bins)

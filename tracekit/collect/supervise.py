@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import tracekit_collectors
+from tracekit.collect.command import Command
+from tracekit.collect.publish import Published, Publisher
+from tracekit.collect.redact import redact
 from tracekit.errors import TracekitError
-from tracekit.launch.process import Job
-from tracekit.launch.publish import Outcome, Publisher
-from tracekit.launch.redact import redact
 from tracekit_collectors.attach import OPTIONS_VARIABLE, STAGING_VARIABLE
 from tracekit_collectors.options import Options
 
@@ -23,7 +23,7 @@ MOST_RANKS = 16384  # The list travels in an environment variable.
 class Result:
     status: int  # negative for a signal
     interrupted: bool
-    outcome: Outcome
+    published: Published
 
 
 def checked_options(ranks: Iterable[int] | None, **others: Any) -> Options:
@@ -59,13 +59,15 @@ def collect(
         environment = job_environment(environment, options, publisher.staging.path)
     try:
         try:
-            job = Job(command, environment)
+            job = Command(command, environment)
         except OSError as error:
             tell(f"error: cannot run {command[0]}: {error.strerror}")
-            return Result(127 if isinstance(error, FileNotFoundError) else 126, False, Outcome())
+            return Result(127 if isinstance(error, FileNotFoundError) else 126, False, Published())
         try:
             return (
-                _follow(job, publisher, tell) if publisher else Result(job.wait(), job.interrupted, Outcome())
+                _follow(job, publisher, tell)
+                if publisher
+                else Result(job.wait(), job.interrupted, Published())
             )
         finally:
             job.close()
@@ -74,15 +76,15 @@ def collect(
             publisher.staging.remove()
 
 
-def _follow(job: Job, publisher: Publisher, tell: Callable[[str], None]) -> Result:
+def _follow(job: Command, publisher: Publisher, tell: Callable[[str], None]) -> Result:
     publisher.start(POLL_SECONDS)
     status = job.wait()
     try:
-        outcome = publisher.finish(status)
+        published = publisher.finish(status)
     except Exception as error:
         tell(f"warning: cannot finish writing {publisher.output}: {error}")
-        outcome = Outcome()
-    return Result(status, job.interrupted, outcome)
+        published = Published()
+    return Result(status, job.interrupted, published)
 
 
 def _launcher_key() -> str | None:

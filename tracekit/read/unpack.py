@@ -27,7 +27,7 @@ _HEAD_BYTES = 512
 _PACKED_BYTES = 64 * 1024  # read at a time from gzip, so that a bomb's ratio shows early
 
 
-class Source:
+class Unpacker:
     def __init__(self, file: BinaryIO, chunk_bytes: int) -> None:
         self.gzip_is_cut = False
         self._file = file

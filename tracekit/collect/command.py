@@ -20,7 +20,7 @@ GRACE_SECONDS = 40.0  # torchrun gives its workers 30.
 HEAD_START_SECONDS = 5.0  # For processes that have the signal already, and are cleaning up.
 
 
-class Job:
+class Command:
     """The job shares our process group, so the terminal treats it as it would without us.
 
     A signal to the group (Ctrl-C, a scheduler) therefore reaches it directly, and passing that on would

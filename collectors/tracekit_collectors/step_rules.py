@@ -26,7 +26,7 @@ class Listener(Protocol):
         """What was counted so far was set-up, not training."""
 
 
-class Rule:
+class StepRule:
     """Hears the outermost calls of the training thread, each as it returns. This one ignores them all."""
 
     def __init__(self, listener: Listener, name: str) -> None:
@@ -59,7 +59,7 @@ class Rule:
         pass
 
 
-class Counted(Rule):
+class Counted(StepRule):
     """`backward:2`: every second backward pass ends a step."""
 
     def __init__(self, listener: Listener, name: str) -> None:
@@ -80,7 +80,7 @@ class Counted(Rule):
             self._listener.count_again()
 
 
-class Automatic(Rule):
+class Automatic(StepRule):
     """Ends a step when the last optimizer returns; where none steps, at each pipeline or backward pass.
 
     The end must be known as it happens, so "the last optimizer" is a prediction. At first it is the one
@@ -191,5 +191,5 @@ class Automatic(Rule):
         self._regular, self._earlier = self._regular & self._earlier or self._earlier, set()
 
 
-def rule_for(step_on: str, listener: Listener) -> Rule:
+def rule_for(step_on: str, listener: Listener) -> StepRule:
     return Automatic(listener) if step_on == "auto" else Counted(listener, step_on)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from tracekit.analysis.job import Job
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.span import Each, Span
+from tracekit.analysis.time_range import Each, TimeRange
 from tracekit.model import work
 from tracekit.model.activity import Activity
+from tracekit.model.arrays import max_by, per_name, pick
 from tracekit.model.columns import Array, Columns
-from tracekit.model.grouping import max_by, per_name, pick
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode
 from tracekit.model.trace import DeviceCategory, Trace
@@ -33,22 +33,22 @@ QUEUE_DEPTH = Table(
 
 
 @dataclass
-class Counter(Columns):
+class Level(Columns):
     """A value that holds from each time until the next, and is 0 before the first."""
 
     time: Array
     value: Array
 
 
-def queue_counter(activity: Activity) -> Counter:
+def queue_level(activity: Activity) -> Level:
     own = activity.work
     if activity.mode != Mode.GPU or not (own.call >= 0).any():
-        return Counter(np.zeros(0, np.int64), np.zeros(0, np.int64))
+        return Level(np.zeros(0, np.int64), np.zeros(0, np.int64))
     time = np.unique(np.concatenate([[0], own.launch[own.call >= 0], own.end]))
-    return Counter(time, work.queue_depth(own, time))
+    return Level(time, work.queue_depth(own, time))
 
 
-def copy_counters(trace: Trace) -> dict[str, Counter]:
+def copy_levels(trace: Trace) -> dict[str, Level]:
     """For each direction, the bandwidth of the copies under way, in 1e9 bytes a second."""
     device = trace.device
     copies = device.take((device.category == DeviceCategory.MEMCPY) & (device.end > device.start))
@@ -62,7 +62,7 @@ def copy_counters(trace: Trace) -> dict[str, Counter]:
         rate = size[own.args] / (own.end - own.start)
         time, place = np.unique(np.append(own.start, own.end), return_inverse=True)
         level = np.cumsum(np.bincount(place, np.append(rate, -rate)))
-        result[name] = Counter(time, np.abs(level.round(6)))
+        result[name] = Level(time, np.abs(level.round(6)))
     return result
 
 
@@ -71,14 +71,14 @@ def _direction(name: str) -> str:
     return found.group() if found else "other"
 
 
-def queue_depth(job: Job, each: Each, span: Span) -> pd.DataFrame:
-    clocks, edges, parts = matching(job).clocks, span.edges, []
-    files = [file for file in span.files if job.files[file].summary.mode == Mode.GPU]
-    for file, counter in zip(files, each([job.files[file] for file in files], queue_counter), strict=True):
+def queue_depth(job: Job, each: Each, within: TimeRange) -> pd.DataFrame:
+    clocks, edges, parts = matching(job).clocks, within.edges, []
+    files = [file for file in within.files if job.files[file].summary.mode == Mode.GPU]
+    for file, counter in zip(files, each([job.files[file] for file in files], queue_level), strict=True):
         if not len(counter):
             continue
         time = clocks.align(file, counter.time)
-        cuts = np.union1d(edges, time[(time > span.start) & (time < span.end)])
+        cuts = np.union1d(edges, time[(time > within.start) & (time < within.end)])
         depth = pick(counter.value, np.searchsorted(time, cuts[:-1], "right") - 1, 0)
         bin_ = np.searchsorted(edges, cuts[:-1], "right") - 1
         columns = {
@@ -87,5 +87,5 @@ def queue_depth(job: Job, each: Each, span: Span) -> pd.DataFrame:
             "mean_depth": np.bincount(bin_, depth * np.diff(cuts)) / np.diff(edges),
             "max_depth": max_by(bin_, depth, len(edges) - 1),
         }
-        parts.append(pd.DataFrame({"rank": job.rank[file], "window": span.window, **columns}))
+        parts.append(pd.DataFrame({"rank": job.rank[file], "window": within.window, **columns}))
     return QUEUE_DEPTH.frame(pd.concat(parts) if parts else None)

@@ -1,6 +1,6 @@
 """Says why a rank, or a whole command, left no trace."""
 
-from tracekit.launch.staging import RankStatus, Staging
+from tracekit.collect.staging import RankStatus, Staging
 from tracekit.text import plural, ranges
 from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
 from tracekit_collectors.options import Options

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from tracekit import __version__
-from tracekit.launch import folder
-from tracekit.launch.diagnose import is_selected, why_no_trace, why_nothing
-from tracekit.launch.folder import Manifest
-from tracekit.launch.pack import pack
-from tracekit.launch.staging import RankStatus, StagedJob, Staging
+from tracekit.collect import folder
+from tracekit.collect.diagnose import is_selected, why_no_trace, why_nothing
+from tracekit.collect.folder import Manifest
+from tracekit.collect.pack import pack
+from tracekit.collect.staging import RankStatus, StagedJob, Staging
 from tracekit.text import rank_list
 from tracekit_collectors.options import Options
 
@@ -24,7 +24,7 @@ METADATA_VERSION = 1
 
 
 @dataclass
-class Outcome:
+class Published:
     files: dict[Path, list[Path]] = field(default_factory=dict)  # by the folder of their job
     why_nothing: str | None = None
     others_running: bool = False  # collectors on other nodes, whose files are still to come
@@ -85,7 +85,7 @@ class Publisher:
             for status in job.ranks.values():
                 self._publish(job, status, [w for w in status["windows"][: status["ready"]] if w["trained"]])
 
-    def finish(self, exit_status: int) -> Outcome:
+    def finish(self, exit_status: int) -> Published:
         self._over.set()
         if self._thread is not None:
             self._thread.join()
@@ -97,23 +97,25 @@ class Publisher:
                 # A window without training is a script's last, empty one, unless it is all there is to see.
                 rest = [window for window in windows if window.get("adopted") or exit_status != 0]
                 self._publish(job, status, [window for window in windows if window["trained"]] or rest)
-        outcome = Outcome()
+        published = Published()
         for job in self.staging.jobs:
             if any(job.files.values()):
                 with folder.locked(self.output):
                     home, manifest = self._update(job)
-                outcome.others_running |= any(
+                published.others_running |= any(
                     c["exit_status"] is None for c in manifest["collectors"].values()
                 )
-                outcome.files[home] = [home / file["path"] for files in job.files.values() for file in files]
+                published.files[home] = [
+                    home / file["path"] for files in job.files.values() for file in files
+                ]
             self._report_gaps(job)
-        if not outcome.files:
+        if not published.files:
             reason = ("the job failed; " if exit_status else "") + why_nothing(self.staging, self._options)
-            outcome.why_nothing = self._record["problem"] = reason
+            published.why_nothing = self._record["problem"] = reason
             if not any(s.get("handed_over") for job in self.staging.jobs for s in job.ranks.values()):
                 with folder.locked(self.output):
                     self._update(self.staging.jobs[-1] if self.staging.jobs else StagedJob(""))
-        return outcome
+        return published
 
     def _publish(self, job: StagedJob, status: RankStatus, windows: list[dict[str, Any]]) -> None:
         for window in windows:

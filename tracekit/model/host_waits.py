@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
+from tracekit.model.arrays import last_before, per_name, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
-from tracekit.model.grouping import last_before, per_name, pick
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.thread import LONG_NS, Stretches
@@ -18,7 +18,7 @@ _WAKE_NS = 150_000
 _FULL_QUEUE = 200  # no driver's launch queue fills with fewer entries
 
 
-class WaitKind(IntEnum):
+class HostWaitKind(IntEnum):
     SYNC = 0
     DEVICE_SYNC = 1  # for every stream
     FULL_QUEUE = 2
@@ -26,7 +26,7 @@ class WaitKind(IntEnum):
 
 
 @dataclass
-class Waits(Intervals):
+class HostWaits(Intervals):
     kind: Array
     call: Array
     work: Array  # the work whose end released the thread; -1 if none was recorded
@@ -38,15 +38,15 @@ def clock_error(work: Work) -> int:
     return 5_000 + int(np.clip(early.max(initial=0), 0, 1_000_000))
 
 
-def device_waits(trace: Trace, calls: Calls, thread: Stretches, work: Work) -> Waits:
+def device_waits(trace: Trace, calls: Calls, thread: Stretches, work: Work) -> HostWaits:
     marked = [_syncs(calls, work), _blocking_copies(trace, calls, work), _full_queue(trace, calls, work)]
-    waits = Waits.concat([*marked, _unmarked(calls, thread, work)])
+    waits = HostWaits.concat([*marked, _unmarked(calls, thread, work)])
     waits = waits.take((waits.call < calls.training) & (waits.end > waits.start))
     waits = waits.take(np.lexsort((-waits.end, waits.start)))
     return waits.take(waits.start >= np.append(0, np.maximum.accumulate(waits.end))[:-1])
 
 
-def _syncs(calls: Calls, work: Work) -> Waits:
+def _syncs(calls: Calls, work: Work) -> HostWaits:
     call = np.flatnonzero(np.isin(calls.api, (Api.SYNC, Api.DEVICE_SYNC, Api.FREE)))
     start, end, api = calls.start[call], calls.end[call], calls.api[call]
     released_by = last_before(work.end, end + clock_error(work))
@@ -55,12 +55,12 @@ def _syncs(calls: Calls, work: Work) -> Waits:
     released_by[pick(work.launch, released_by) > start] = -1
     # The rest of a `cudaFree`, once the device has drained, is the allocator's own work.
     end = np.where(api == Api.FREE, np.minimum(end, pick(work.end, released_by)), end)
-    return Waits(
-        start, end, np.where(api == Api.SYNC, WaitKind.SYNC, WaitKind.DEVICE_SYNC), call, released_by
+    return HostWaits(
+        start, end, np.where(api == Api.SYNC, HostWaitKind.SYNC, HostWaitKind.DEVICE_SYNC), call, released_by
     )
 
 
-def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> Waits:
+def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> HostWaits:
     """Copies from or to pageable memory, and those of the synchronous API, return when they are done."""
     copy = np.flatnonzero(pick(calls.api, work.call, Api.NONE) == Api.COPY)
     call = work.call[copy]
@@ -72,10 +72,10 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> Waits:
     blocks = ((pageable & ~pinned) | plain) & (work.start[copy] < calls.end[call])
     copy, call = copy[blocks], call[blocks]
     end = np.minimum(calls.end[call], work.end[copy])
-    return Waits(calls.start[call], end, np.full(len(call), WaitKind.SYNC), call, copy)
+    return HostWaits(calls.start[call], end, np.full(len(call), HostWaitKind.SYNC), call, copy)
 
 
-def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
+def _unmarked(calls: Calls, thread: Stretches, work: Work) -> HostWaits:
     """A driver call that blocks may go unrecorded: an operator stands still until a long kernel ends."""
     long = np.flatnonzero(thread.end - thread.start > LONG_NS)
     long = long[calls.by_path("dispatches")[thread.path[long]]]
@@ -85,10 +85,10 @@ def _unmarked(calls: Calls, thread: Stretches, work: Work) -> Waits:
     ended, began = pick(work.end, last), pick(work.start, last)
     fits = (last >= 0) & (end - ended < _WAKE_NS) & (pick(work.launch, last) < start)
     fits &= (ended - began > (end - start) // 2) | (queue_depth(work, ended) == 0)
-    return Waits(start, ended, np.full(len(long), WaitKind.SYNC), thread.call[long], last).take(fits)
+    return HostWaits(start, ended, np.full(len(long), HostWaitKind.SYNC), thread.call[long], last).take(fits)
 
 
-def _full_queue(trace: Trace, calls: Calls, work: Work) -> Waits:
+def _full_queue(trace: Trace, calls: Calls, work: Work) -> HostWaits:
     """The part of a launch beyond its usual cost, where the profiler or the queue's depth shows it full."""
     host = trace.host
     launched = np.bincount(work.call[work.call >= 0])
@@ -107,4 +107,4 @@ def _full_queue(trace: Trace, calls: Calls, work: Work) -> Waits:
     call, end, blocked = call[blocked > 0], end[blocked > 0], blocked[blocked > 0]
     released_by = last_before(np.where(work.end > work.start, work.end, -1), end)
     released_by[pick(work.launch, released_by) >= calls.start[call]] = -1
-    return Waits(end - blocked, end, np.full(len(call), WaitKind.FULL_QUEUE), call, released_by)
+    return HostWaits(end - blocked, end, np.full(len(call), HostWaitKind.FULL_QUEUE), call, released_by)

@@ -18,6 +18,7 @@ from tracekit.diff.gates import judge, parse_gate
 from tracekit.diff.noise import critical_t, noise
 from tracekit.report import diff as report
 from tracekit.report import json_report
+from tracekit.report.json_values import dumps
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 BASE = sim.Job(sim.DDP(ranks=2))
@@ -50,7 +51,7 @@ def saved(runs):
     def path(name):
         file = runs / f"{name}.json"
         if not file.exists():
-            file.write_text(json_report.dumps(json_report.report(tracekit.load(runs / name, jobs=1))))
+            file.write_text(dumps(json_report.report(tracekit.load(runs / name, jobs=1))))
         return file
 
     return path

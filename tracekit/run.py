@@ -10,12 +10,17 @@ import pandas as pd
 
 from tracekit.analysis import annotations as _annotations
 from tracekit.analysis import blame as _blame
+from tracekit.analysis import clocks as _clocks
 from tracekit.analysis import communication as _communication
 from tracekit.analysis import copies as _copies
+from tracekit.analysis import device_time as _device_time
 from tracekit.analysis import dispatch as _dispatch
 from tracekit.analysis import flame as _flame
 from tracekit.analysis import flops as _flops
+from tracekit.analysis import groups as _groups
+from tracekit.analysis import host as _host
 from tracekit.analysis import kernels as _kernels
+from tracekit.analysis import launches as _launches
 from tracekit.analysis import ledger as _ledger
 from tracekit.analysis import memory as _memory
 from tracekit.analysis import modules as _modules
@@ -27,11 +32,13 @@ from tracekit.analysis import ranks as _ranks
 from tracekit.analysis import sequences as _sequences
 from tracekit.analysis import source_lines as _source_lines
 from tracekit.analysis import streams as _streams
+from tracekit.analysis import syncs as _syncs
 from tracekit.analysis import timeline as _timeline
 from tracekit.analysis import utilisation as _utilisation
 from tracekit.analysis.job import Job
 from tracekit.analysis.layout import layout_text
-from tracekit.analysis.quality import quality_warnings, sound_part
+from tracekit.analysis.quality import quality_warnings
+from tracekit.analysis.soundness import sound_part
 from tracekit.analysis.steps import device_unseen, typical_step_ns
 from tracekit.analysis.time_range import time_range
 from tracekit.errors import TracekitError
@@ -44,6 +51,7 @@ from tracekit.read.cache import Cache
 from tracekit.read.rule_file import read_rules
 from tracekit.replay import critical_path as _critical_path
 from tracekit.replay import whatif as _whatif
+from tracekit.replay.changes import Change, standard_changes
 from tracekit.replay.graph import join
 from tracekit.replay.simulate import Replay
 from tracekit.sources import Progress, Recipe, Sources, paths_of
@@ -201,7 +209,7 @@ class Run:
     ) -> pd.DataFrame:
         """One row for the changes given, which combine; with none, a row for each standard change."""
         fixed = (fix_rank,) if not isinstance(fix_rank, Iterable) else tuple(fix_rank)
-        change = _whatif.Change(
+        change = Change(
             fixed,
             no_host_overhead,
             no_data_loading,
@@ -213,7 +221,7 @@ class Run:
         )
         return _whatif.whatif(
             self._replay,
-            [change] if str(change) else _whatif.standard_changes(self._replay.job, change.on_ranks),
+            [change] if str(change) else standard_changes(self._replay.job, change.on_ranks),
         )
 
     @_table(_critical_path.CRITICAL_PATH)
@@ -224,13 +232,13 @@ class Run:
     def critical_segments(self) -> pd.DataFrame:
         return _critical_path.critical_segments(self._replay, self._replay.run())
 
-    @_table(_ranks.DEVICE_TIME)
+    @_table(_device_time.DEVICE_TIME)
     def device_time(self) -> pd.DataFrame:
-        return _ranks.device_time(self._job)
+        return _device_time.device_time(self._job)
 
-    @_table(_ranks.CLOCKS)
+    @_table(_clocks.CLOCKS)
     def clocks(self) -> pd.DataFrame:
-        return _ranks.clocks(self._job)
+        return _clocks.clocks(self._job)
 
     @_table(_ledger.STEPS)
     def steps(self) -> pd.DataFrame:
@@ -252,9 +260,9 @@ class Run:
     def kernels_by_rank(self) -> pd.DataFrame:
         return _kernels.kernels_by_rank(self._job)
 
-    @_table(_kernels.LAUNCHES)
+    @_table(_launches.LAUNCHES)
     def launches(self) -> pd.DataFrame:
-        return _kernels.launches(self._job)
+        return _launches.launches(self._job)
 
     @_table(_streams.STREAMS)
     def streams(self) -> pd.DataFrame:
@@ -264,9 +272,9 @@ class Run:
     def stream_overlap(self) -> pd.DataFrame:
         return _streams.stream_overlap(self._job)
 
-    @_table(_dispatch.HOST)
+    @_table(_host.HOST)
     def host(self) -> pd.DataFrame:
-        return _dispatch.host(self._job)
+        return _host.host(self._job)
 
     @_table(_dispatch.DISPATCH)
     def dispatch(self) -> pd.DataFrame:
@@ -280,9 +288,9 @@ class Run:
     def operator_dispatch(self) -> pd.DataFrame:
         return _dispatch.operator_dispatch(self._job)
 
-    @_table(_dispatch.SYNCS)
+    @_table(_syncs.SYNCS)
     def syncs(self) -> pd.DataFrame:
-        return _dispatch.syncs(self._job)
+        return _syncs.syncs(self._job)
 
     @_table(_communication.COLLECTIVES)
     def collectives(self) -> pd.DataFrame:
@@ -296,9 +304,9 @@ class Run:
     def overlap(self) -> pd.DataFrame:
         return _communication.overlap(self._job)
 
-    @_table(_communication.GROUPS)
+    @_table(_groups.GROUPS)
     def groups(self) -> pd.DataFrame:
-        return _communication.groups(self._job)
+        return _groups.groups(self._job)
 
     @_table(_blame.WAIT_MATRIX)
     def wait_matrix(self) -> pd.DataFrame:

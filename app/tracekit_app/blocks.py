@@ -7,12 +7,12 @@ from typing import Any, Concatenate, ParamSpec
 import pandas as pd
 import streamlit as st
 
-from tracekit.analysis.quality import sound_part
+from tracekit.analysis.soundness import sound_part
 from tracekit.analysis.steps import device_unseen
 from tracekit.model.table import Table
 from tracekit.report.cells import cell, heading, is_numeric, is_share
 from tracekit.report.figures.style import Chart
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.report.overview import is_simulated
 from tracekit.report.table_files import ENCODERS
 from tracekit.run import TABLES, Run

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from tracekit.errors import TracekitError
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.run import Run
 from tracekit.text import numbers, printable, ranges
 from tracekit_app import blocks, url

@@ -3,21 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import Job, once
-from tracekit.analysis.matching.match import Group, matching
+from tracekit.analysis.collective_costs import UNAVOIDABLE, collective_costs
+from tracekit.analysis.groups import DIMENSION_MEANING, GROUP_MEANING
+from tracekit.analysis.job import Job
 from tracekit.analysis.steps import per_step, slots, weights
-from tracekit.analysis.waits import waits
-from tracekit.model.arrays import pick, strings
+from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
-from tracekit.model.terms import Mode, Phase
-from tracekit.text import ranges
+from tracekit.model.terms import Phase
 
-UNAVOIDABLE = ("first_all_gather", "last_reduction")
 _NEEDS = "The traces hold no communication."
 _KIND = "`all_reduce`, `all_gather`, `send`, ...; `exchange` is a SendRecv kernel of unknown purpose."
-_GROUP = "The process group's name, or `ranks ...` for one inferred from timing."
-_DIMENSION = "The mesh dimension or description of the group, where recorded."
 _MODULE = "The FSDP module or DDP bucket that it serves."
 _BUS = "Bus bandwidth as nccl-tests define it, in 1e9 bytes a second; empty unless all members are recorded."
 
@@ -29,8 +25,8 @@ COLLECTIVES = Table(
         "window": "The profiling window.",
         "step": "The step that launched it.",
         "kind": _KIND,
-        "group": _GROUP,
-        "dimension": _DIMENSION,
+        "group": GROUP_MEANING,
+        "dimension": DIMENSION_MEANING,
         "phase": "The phase that launched it.",
         "module": _MODULE,
         "size_bytes": "The whole buffer, where known.",
@@ -54,8 +50,8 @@ COMMUNICATION = Table(
     "The counted steps' collectives by kind, group and size. Times are means for one member and step.",
     {
         "kind": _KIND,
-        "group": _GROUP,
-        "dimension": _DIMENSION,
+        "group": GROUP_MEANING,
+        "dimension": DIMENSION_MEANING,
         "group_size": "Its members, where known.",
         "size_bytes": "The whole buffer, where known.",
         "algorithm": "As the kernel's name gives it.",
@@ -84,61 +80,6 @@ OVERLAP = Table(
     },
     _NEEDS,
 )
-GROUPS = Table(
-    "groups",
-    "The process groups that communicated.",
-    {
-        "group": _GROUP,
-        "dimension": _DIMENSION,
-        "size": "Its members, where known.",
-        "members": "Their ranks, as far as known.",
-        "inferred": "Whether it was inferred from timing.",
-    },
-    "No collective names its group, and none could be matched across ranks.",
-)
-
-
-def group_label(group: Group) -> str:
-    return group.name or f"ranks {ranges(group.members, most=4)}"
-
-
-def dimension(group: Group) -> str:
-    return "" if group.description in ("undefined", "default_pg") else group.description.removeprefix("mesh_")
-
-
-@once
-def collective_costs(job: Job) -> pd.DataFrame:
-    """`waits(job)`, with sizes and bandwidths."""
-    rows, groups = waits(job).copy(deep=False), matching(job).groups
-    group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
-    rows["group"] = pd.Series(pick(strings([group_label(one) for one in groups]), group_id, ""), dtype=object)
-    rows["dimension"] = pd.Series(
-        pick(strings([dimension(one) for one in groups]), group_id, ""), dtype=object
-    )
-    size = np.where(rows["shard"], np.where(members > 0, rows["bytes"] * members, -1), rows["bytes"])
-    rows["size_bytes"] = np.where((size >= 0) & (kind != "send_recv"), size, np.nan)
-    rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
-
-    timed = (
-        rows["complete"]
-        & (members > 0)
-        & (rows["transfer_ns"] > 0)
-        & ~(rows["direct"] & (job.mode == Mode.CPU))
-    )
-    # A root or a sender may be done before the data has arrived; the slowest member shows the real time.
-    slowest = rows.groupby("instance")["transfer_ns"].transform("max")
-    transfer = rows["transfer_ns"].where(
-        ~(rows["direct"] | rows["kind"].isin(["broadcast", "reduce"])), slowest
-    )
-    rows["algorithm_gb_per_s"] = (rows["size_bytes"] / transfer).where(timed)
-    rows["bus_gb_per_s"] = rows["algorithm_gb_per_s"] * _bus_factor(kind, np.maximum(members, 1))
-    return rows
-
-
-def _bus_factor(kind: Array, members: Array) -> Array:
-    share = (members - 1) / members
-    spread = (kind == "all_gather") | (kind == "reduce_scatter") | (kind == "all_to_all")
-    return np.where(kind == "all_reduce", 2 * share, np.where(spread, share, 1.0))
 
 
 def collectives(job: Job) -> pd.DataFrame:
@@ -189,20 +130,6 @@ def overlap(job: Job) -> pd.DataFrame:
     return OVERLAP.frame(
         result.assign(phase=Phase.spell(result["phase"].to_numpy())).sort_values("rank", kind="stable")
     )
-
-
-def groups(job: Job) -> pd.DataFrame:
-    rows = [
-        {
-            "group": group_label(one),
-            "dimension": dimension(one),
-            "size": one.size or None,
-            "members": list(one.members),
-            "inferred": one.inferred,
-        }
-        for one in matching(job).groups
-    ]
-    return GROUPS.frame(rows).astype({"size": "Int64"})
 
 
 def collective_totals(job: Job) -> pd.DataFrame:

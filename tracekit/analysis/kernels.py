@@ -1,4 +1,4 @@
-"""Which kernels take the time, what do their launches cost, and are they as fast on every rank?"""
+"""Which kernels take the time, and are they as fast on every rank?"""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from tracekit.model.arrays import group
 from tracekit.model.rules import KERNEL_CLASSES
 from tracekit.model.table import Table
 
-TINY_NS = 10_000
 _NAME = "A short name; in a CPU trace, the operator, with its self time."
 _CLASS = f"One of {', '.join(f'`{name}`' for name in KERNEL_CLASSES)}."
 _NEEDS = "The counted steps hold no device work."
@@ -53,22 +52,6 @@ KERNELS_BY_RANK = Table(
         "full_name": "The name in the trace.",
     },
     _NEEDS,
-)
-LAUNCHES = Table(
-    "launches",
-    "The runtime and driver calls that launched the counted steps' device work.",
-    {
-        "rank": "The rank.",
-        "call": "The call, such as `cudaLaunchKernel`, `cuLaunchKernel` or `cudaGraphLaunch`.",
-        "calls": "Calls a step.",
-        "kernels": "Kernels, copies and fills that they launched a step.",
-        "tiny_kernels": "Those of them shorter than 10 us.",
-        "cost_us": "Host time in the calls a step, less time blocked.",
-        "median_cost_us": "Median cost of one call.",
-        "median_delay_us": "Median time from a call's return to the start of its work.",
-        "p95_delay_us": "95th percentile of that delay.",
-    },
-    "The traces hold no launch calls with device work.",
 )
 
 
@@ -117,23 +100,3 @@ def kernels_by_rank(job: Job) -> pd.DataFrame:
     slower = (rows["mean_ns"] - rows["peers_mean_ns"]).clip(lower=0) * rows["calls"]
     rows["excess_ns"] = slower.where(rows["class"] != "communication", 0)
     return KERNELS_BY_RANK.frame(rows.sort_values(["excess_ns", "per_step_ns"], ascending=False))
-
-
-@once
-def launches(job: Job) -> pd.DataFrame:
-    runs, keys = counted_runs(job)
-    call, names = pd.factorize(keys["launch_call"])
-    runs = runs.assign(
-        call=call[runs["key"]],
-        kernels=1,
-        tiny_kernels=runs["duration_ns"] < TINY_NS,
-        calls=runs["cost_ns"].notna(),
-    )
-    rows = per_step(job, runs, ["rank", "call"], ["calls", "kernels", "tiny_kernels", "cost_ns"])
-    by_call = runs.groupby(["rank", "call"])
-    rows = rows.join(
-        by_call[["cost_ns", "delay_ns"]].median().astype(float).add_prefix("median_"), on=["rank", "call"]
-    )
-    rows = rows.join(by_call["delay_ns"].quantile(0.95).rename("p95_delay_ns"), on=["rank", "call"])
-    rows["call"] = names.to_numpy()[rows["call"]]
-    return LAUNCHES.frame(rows[rows["call"] != ""].sort_values(["rank", "cost_ns"], ascending=[True, False]))

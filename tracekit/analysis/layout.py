@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from tracekit.analysis.communication import collective_costs
+from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.pipeline import schedule
 from tracekit.analysis.stages import pipelined

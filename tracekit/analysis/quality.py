@@ -1,9 +1,8 @@
 """What in the traces limits the answers?"""
 
-from collections import Counter
-
-from tracekit.analysis.job import File, Job, once
-from tracekit.analysis.steps import device_unseen, slots
+from tracekit.analysis.job import Job
+from tracekit.analysis.soundness import sound_part, unsound_files
+from tracekit.analysis.steps import slots
 from tracekit.analysis.waits import waits
 from tracekit.model.terms import Mode
 from tracekit.model.trace import TraceWarning
@@ -46,8 +45,8 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
         found.append(TraceWarning("dropped_events", message))
     if sound_part(job) is not job:
         message = (
-            f"Blame, findings and predictions leave out {plural(len(_unsound(job)), 'file')} of "
-            f"{rank_list(file.rank for file in _unsound(job))}: cut off, thinned, or without the others' "
+            f"Blame, findings and predictions leave out {plural(len(unsound_files(job)), 'file')} of "
+            f"{rank_list(file.rank for file in unsound_files(job))}: cut off, thinned, or without the others' "
             "steps."
         )
         found.append(TraceWarning("files_left_out", message))
@@ -64,35 +63,6 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
         )
         found.append(TraceWarning("unmatched_collectives", message))
     return found
-
-
-def _unsound(job: Job) -> list[File]:
-    """Files that cannot be held against the others. Events are unsorted, so a cut harms every step."""
-    usual = Counter(file.summary.step_source for file in job.files).most_common(1)[0][0]
-    return [
-        file
-        for file in job.files
-        if file.summary.step_source != usual
-        or "thinned" in file.summary.features
-        or any(warning.code == "truncated" for warning in file.summary.info.warnings)
-    ]
-
-
-@once
-def sound_part(job: Job) -> Job:
-    """What blame, findings and predictions rest on: the job less its unsound files, if any remain."""
-    unsound = {id(file) for file in _unsound(job)}
-    files = [file for file in job.files if id(file) not in unsound]
-    numbers = {number for file in files for number in file.summary.steps.step.tolist()}
-    if not unsound or not numbers & (job.chosen_steps or numbers):
-        return job
-    return Job(files, job.world_size or job.ranks[-1] + 1, job.chosen_steps)
-
-
-def cannot_tell(job: Job) -> bool:
-    """Whether so much is missing that no finding could be trusted."""
-    sound = sound_part(job)
-    return bool(_unsound(sound)) or device_unseen(sound)
 
 
 def _from_files(job: Job) -> list[TraceWarning]:

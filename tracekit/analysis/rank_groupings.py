@@ -1,6 +1,6 @@
 """In which ways do the ranks fall into groups: by host, by stage, or along a dimension of the mesh?"""
 
-from tracekit.analysis.communication import dimension
+from tracekit.analysis.groups import dimension
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.stages import pipelined, stages

@@ -16,7 +16,7 @@ from tracekit.model.rules import compute_class
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode, WorkKind
 
-SMALL_NS = 30_000
+_SMALL_NS = 30_000
 _LONGEST = 12
 _MOST = 25
 
@@ -72,7 +72,7 @@ def sequence_rows(activity: Activity) -> pd.DataFrame:
     keys, key = kernel_keys(activity)
     order = np.argsort(activity.work.queue, kind="stable")
     work, key, step = activity.work.take(order), key[order], activity.work_step[order]
-    small = (work.end - work.start < SMALL_NS) & (work.kind == WorkKind.COMPUTE) & (step >= 0)
+    small = (work.end - work.start < _SMALL_NS) & (work.kind == WorkKind.COMPUTE) & (step >= 0)
     of_operator = [compute_class("", name, False, activity.rules) for name in keys.operator]
     small &= ~(np.isin(keys.kernel_class, FAMILIES) | np.isin(of_operator, FAMILIES))[key]
     joined = np.append(False, small[:-1] & (np.diff(work.queue) == 0) & (np.diff(step) == 0))

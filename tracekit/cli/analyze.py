@@ -47,14 +47,14 @@ def analyze(
     if as_json and markdown:
         raise TracekitError("--json and --markdown both print the report. Choose one.")
     from tracekit.analysis.gpu_peaks import parse_peaks
-    from tracekit.report import json_report, terminal
+    from tracekit.report import json_report, json_values, plain_text, terminal
     from tracekit.report.markdown import report_markdown
     from tracekit.run import TABLES
 
     show = show and show.replace("-", "_")
     if show == "tables":
         for name in sorted(TABLES):
-            typer.echo(terminal.wrap(TABLES[name].description, options.width(), f"{name:20}"))
+            typer.echo(plain_text.wrap(TABLES[name].description, options.width(), f"{name:20}"))
         return
     if show is not None and show not in TABLES:
         raise TracekitError(f"There is no table `{show}`. Choose among {', '.join(sorted(TABLES))}.")
@@ -68,29 +68,29 @@ def analyze(
         from tracekit.report.html import write_html
 
         write_html(run, html)
-        typer.echo(terminal.wrap(f"Wrote {html}.", options.width()), err=True)
+        typer.echo(plain_text.wrap(f"Wrote {html}.", options.width()), err=True)
     if show:
         _show(run, show, table_options, as_json, markdown)
     elif as_json:
-        typer.echo(json_report.dumps(json_report.report(run)))
+        typer.echo(json_values.dumps(json_report.report(run)))
     else:
         typer.echo(report_markdown(run) if markdown else terminal.report_text(run, paths, options.width()))
 
 
 def _show(run: "Run", name: str, table_options: dict[str, Any], as_json: bool, markdown: bool) -> None:
-    from tracekit.report import json_report, terminal
-    from tracekit.report.markdown import table_markdown
+    from tracekit.report import json_values, plain_text, terminal
+    from tracekit.report.markdown_text import table_markdown
     from tracekit.run import TABLES
 
     frame = getattr(run, name)(**table_options)
     if not len(frame):
         typer.echo(
-            terminal.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True
+            plain_text.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True
         )
     elif name == "flops" and frame["roof_share"].isna().all():
         typer.echo("This device's peaks are not all known. Give them with --peaks.", err=True)
     if as_json:
-        typer.echo(json_report.dumps(json_report.records(frame)))
+        typer.echo(json_values.dumps(json_values.records(frame)))
     elif not len(frame):
         return
     elif markdown:
@@ -99,10 +99,10 @@ def _show(run: "Run", name: str, table_options: dict[str, Any], as_json: bool, m
         typer.echo(terminal.findings_text(run, options.width()))
     elif sys.stdout.isatty():
         first = frame.head(_ROWS_ON_A_TERMINAL).drop(columns="full_name", errors="ignore")
-        typer.echo(terminal.table_text(first, shutil.get_terminal_size().columns))
+        typer.echo(plain_text.table_text(first, shutil.get_terminal_size().columns))
         if len(frame) > len(first):
             typer.echo(
                 f"{len(first)} of {len(frame):,} rows; pipe the output, or add --json, for all.", err=True
             )
     else:
-        typer.echo(terminal.table_text(frame.drop(columns="full_name", errors="ignore")))
+        typer.echo(plain_text.table_text(frame.drop(columns="full_name", errors="ignore")))

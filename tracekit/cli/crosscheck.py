@@ -17,7 +17,7 @@ def crosscheck(
     """Print our figures beside HolisticTraceAnalysis's, and why they differ."""
     from tracekit.crosscheck import check
     from tracekit.hta_bridge import require_hta
-    from tracekit.report import json_report
+    from tracekit.report import json_values
     from tracekit.report.crosscheck import crosscheck_json, crosscheck_text
 
     require_hta()
@@ -25,5 +25,5 @@ def crosscheck(
         options.open_run(paths, window, ranks, rules=rules, no_cache=no_cache, jobs=jobs)
     )
     typer.echo(
-        json_report.dumps(crosscheck_json(results)) if as_json else crosscheck_text(results, options.width())
+        json_values.dumps(crosscheck_json(results)) if as_json else crosscheck_text(results, options.width())
     )

@@ -44,8 +44,8 @@ def diff(
     from tracekit.diff.gates import judge, parse_gate
     from tracekit.diff.saved import saved_breakdown
     from tracekit.report import diff as report
-    from tracekit.report import json_report, terminal
-    from tracekit.report.markdown import table_markdown
+    from tracekit.report import json_values, plain_text
+    from tracekit.report.markdown_text import table_markdown
 
     gates = [parse_gate(text) for text in fail_if or []]
     saved = [saved_breakdown(path) for path in (before, after)]
@@ -65,16 +65,16 @@ def diff(
     if show:
         frame = comparison.table(show)
         if as_json:
-            typer.echo(json_report.dumps(json_report.records(frame)))
+            typer.echo(json_values.dumps(json_values.records(frame)))
         else:
-            typer.echo(table_markdown(frame) if markdown else terminal.table_text(frame))
+            typer.echo(table_markdown(frame) if markdown else plain_text.table_text(frame))
     elif as_json:
-        typer.echo(json_report.dumps(report.diff_json(comparison, judgements)))
+        typer.echo(json_values.dumps(report.diff_json(comparison, judgements)))
     elif markdown:
         typer.echo(report.diff_markdown(comparison, judgements))
     else:
         typer.echo(report.diff_text(comparison, judgements, options.width()))
     if failed := [judgement for judgement in judgements if judgement.failed]:
         for judgement in failed if show or as_json or markdown else []:
-            typer.echo(terminal.wrap(report.judgement_line(judgement), options.width()), err=True)
+            typer.echo(plain_text.wrap(report.judgement_line(judgement), options.width()), err=True)
         raise typer.Exit(1)

@@ -76,7 +76,7 @@ def open_run(
 ) -> "Run":
     """Loads the run, with a progress bar on a terminal, and prints its warnings."""
     chosen_ranks, chosen_steps = numbers("--ranks", ranks), numbers("--steps", steps)
-    from tracekit.report.terminal import wrap
+    from tracekit.report.plain_text import wrap
     from tracekit.run import load
 
     with _progress_bar() as progress:

@@ -50,7 +50,8 @@ def whatif(
     """Predict the step time after changes, which combine. With none, rank the standard ones."""
     fixed = [rank for text in fix_rank or () for rank in options.numbers("--fix-rank", text) or ()]
     confined, factors = options.numbers("--on-ranks", on_ranks) or (), dict(map(_speedup, speedup or ()))
-    from tracekit.report import json_report, terminal
+    from tracekit.report import json_values
+    from tracekit.report.whatif import whatif_text
 
     run = options.open_run(paths, window, None, steps, step_marker, rules, no_cache, jobs, dask)
     predictions = run.whatif(
@@ -64,11 +65,11 @@ def whatif(
         on_ranks=confined,
     )
     if as_json:
-        rows = json_report.records(predictions)
-        extra = {"changes": rows, "warnings": json_report.records(run.warnings())}
-        typer.echo(json_report.dumps({"schema_version": json_report.SCHEMA_VERSION, **rows[0], **extra}))
+        rows = json_values.records(predictions)
+        extra = {"changes": rows, "warnings": json_values.records(run.warnings())}
+        typer.echo(json_values.dumps({"schema_version": json_values.SCHEMA_VERSION, **rows[0], **extra}))
     else:
-        typer.echo(terminal.whatif_text(run, predictions, options.width()))
+        typer.echo(whatif_text(run, predictions, options.width()))
 
 
 def _speedup(text: str) -> tuple[str, float]:

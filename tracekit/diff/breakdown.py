@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.communication import collective_costs
+from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job
 from tracekit.analysis.kernels import counted_runs

@@ -1,1 +1,1 @@
-"""One rule a module. `registry.py` lists them, and weighs what they find by replay."""
+"""One rule a module. `registry.py` lists them, and `weighing.py` finds what each is worth."""

@@ -1,7 +1,7 @@
 """The device stands idle although its next work is already queued."""
 
 from tracekit.analysis.job import Job
-from tracekit.analysis.kernels import launches
+from tracekit.analysis.launches import launches
 from tracekit.analysis.ledger import ledger
 from tracekit.findings import advice
 from tracekit.findings.suspect import Suspect, matters, of_step, worst_first

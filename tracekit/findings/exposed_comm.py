@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.communication import UNAVOIDABLE, collective_costs
+from tracekit.analysis.collective_costs import UNAVOIDABLE, collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.steps import mean_step_ns, per_step

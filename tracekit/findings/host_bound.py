@@ -2,11 +2,12 @@
 
 import pandas as pd
 
-from tracekit.analysis.dispatch import dispatch, host, host_rows
+from tracekit.analysis.dispatch import dispatch, host_rows
+from tracekit.analysis.host import host
 from tracekit.analysis.job import Job
+from tracekit.analysis.slow_ranks import ordinary_ranks
 from tracekit.analysis.steps import per_step, typical_step_ns
 from tracekit.findings import advice
-from tracekit.findings.straggler import ordinary_ranks
 from tracekit.findings.suspect import Suspect, at_site, matters, of_step, worst_first
 from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner
 from tracekit.replay.edits import caused_by, owned_by

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tracekit.analysis.dispatch import syncs
 from tracekit.analysis.job import Job
+from tracekit.analysis.syncs import syncs
 from tracekit.findings import advice
 from tracekit.findings.host_bound import stall_site
 from tracekit.findings.suspect import Suspect, matters, of_step, owner_ns, quoted, worst_first

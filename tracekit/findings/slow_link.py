@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.communication import collective_costs
+from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import weights
 from tracekit.findings.suspect import Suspect, matters

@@ -2,21 +2,19 @@
 
 import hashlib
 import os
-import pickle
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import platformdirs
-from isal.isal_zlib import crc32
 
 from tracekit.errors import TracekitError
 from tracekit.model.trace import Trace
-from tracekit.read import parquet
+from tracekit.read import parquet, pickled
 from tracekit.read.reader import read_trace
 from tracekit.read.store import Store
 
@@ -44,7 +42,7 @@ class Cache:
         """`build()`, which must depend only on the files, `key` and tracekit's code."""
         if self._store is None:
             return build()
-        return self._fetch(paths, (key, _code(_ALL_CODE), _libraries()), build, _unpickle, _pickle)
+        return self._fetch(paths, (key, _code(_ALL_CODE), _libraries()), build, pickled.load, pickled.save)
 
     def _fetch(
         self,
@@ -109,31 +107,3 @@ def _libraries() -> list[object]:
     """Changes with any installation of numpy or pandas, without the cost of importing them."""
     origins = [spec.origin for spec in map(find_spec, ("numpy", "pandas")) if spec and spec.origin]
     return [sys.version, *((origin, os.stat(origin).st_ctime_ns) for origin in origins)]
-
-
-def _pickle(value: object, folder: Path) -> None:
-    # Arrays go out of band, so that they are neither copied nor, once loaded, read-only.
-    buffers: list[pickle.PickleBuffer] = []
-    body = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    parts = [memoryview(body), *(buffer.raw() for buffer in buffers)]
-    checksum = 0
-    with (folder / "value").open("wb") as file:
-        for part in parts:
-            file.write(part)
-            checksum = crc32(part, checksum)
-    (folder / "index").write_text(" ".join(map(str, [checksum, *map(len, parts)])))
-
-
-def _unpickle(folder: Path) -> Any:
-    expected, *sizes = map(int, (folder / "index").read_text().split())
-    if sum(sizes) != (folder / "value").stat().st_size:
-        raise ValueError("wrong size")
-    parts = [bytearray(size) for size in sizes]
-    checksum = 0
-    with (folder / "value").open("rb") as file:
-        for part in parts:
-            file.readinto(part)
-            checksum = crc32(part, checksum)
-    if checksum != expected:
-        raise ValueError("wrong checksum")
-    return pickle.loads(parts[0], buffers=parts[1:])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.analysis.summary.collectives import CollectiveRows
-from tracekit.analysis.summary.host import stops_the_profiler
+from tracekit.analysis.summary.syncs import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, NEVER, Activity
 from tracekit.model.arrays import group, marked, min_by, pick
 from tracekit.model.columns import Array, Columns

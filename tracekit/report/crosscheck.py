@@ -9,8 +9,8 @@ from tracekit.crosscheck.check import Checked, Figure
 from tracekit.crosscheck.conventions import CAUSES
 from tracekit.diff.verdict import signed
 from tracekit.hta_bridge import pandas_caveat
-from tracekit.report.json_report import SCHEMA_VERSION
-from tracekit.report.terminal import grid, wrap
+from tracekit.report.json_values import SCHEMA_VERSION
+from tracekit.report.plain_text import grid, wrap
 from tracekit.text import duration, plural, printable, shorten
 
 _HEADINGS = ["", "tracekit", "HTA", "difference comes from"]

@@ -12,9 +12,9 @@ from tracekit.diff.comparison import Comparison
 from tracekit.diff.gates import Judgement
 from tracekit.diff.verdict import signed
 from tracekit.report.cells import cell
-from tracekit.report.json_report import SCHEMA_VERSION, records
-from tracekit.report.markdown import escape, prose
-from tracekit.report.terminal import grid, wrap
+from tracekit.report.json_values import SCHEMA_VERSION, records
+from tracekit.report.markdown_text import escape, prose
+from tracekit.report.plain_text import grid, wrap
 
 _ROWS = 5
 _WORTH_A_ROW = 0.002  # of the step

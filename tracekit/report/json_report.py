@@ -1,12 +1,9 @@
 """The report as JSON. `KEYS` describes every key, and the reference page is made from it."""
 
-import json
-import math
 from collections import defaultdict
 from typing import Any
 
 import msgspec
-import numpy as np
 import pandas as pd
 
 from tracekit import __version__
@@ -14,9 +11,9 @@ from tracekit.analysis.communication import collective_totals
 from tracekit.diff.breakdown import breakdown
 from tracekit.model.terms import Cause, Owner
 from tracekit.report import overview
+from tracekit.report.json_values import SCHEMA_VERSION, plain, records
 from tracekit.run import Run
 
-SCHEMA_VERSION = 1
 KEYS = {
     "schema_version": "1. Later releases only add keys.",
     "tracekit_version": "The release that wrote the report.",
@@ -54,26 +51,6 @@ KEYS = {
 _TABLES = ("findings", "warnings", "kernels", "communication", "pipeline", "blame")
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(one) for one in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float):
-        return float(f"{value:.6g}" if abs(value) < 1 else round(value, 4)) if math.isfinite(value) else None
-    return None if value is pd.NA else value
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows as plain values; what is unknown becomes null."""
-    columns = [[_plain(value) for value in frame[name].tolist()] for name in frame.columns]
-    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def dumps(value: Any) -> str:
-    return msgspec.json.format(json.dumps(value, allow_nan=False), indent=1)
-
-
 def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:
     rows = defaultdict(list)
     for row in records(frame):
@@ -95,7 +72,7 @@ def _report(run: Run) -> dict[str, Any]:
         "layout": run.layout,
         "world_size": run._job.world_size,
         "step_source": overview.step_source(run),
-        "typical_step_us": _plain(run.typical_step_us),
+        "typical_step_us": plain(run.typical_step_us),
         "ranks": _ranks(run),
         **{name: records(run.table(name)) for name in _TABLES},
         "breakdown": msgspec.to_builtins(breakdown(run)),

@@ -1,40 +1,11 @@
-"""The report as Markdown, for a ticket or a pull request. Names from traces stay text."""
-
-import re
-
-import pandas as pd
+"""The report as Markdown, for a ticket or a pull request."""
 
 from tracekit.report import overview
-from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.report.markdown_text import prose, table_markdown
 from tracekit.run import Run
-from tracekit.text import printable
 
-_ACTIVE = re.compile(
-    r"[\\`*\[\]<>|~&$#!@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|[\w+-]+[:\[])|(?<=www)\."
-)
-_CODE = re.compile(r"(`[^`]+`)")
 _RANKS = 32
 _KERNELS = 10
-
-
-def escape(text: str) -> str:
-    return _ACTIVE.sub(lambda found: "\\" + found.group(), printable(text))
-
-
-def prose(text: str) -> str:
-    """One of our sentences: what stands in backticks is shown as code, and the rest is escaped."""
-    parts = _CODE.split(printable(text))
-    return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
-
-
-def table_markdown(frame: pd.DataFrame) -> str:
-    rule = ["---:" if is_numeric(frame[name]) else "---" for name in frame.columns]
-    rows = [
-        [escape(heading(str(name))) for name in frame.columns],
-        rule,
-        *([escape(text) for text in row] for row in as_text(frame)),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def report_markdown(run: Run) -> str:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tracekit.analysis.ledger import mean_ns
-from tracekit.analysis.quality import cannot_tell, sound_part
+from tracekit.analysis.soundness import cannot_tell, sound_part
 from tracekit.analysis.steps import mean_step_ns
 from tracekit.findings.suspect import SMALLEST_SHARE
 from tracekit.model.terms import Cause, Mode

@@ -21,9 +21,10 @@ from tracekit.errors import TracekitError
 from tracekit.model.intervals import Intervals, overlaps, union
 from tracekit.model.terms import Mode
 from tracekit.report import chrome_events as chrome
-from tracekit.report.chrome_events import Place, RankEvents
+from tracekit.report.chrome_events import Place
 from tracekit.report.output import replacing
 from tracekit.report.overview import is_simulated
+from tracekit.report.rank_events import RankEvents
 from tracekit.run import Run
 
 _OPENING = b'{"otherData":{"generator":"tracekit export"'

@@ -1,16 +1,14 @@
-"""The report as plain text. Nothing from a trace reaches the terminal as a control sequence."""
+"""The report as plain text."""
 
-import re
 import shlex
-import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
-from rich.cells import cell_len, set_cell_size
 
 from tracekit.model.terms import Mode
 from tracekit.report import overview
-from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.report.cells import heading
+from tracekit.report.plain_text import grid, table_text, wrap
 from tracekit.run import Run
 from tracekit.text import duration, printable, rank_list
 
@@ -18,42 +16,6 @@ _FINDINGS_IN_FULL = 2
 _FINDINGS = 5
 _RANKS = 8
 _KERNELS = 4
-_NARROWEST = 12
-_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:s|ms|us)\b)")
-
-
-def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> str:
-    """Breaks lines between words, but never inside a path or between a number and its unit."""
-    glued = _BEFORE_UNIT.sub("\0", printable(text))
-    indent = " " * len(first) if rest is None else rest
-    wrapper = textwrap.TextWrapper(width, first, indent, break_on_hyphens=False, break_long_words=False)
-    return wrapper.fill(glued).replace("\0", " ")
-
-
-def grid(
-    headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool], width: int | None
-) -> str:
-    """Aligned columns. To fit a width, the widest text columns are cut; numbers never are."""
-    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
-    gap = 2 if width is None or sum(widths) + 2 * len(widths) - 2 <= width or not all(right) else 1
-    while width and (over := sum(widths) + gap * (len(widths) - 1) - width) > 0:
-        text = [index for index in range(len(widths)) if not right[index] and widths[index] > _NARROWEST]
-        if not text:
-            break
-        widest = max(text, key=widths.__getitem__)
-        widths[widest] = max(widths[widest] - max(over // 8, 1), _NARROWEST)
-
-    def fitted(text: str, room: int, to_right: bool) -> str:
-        if cell_len(text) > room:
-            return set_cell_size(text, room - 3) + "..."
-        return text.rjust(room) if to_right else set_cell_size(text, room)
-
-    return "\n".join((" " * gap).join(map(fitted, row, widths, right)).rstrip() for row in [headings, *rows])
-
-
-def table_text(frame: pd.DataFrame, width: int | None = None) -> str:
-    right = [is_numeric(frame[name]) for name in frame.columns]
-    return grid([heading(str(name)) for name in frame.columns], as_text(frame), right, width)
 
 
 def verdict_text(run: Run, width: int = 80) -> str:
@@ -148,30 +110,3 @@ def findings_text(run: Run, width: int) -> str:
             )
         )
     return "\n\n".join(blocks)
-
-
-def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
-    first = predictions.iloc[0]
-    lines = [
-        wrap(
-            f"Mean step{' (simulated)' * overview.is_simulated(run)}: measured "
-            f"{duration(first['measured_step_us'])}, replayed "
-            f"{duration(first['replayed_step_us'])} ({duration(first['unexplained_us'])} of it unexplained).",
-            width,
-        )
-    ]
-    saves = "saves at most" if first["bound"] else "saves"
-    shares = predictions["saving_us"] / max(first["replayed_step_us"], 1e-3)
-    if len(predictions) > 1:
-        columns = {"change": "change", "predicted_step_us": "step_us", "saving_us": f"{saves}_us"}
-        table = predictions[list(columns)].rename(columns=columns).assign(share=shares)
-        lines.append(
-            "\n" + table_text(table.assign(**{"next bottleneck": predictions["next_bottleneck"]}), width)
-        )
-    else:
-        verb = saves if shares[0] > 0 else "costs"
-        gain = f"{verb} {duration(abs(first['saving_us']))} ({abs(shares[0]):.1%})"
-        predicted = f"Predicted {duration(first['predicted_step_us'])} with {first['change']}"
-        lines.append(wrap(f"{predicted}: {gain if abs(shares[0]) >= 0.0005 else 'saves nothing'}.", width))
-        lines.append(wrap(f"Next bottleneck: {first['next_bottleneck']}.", width))
-    return "\n".join(lines + ["\n" + wrap(first["note"], width)] * bool(first["note"]))

@@ -7,7 +7,7 @@ import streamlit as st
 from tracekit.diff import comparison as diff
 from tracekit.diff.changes import TABLES
 from tracekit.report.figures import compare
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.run import Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept

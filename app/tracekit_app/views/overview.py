@@ -5,7 +5,7 @@ import streamlit as st
 from tracekit.report import overview
 from tracekit.report.evidence import evidence
 from tracekit.report.figures import ledger
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.run import Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
 

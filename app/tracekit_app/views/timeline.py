@@ -5,7 +5,7 @@ from functools import partial
 
 import streamlit as st
 
-from tracekit.report.figures import timeline
+from tracekit.report.figures import over_time, timeline
 from tracekit.run import Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept
@@ -19,7 +19,7 @@ def show(run: Run) -> None:
         blocks.note(
             "Each window has a clock of its own, so the first is shown. Choose another in the sidebar."
         )
-    low, high = kept(timeline.extent, run)
+    low, high = kept(over_time.extent, run)
     start, end = _range(low, high)
     width, whole = end - start, (start, end) == (low, high)
     moves = [

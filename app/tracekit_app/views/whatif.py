@@ -7,7 +7,7 @@ import streamlit as st
 
 from tracekit.errors import TracekitError
 from tracekit.report.figures import whatif
-from tracekit.report.markdown import prose
+from tracekit.report.markdown_text import prose
 from tracekit.run import Run
 from tracekit.text import duration, numbers, printable
 from tracekit_app import blocks, url

@@ -1,4 +1,4 @@
-"""One file's collectives, sends and receives: what each is, for whom, and whether it could be hidden."""
+"""One file's collectives, sends and receives: what each is, and for whom."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracekit.analysis.summary.comm_args import CollectiveArgs, describe
+from tracekit.analysis.summary.exposure import exposure_of
+from tracekit.analysis.summary.sends import resolve_sends
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, last_before, max_by, min_by, per_name, pick, position_in, strings
+from tracekit.model.arrays import group, min_by, per_name, pick, position_in, strings
 from tracekit.model.columns import Array, Columns
-from tracekit.model.intervals import union
 from tracekit.model.nesting import enclosing
 from tracekit.model.roles import POINT_TO_POINT, collective_kind
-from tracekit.model.terms import Mode, Owner, Phase, WorkKind
+from tracekit.model.terms import Mode, Owner, WorkKind
 from tracekit.model.trace import ProcessGroup
 
 _FSDP_MODULE = re.compile(r"^FSDP::\w+ (?:\((.*)\)|for (.*))$")
-_NOTED_PEER = re.compile(r"^tracekit::p2p \w+ .*peer=(\d{1,9})")
 _SAME_SIZE_ON_ALL = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
 
 
@@ -60,7 +60,7 @@ def collective_rows(activity: Activity) -> tuple[CollectiveRows, dict[str, Proce
         if one.group and not (one.group in groups and groups[one.group].ranks):
             groups[one.group] = ProcessGroup(list(one.members), one.group_size, one.description)
     kind, peer, size = column("kind"), column("peer", np.int64), column("bytes", np.int64)
-    _resolve_sends(activity, rows, kind, peer, groups)
+    resolve_sends(activity, rows, kind, peer, groups)
     name = _group_names(activity, rows, column("group"), groups)
     # gloo runs some collectives as others, and its own name is the one that all ranks agree on.
     wire = per_name(activity.names, work.name, collective_kind) if on_cpu else kind
@@ -95,7 +95,7 @@ def collective_rows(activity: Activity) -> tuple[CollectiveRows, dict[str, Proce
         phase,
         _modules(activity, rows, kind),
         exposed.covered(ready, work.end),
-        _exposure(activity, rows, kind),
+        exposure_of(activity, rows, kind),
     ), groups
 
 
@@ -144,56 +144,6 @@ def _describe(activity: Activity, rows: Array) -> tuple[list[CollectiveArgs], Ar
     return described, which, sequence
 
 
-def _resolve_sends(
-    activity: Activity, rows: Array, kind: Array, peer: Array, groups: dict[str, ProcessGroup]
-) -> None:
-    """Fill in direction and peer from the send and receive calls that led to each operation."""
-    calls, work, names = activity.calls, activity.work.take(rows), activity.names
-    noted = per_name(
-        names, calls.paths.name, lambda n: int(m.group(1)) if (m := _NOTED_PEER.match(n)) else -1, np.int64
-    )
-    direction = calls.by_path("collective", object)
-    posts = np.flatnonzero(
-        (np.isin(direction, ("send", "recv")) & calls.named(lambda n: n.startswith("c10d::")))[calls.path]
-    )
-    if not len(posts):
-        return
-    post_peer = calls.paths.inherit(noted)[calls.path[posts]]
-    post_peer = np.where(post_peer >= 0, post_peer, _peers_from_inputs(activity, posts, groups))
-    if activity.mode == Mode.CPU:
-        known = np.full(len(calls.row), -1)
-        known[posts] = post_peer
-        peer[:] = pick(known, work.call)
-        return
-    # A batch of sends and receives is launched as one kernel, after the last of its calls.
-    candidates = np.flatnonzero(np.isin(kind, ("exchange", "unknown", "send", "recv")) & (work.call >= 0))
-    candidates = candidates[np.argsort(work.launch[candidates], kind="stable")]
-    target = pick(candidates, np.searchsorted(work.launch[candidates], calls.start[posts]))
-    posts, post_peer, target = posts[target >= 0], post_peer[target >= 0], target[target >= 0]
-    sends = direction[calls.path[posts]] == "send"
-    sent, received = (np.bincount(target[side], minlength=len(rows)) > 0 for side in (sends, ~sends))
-    kind[sent], kind[received], kind[sent & received] = "send", "recv", "send_recv"
-    lowest, highest = min_by(target, post_peer, len(rows)), max_by(target, post_peer, len(rows))
-    peer[lowest == highest] = np.where(lowest >= 0, lowest, peer)[lowest == highest]
-    peer[(sent | received) & (lowest != highest)] = -1
-
-
-def _peers_from_inputs(activity: Activity, posts: Array, groups: dict[str, ProcessGroup]) -> Array:
-    """A call's third input is its peer's rank within a group that it does not name."""
-    shared = {tuple(one.ranks) for one in groups.values() if one.size > 1}
-    piped = {tuple(one.ranks) for one in groups.values() if re.search(r"(?i)pp|pipe", one.description)}
-    members = next((next(iter(found)) for found in (piped, shared) if len(found) == 1), ())
-
-    def peer(args: int) -> int:
-        inputs = activity.trace.args[args].get("Concrete Inputs")
-        local = str(inputs[2]) if isinstance(inputs, list) and len(inputs) > 2 else ""
-        return members[int(local)] if local.isdecimal() and int(local) < len(members) else -1
-
-    args = activity.trace.host.args[activity.calls.row[posts]]
-    codes, first = group(args)
-    return np.array([peer(one) for one in args[first].tolist()], np.int64)[codes]
-
-
 def _group_names(activity: Activity, rows: Array, name: Array, groups: dict[str, ProcessGroup]) -> Array:
     info = activity.trace.info
     if activity.mode == Mode.CPU:
@@ -226,39 +176,4 @@ def _modules(activity: Activity, rows: Array, kind: Array) -> Array:
         bucket = (kind == "all_reduce") & accumulates[path] & (result == "")
         number = position_in(activity.work_step[rows][bucket])
         result[bucket] = strings([f"bucket {n}" for n in range(number.max(initial=0) + 1)])[number]
-    return result
-
-
-def _exposure(activity: Activity, rows: Array, kind: Array) -> Array:
-    """Which collectives have nothing to hide behind, and which were held up by unrelated compute."""
-    work, step, phase = activity.work, activity.work_step[rows], activity.work_phase[rows]
-    result = strings([""] * len(rows))
-    gathers = np.flatnonzero((kind == "all_gather") & np.isin(phase, (Phase.FORWARD, Phase.BACKWARD)))
-    first = gathers[group(step[gathers], phase[gathers])[1]]
-    result[first] = "first_all_gather"
-
-    # A lone reduction could be split, so only the last of several is out of reach.
-    reductions = np.flatnonzero(np.isin(kind, ("reduce_scatter", "all_reduce")) & (phase == Phase.BACKWARD))[
-        ::-1
-    ]
-    codes, last = group(step[reductions], kind[reductions])
-    in_fsdp = activity.calls.scope[activity.work_path[rows[reductions[last]]]] == Owner.FSDP
-    result[reductions[last[(np.bincount(codes, minlength=len(last)) > 1) | in_fsdp]]] = "last_reduction"
-
-    if activity.mode == Mode.GPU:
-        first = first[
-            (phase[first] == Phase.FORWARD)
-            & (activity.calls.scope[activity.work_path[rows[first]]] == Owner.FSDP)
-        ]
-        unrelated = (work.kind == WorkKind.COMPUTE) & np.isin(
-            activity.work_phase, (Phase.FORWARD, Phase.DATA)
-        )
-        unrelated &= activity.calls.scope[activity.work_path] != Owner.FSDP
-        before = union(work.start[unrelated], work.end[unrelated])
-        start, end = work.start[rows[first]], work.end[rows[first]]
-        held = before.covered(
-            np.maximum(work.launch[rows[first]], pick(activity.steps.start, step[first])), start
-        )
-        just_ended = start - pick(before.end, last_before(before.end, start), 0) < (end - start) // 2
-        result[first[just_ended & (held > (end - start) // 4)]] = "behind_compute"
     return result

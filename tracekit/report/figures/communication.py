@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
 from tracekit.run import Run
@@ -21,8 +21,8 @@ def overlap_by_rank(run: Run) -> Chart | None:
         return None
     rows = run.ledger().set_index("rank").loc[telling_ranks(run)].filter(regex="comm_|bubble")
     hidden = overlap.groupby("rank")["hidden_us"].sum().reindex(rows.index, fill_value=0)
-    figure = style.time_bars(
-        [f"rank {rank}" for rank in rows.index], [*style.cause_parts(rows), (*_HIDDEN, hidden)]
+    figure = charts.time_bars(
+        [f"rank {rank}" for rank in rows.index], [*charts.cause_parts(rows), (*_HIDDEN, hidden)]
     )
     return Chart(
         "Overlap by rank",
@@ -48,7 +48,7 @@ def overlap_by_module(run: Run) -> Chart | None:
     guide = (
         "Means over the ranks, waits included. A pass's first all-gather and last reduction cannot be hidden."
     )
-    return Chart("Overlap by phase and module", style.time_bars(names, parts), guide)
+    return Chart("Overlap by phase and module", charts.time_bars(names, parts), guide)
 
 
 def collectives(run: Run) -> Chart | None:
@@ -69,7 +69,7 @@ def collectives(run: Run) -> Chart | None:
     guide = (
         "For one member, hidden or not. A faster network shortens only the transfer; a wait is a late peer's."
     )
-    return Chart("Collectives", style.time_bars(means.index, parts), guide)
+    return Chart("Collectives", charts.time_bars(means.index, parts), guide)
 
 
 def bandwidth(run: Run) -> Chart | None:

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from tracekit.diff.comparison import Comparison
 from tracekit.diff.verdict import signed
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, TITLES, Chart
 from tracekit.text import shorten
 
@@ -14,7 +14,7 @@ from tracekit.text import shorten
 def ledgers(comparison: Comparison) -> Chart:
     causes = comparison.table("causes")
     rows = causes.set_index(causes["cause"] + "_us")[["before_us", "after_us"]].T
-    figure = style.time_bars(["before", "after"], style.cause_parts(rows))
+    figure = charts.time_bars(["before", "after"], charts.cause_parts(rows))
     return Chart("Where the step goes", figure, "Each run's mean step, over all its ranks.")
 
 

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from tracekit.analysis.time_range import time_range
 from tracekit.analysis.timeline import HOST_HIDDEN
 from tracekit.model.terms import OWNER_TITLES
-from tracekit.report.figures import style, timeline
+from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, Chart
 from tracekit.run import Run
 from tracekit.text import duration
@@ -27,7 +27,7 @@ def _host_bars(rows: pd.DataFrame, name: str) -> go.Figure:
         ("device idle for data", COLOURS["data_loading"], means["loader_us"]),
         ("hidden", style.colour_of(HOST_HIDDEN), (means["host_us"] - means["exposed_us"]).clip(lower=0)),
     ]
-    return style.time_bars(
+    return charts.time_bars(
         [OWNER_TITLES[one] for one in means.index] if name == "owner" else means.index, parts
     )
 
@@ -69,7 +69,7 @@ def queue(run: Run) -> Chart | None:
         )
         for index, (rank, own) in enumerate(rows.groupby("rank"))
     ]
-    x, marks = timeline.time_axis(run, time_range(run._job, None, None, 1))
+    x, marks = over_time.time_axis(run, time_range(run._job, None, None, 1))
     y = {"title": "kernels queued", "range": [0, 1.2 * max(rows["mean_depth"].max(), 1)]}
     figure = style.figure(traces, 260, x, y, hovermode="x unified", showlegend=True, **marks)
     guide = "Kernels launched and not yet finished. Near zero, the device waits for the host."

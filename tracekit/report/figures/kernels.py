@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
 from tracekit.run import Run
 from tracekit.text import shorten
@@ -43,7 +43,7 @@ def top(run: Run, search: str = "") -> Chart | None:
         ("communication", "communication, waits included", style.NEUTRAL),
         ("memory", "copies", COLOURS["memory"]),
     ]
-    figure = style.time_bars(
+    figure = charts.time_bars(
         us.index, [(title, colour, us[kind]) for kind, title, colour in kinds if kind in us]
     )
     guide = (
@@ -98,6 +98,6 @@ def all_ranks(run: Run, row: int) -> Chart | None:
     rows = rows[_same(rows, run.kernels().iloc[row])].sort_values("rank")
     if len(rows) <= FEW_RANKS:
         return None
-    figure = style.across_ranks(rows["rank"], [("mean duration", style.NEUTRAL, rows["mean_us"])])
+    figure = charts.across_ranks(rows["rank"], [("mean duration", style.NEUTRAL, rows["mean_us"])])
     figure.update_traces(line_width=1)
     return Chart("Its mean duration on every rank", figure, "A spike is a slow device or an unusual input.")

@@ -4,7 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.report import overview
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import FEW_RANKS, Chart
 from tracekit.run import Run
 
@@ -34,7 +34,7 @@ def by_rank(run: Run) -> Chart:
     guide = "Every moment of the mean step has one cause. Communication under compute counts as compute."
     guide += " A rank that waits less than its peers is the one that they wait for." * (count > 1)
     guide += " Shown: the blamed ranks, and a spread from least to most waiting." * (count > FEW_RANKS)
-    return Chart("Where the step goes", style.time_bars(names, style.cause_parts(rows)), guide)
+    return Chart("Where the step goes", charts.time_bars(names, charts.cause_parts(rows)), guide)
 
 
 def all_ranks(run: Run) -> Chart | None:
@@ -42,7 +42,7 @@ def all_ranks(run: Run) -> Chart | None:
     if len(rows) <= FEW_RANKS:
         return None
     guide = "The same ledger for every rank. Look for spikes and blocks; drag to zoom in."
-    return Chart("All ranks", style.across_ranks(rows["rank"], style.cause_parts(rows)), guide)
+    return Chart("All ranks", charts.across_ranks(rows["rank"], charts.cause_parts(rows)), guide)
 
 
 def by_step(run: Run) -> Chart:
@@ -61,7 +61,7 @@ def by_step(run: Run) -> Chart:
             ],
             hoverinfo="text",
         )
-        for title, colour, us in style.cause_parts(means)
+        for title, colour, us in charts.cause_parts(means)
     ]
     text = style.durations(means["duration_us"])
     mode = "text" if len(means) <= 8 else "none"
@@ -94,5 +94,7 @@ def by_phase(run: Run) -> Chart | None:
     if not len(phases):
         return None
     rows = phases.filter(like="_us").groupby(phases["phase"], sort=False).sum() / phases["rank"].nunique()
-    figure = style.time_bars(rows.index, style.cause_parts(rows)).update_layout(height=260, showlegend=False)
+    figure = charts.time_bars(rows.index, charts.cause_parts(rows)).update_layout(
+        height=260, showlegend=False
+    )
     return Chart("Phases", figure, "The mean step, by the phase that launched the work.")

@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.analysis.gpu_peaks import parse_peaks
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, Chart
 from tracekit.run import Run
 from tracekit.text import duration
@@ -32,7 +32,7 @@ def device_time(run: Run, table: str = "operators") -> Chart | None:
     names = [" ".join(words) for words in rows[keys].fillna("").to_numpy().tolist()]
     guide = "Kernel time for one rank, communication aside. Backward counts towards its forward."
     guide += " A row includes those nested in it." * (table in ("annotations", "modules"))
-    return Chart(f"Device time by {table[:-1].replace('_', ' ')}", style.time_bars(names, parts, 64), guide)
+    return Chart(f"Device time by {table[:-1].replace('_', ' ')}", charts.time_bars(names, parts, 64), guide)
 
 
 def flops(run: Run, peaks: str = "") -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The measured schedule of a pipeline, and the load of its stages."""
 
 from tracekit.analysis.time_range import time_range
-from tracekit.report.figures import style, timeline
+from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
 from tracekit.run import Run
 
@@ -43,8 +43,8 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
         .sort_values(key=lambda own: own.str[0], kind="stable")
     )
     place = {rank: row for row, rank in enumerate(stages.index)}
-    start, end = timeline.step_ranges(run)[step]
-    rows = timeline.visible(
+    start, end = over_time.step_ranges(run)[step]
+    rows = over_time.visible(
         run.select(ranks=place).timeline(start_us=start, end_us=end, bins=100), end - start
     )
 
@@ -52,16 +52,16 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
     for state in ("pipeline_bubble", "comm_wait", "comm_transfer"):
         if len(own := rows[rows["state"] == state]):
             y, height = (0, 0.56) if state == "pipeline_bubble" else (0.38, 0.14)
-            hover = timeline.hovers(own, state)
+            hover = over_time.hovers(own, state)
             traces.append(
-                timeline.bars(own, own["rank"].map(place) + y, height, TITLES[state], COLOURS[state], hover)
+                over_time.bars(own, own["rank"].map(place) + y, height, TITLES[state], COLOURS[state], hover)
             )
     for action, (title, colour) in _ACTIONS.items():
         if len(own := work[work["action"] == action]):
             columns = own["stage"], own["microbatch"], style.durations(own["end_us"] - own["start_us"])
             hover = [f"stage {a}, microbatch {b}, {title}: {c}" for a, b, c in zip(*columns, strict=True)]
             text = {"text": action + own["microbatch"].astype(str), "textposition": "inside", "textangle": 0}
-            blocks = timeline.bars(own, own["rank"].map(place), 0.56, title, colour, hover, **text)
+            blocks = over_time.bars(own, own["rank"].map(place), 0.56, title, colour, hover, **text)
             traces.append(
                 blocks.update(
                     insidetextanchor="middle",
@@ -70,7 +70,7 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
                 )
             )
     names = [f"stage {', '.join(map(str, own))} (rank {rank})" for rank, own in stages.items()]
-    x = timeline.time_axis(run, time_range(run._job, start, end, 1))[0]
+    x = over_time.time_axis(run, time_range(run._job, start, end, 1))[0]
     y_axis = style.named_axis(names, range=[len(names) - 0.4, -0.5], fixedrange=True)
     figure = style.figure(traces, style.rows_height(len(names), 48), x, y_axis, barmode="overlay")
     return Chart("Schedule", figure, f"{guide} A bubble is time waiting for another stage.")
@@ -87,4 +87,4 @@ def stages(run: Run) -> Chart | None:
     ]
     names = "stage " + rows["stage"].astype("string").fillna("unknown")
     guide = "Means over each stage's ranks. The stage with the smallest bubble sets the pace."
-    return Chart("Stages", style.time_bars(names, parts), guide)
+    return Chart("Stages", charts.time_bars(names, parts), guide)

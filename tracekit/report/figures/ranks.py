@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from tracekit.analysis.rank_groupings import groupings
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.ledger import step_labels
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
 from tracekit.run import Run
@@ -58,7 +58,7 @@ def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
     colour = COLOURS.get(cause, style.NEUTRAL)
     wide = len(us) > 2 * FEW_RANKS
     axes = (noun, "step") if wide else ("step", noun)
-    figure = style.heat_map(us.T if wide else us, colour, *axes, from_zero=False)
+    figure = charts.heat_map(us.T if wide else us, colour, *axes, from_zero=False)
     guide = f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
     if len(us) > 1:
         means = us[labels[steps["counted"]].unique()].mean(axis=1)
@@ -76,7 +76,7 @@ def by_group(run: Run, grouping: str) -> Chart:
     if len(rows) > FEW_RANKS:
         guide += f" Of {len(rows):,} groups, those that wait least and most."
         rows = rows.sort_values("comm_wait_us").iloc[[*range(FEW_RANKS - 4), *range(-4, 0)]]
-    return Chart(f"The step by {grouping}", style.time_bars(rows.index, style.cause_parts(rows)), guide)
+    return Chart(f"The step by {grouping}", charts.time_bars(rows.index, charts.cause_parts(rows)), guide)
 
 
 def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
@@ -98,7 +98,7 @@ def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
     order = _grouped(run, pd.Series(run._job.ranks), grouping).unique()
     axes = [[one for one in order if one in axis or len(order) <= FEW_RANKS] for axis in us.axes]
     us = us.reindex(index=axes[0], columns=axes[1])
-    figure = style.heat_map(us, COLOURS["comm_wait"], f"{noun} waited for", f"waiting {noun}")
+    figure = charts.heat_map(us, COLOURS["comm_wait"], f"{noun} waited for", f"waiting {noun}")
     return Chart("Who waits for whom", figure, guide)
 
 
@@ -107,7 +107,7 @@ def blame(run: Run) -> Chart | None:
     if not len(rows):
         return None
     names = [f"rank {rank}" for rank in rows["rank"]]
-    figure = style.time_bars(names, [("lost by the others, summed", COLOURS["comm_wait"], rows["lost_us"])])
+    figure = charts.time_bars(names, [("lost by the others, summed", COLOURS["comm_wait"], rows["lost_us"])])
     guide = "Each wait is followed through ranks that were themselves waiting, to the one at its root."
     return Chart("Who is to blame", figure, guide)
 
@@ -119,7 +119,9 @@ def side_by_side(run: Run, first: int, second: int) -> Chart:
     rows = rows.sort_values(["order", "later"])
     names = [f"{phase}, rank {rank}" for phase, rank in zip(rows["phase"], rows["rank"], strict=True)]
     guide = "Phase by phase. Where one rank waits, look for what is longer on the other."
-    return Chart(f"Rank {first} beside rank {second}", style.time_bars(names, style.cause_parts(rows)), guide)
+    return Chart(
+        f"Rank {first} beside rank {second}", charts.time_bars(names, charts.cause_parts(rows)), guide
+    )
 
 
 def differences(run: Run, first: int, second: int) -> pd.DataFrame:

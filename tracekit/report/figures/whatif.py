@@ -1,13 +1,13 @@
 """What replay predicts."""
 
-from tracekit.report.figures import style
+from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import TITLES, Chart
 from tracekit.run import Run
 
 
 def standard(run: Run) -> Chart:
     rows = run.whatif()
-    figure = style.time_bars(rows["change"], [("saved", style.SERIES[1], rows["saving_us"].clip(lower=0))])
+    figure = charts.time_bars(rows["change"], [("saved", style.SERIES[1], rows["saving_us"].clip(lower=0))])
     guide = f"Each option of `tracekit whatif` on its own; savings do not add up. {rows['note'].iloc[0]}"
     return Chart(
         "What the standard changes would save", figure.update_layout(showlegend=False), guide.strip()
@@ -22,4 +22,4 @@ def critical_path(run: Run) -> Chart | None:
     us = path["time_us"].groupby([name, path["cause"] + "_us"]).sum().unstack(fill_value=0)
     us = us.loc[us.sum(axis=1).nlargest(10).index]
     guide = "The largest parts of the chain of work that sets the step time. What is off it costs nothing."
-    return Chart("The critical path now", style.time_bars(us.index, style.cause_parts(us)), guide)
+    return Chart("The critical path now", charts.time_bars(us.index, charts.cause_parts(us)), guide)

@@ -14,7 +14,8 @@ import tracekit
 from tests.read import tasks
 from tests.read.traces import assert_same
 from tracekit.errors import TracekitError
-from tracekit.read.reader import NotATrace, read_trace
+from tracekit.read.limits import NotATrace
+from tracekit.read.reader import read_trace
 from tracekit.report.json_report import report
 from tracekit.workers import cluster, local, map_files
 from tracekit.workers.resources import default_jobs

@@ -40,8 +40,8 @@ def trace_analysis(job: Job, include_last_profiler_step: bool) -> Any:
 
     if caveat := pandas_caveat():
         warnings.warn(caveat, stacklevel=3)
-    chosen = job.chosen_ranks or job.ranks
-    files = {file.rank: os.path.abspath(file.summary.info.path) for file in job.files if file.rank in chosen}
+    shown = [job.files[index] for index in job.shown_files]
+    files = {file.rank: os.path.abspath(file.summary.info.path) for file in shown}
     first = next(iter(files.values()))
     try:
         return TraceAnalysis(files, os.path.dirname(first), include_last_profiler_step)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -35,15 +35,16 @@ from tracekit.analysis import streams as _streams
 from tracekit.analysis import syncs as _syncs
 from tracekit.analysis import timeline as _timeline
 from tracekit.analysis import utilisation as _utilisation
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import File, Job
 from tracekit.analysis.layout import layout_text
 from tracekit.analysis.quality import quality_warnings
-from tracekit.analysis.soundness import sound_part
-from tracekit.analysis.steps import device_unseen, typical_step_ns
+from tracekit.analysis.soundness import can_replay, sound_part
+from tracekit.analysis.steps import typical_step_ns
 from tracekit.analysis.time_range import time_range
 from tracekit.errors import TracekitError
 from tracekit.findings import registry
 from tracekit.hta_bridge import trace_analysis
+from tracekit.model.activity import Activity
 from tracekit.model.rules import Rules
 from tracekit.model.table import Table
 from tracekit.model.trace import TraceWarning
@@ -146,48 +147,33 @@ class Run:
 
     def table(self, name: str) -> pd.DataFrame:
         """A table by its name, which is that of its method."""
-        if name not in TABLES:
-            raise TracekitError(f"There is no table `{name}`. Choose among {', '.join(sorted(TABLES))}.")
-        result: pd.DataFrame = getattr(self, name)()
+        result: pd.DataFrame = getattr(self, table_named(name).name)()
         return result
 
     def to_hta(self, include_last_profiler_step: bool = False) -> Any:
         """HolisticTraceAnalysis's `TraceAnalysis` of the chosen ranks' files. Needs the `hta` extra."""
         return trace_analysis(self._job, include_last_profiler_step)
 
-    @cached_property
+    @property
     def _replay(self) -> Replay:
         job = sound_part(self._job)
-        if device_unseen(job):
+        if not can_replay(self._job):
             raise TracekitError(
                 f"{job.files[0].summary.info.path}: device events are missing from the steps of this run, "
                 "so it cannot be replayed. Record it again with CUDA activity, over fewer steps."
             )
-        if Replay not in job.memo:  # shared by all choices of ranks
-            job.memo[Replay] = Replay(job, join(job, self._sources.graphs(job.files)))
-        replay: Replay = job.memo[Replay]
-        return replay
-
-    def _kept(self, what: str, build: Callable[[], Result]) -> Result:
-        """`build()` through the cache, for a costly result that depends on this part of the run alone."""
-        job = self._job
-        chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
-        key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, self._warnings))
-        return self._sources.recipe.derived(paths_of(job.files), key, build)
+        return job.remembered("replay", lambda: Replay(job, join(job, self._sources.graphs(job.files))))
 
     @_table(registry.FINDINGS)
     def findings(self) -> pd.DataFrame:
-        memo = self._job.memo  # shared by all choices of ranks
-        if "findings" not in memo:
-            memo["findings"] = self._kept(
-                "findings", lambda: registry.findings(sound_part(self._job), lambda: self._replay)
-            )
-        found: pd.DataFrame = memo["findings"]
-        return found
+        def find() -> pd.DataFrame:
+            return registry.findings(sound_part(self._job), lambda: self._replay)
+
+        return self._job.remembered("findings", lambda: cached(self, "findings", find))
 
     @_table(WARNINGS)
     def warnings(self) -> pd.DataFrame:
-        found = self._kept("warnings", lambda: quality_warnings(self._job))
+        found = cached(self, "warnings", lambda: quality_warnings(self._job))
         return WARNINGS.frame([vars(warning) for warning in [*found, *self._warnings]])
 
     @_table(_ranks.RANKS)
@@ -391,3 +377,37 @@ class Run:
     @_table(_memory.MEMORY_AT_PEAK)
     def memory_at_peak(self) -> pd.DataFrame:
         return _memory.memory_at_peak(self._job, self._sources.each)
+
+
+# What the package's other layers need of a run. None of this is public.
+
+
+def job_of(run: Run) -> Job:
+    return run._job
+
+
+def activity_of(run: Run, file: File) -> Activity:
+    """One file's events, read again."""
+    return run._sources.activity(file)
+
+
+def cached(run: Run, what: str, build: Callable[[], Result]) -> Result:
+    """`build()` through the cache, for a costly result that depends on this part of the run alone."""
+    job = run._job
+    chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
+    key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, run._warnings))
+    return run._sources.recipe.derived(paths_of(job.files), key, build)
+
+
+def whole_critical_path(run: Run) -> pd.DataFrame:
+    """The table `critical_segments` over all ranks, chosen or not; empty where there can be no replay."""
+    job = run._job
+    if not can_replay(job):
+        return _critical_path.CRITICAL_SEGMENTS.frame()
+    return job.remembered("segments", run.select(ranks=job.ranks).critical_segments)
+
+
+def table_named(name: str) -> Table:
+    if name not in TABLES:
+        raise TracekitError(f"There is no table `{name}`. Choose among {', '.join(sorted(TABLES))}.")
+    return TABLES[name]

@@ -110,14 +110,16 @@ class Sources:
         for file in files:
             path = file.summary.info.path
             graph = self._graphs.pop(path, None) or self.recipe.graph(Path(path))
-            if (len(graph.boundaries) - 1, len(graph.collectives)) != (
-                len(file.summary.steps),
-                len(file.summary.collectives),
-            ):
-                raise TracekitError(
-                    f"{path} has changed since it was read. Load it again once it is complete."
-                )
+            steps, collectives = len(graph.boundaries) - 1, len(graph.collectives)
+            if steps != len(file.summary.steps) or collectives != len(file.summary.collectives):
+                raise _changed(path)
             yield graph
+
+    def activity(self, file: File) -> Activity:
+        activity = self.recipe.activity(Path(file.summary.info.path))
+        if len(activity.steps) != len(file.summary.steps):
+            raise _changed(file.summary.info.path)
+        return activity
 
     def each(self, files: Sequence[File], function: Callable[..., Result], *arguments: Any) -> list[Result]:
         """`function(activity, *arguments)` for each file: for questions that the summaries cannot answer.
@@ -133,3 +135,7 @@ class Sources:
 
 def paths_of(files: Sequence[File]) -> list[Path]:
     return [Path(file.summary.info.path) for file in files]
+
+
+def _changed(path: str) -> TracekitError:
+    return TracekitError(f"{path} has changed since it was read. Load it again once it is complete.")

@@ -71,3 +71,7 @@ def rank_list(ranks: Iterable[int]) -> str:
     """`rank 2` or `ranks 0-3`."""
     distinct = set(ranks)
     return f"rank{'s' * (len(distinct) != 1)} {ranges(distinct)}"
+
+
+def signed(us: float) -> str:
+    return f"{'+' * (us > 0)}{duration(us)}"

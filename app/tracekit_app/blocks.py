@@ -7,15 +7,13 @@ from typing import Any, Concatenate, ParamSpec
 import pandas as pd
 import streamlit as st
 
-from tracekit.analysis.soundness import sound_part
-from tracekit.analysis.steps import device_unseen
+from tracekit.analysis.soundness import can_replay
 from tracekit.model.table import Table
 from tracekit.report.cells import cell, heading, is_numeric, is_share
 from tracekit.report.figures.style import Chart
 from tracekit.report.markdown_text import prose
-from tracekit.report.overview import is_simulated
 from tracekit.report.table_files import ENCODERS
-from tracekit.run import TABLES, Run
+from tracekit.run import TABLES, Run, job_of
 from tracekit_app.loading import kept
 
 Arguments = ParamSpec("Arguments")
@@ -34,9 +32,9 @@ def note(text: str) -> None:
 
 def caveats(run: Run, whose: str = "These traces") -> None:
     """What no page may leave unsaid."""
-    if is_simulated(run):
+    if job_of(run).simulated:
         st.warning(f"{whose} are simulated. They did not run on a GPU.")
-    if device_unseen(sound_part(run._job)):
+    if not can_replay(job_of(run)):
         st.warning(
             f"{whose} are incomplete. Device events are missing, so what seems idle or absent may not be."
         )

@@ -65,3 +65,8 @@ def kept(
         known.clear()
     known[key] = result = function(run, *arguments, **options)
     return result
+
+
+def ranks_shown(run: Run) -> list[int]:
+    """The chosen ranks that recorded the chosen steps."""
+    return kept(Run.ledger, run)["rank"].tolist()

@@ -11,7 +11,7 @@ from tracekit.report.markdown_text import prose
 from tracekit.run import Run
 from tracekit.text import numbers, printable, ranges
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept, loaded, progress_shown, selected
+from tracekit_app.loading import kept, loaded, progress_shown, ranks_shown, selected
 from tracekit_app.views import (
     communication,
     compare,
@@ -113,6 +113,6 @@ def _filtered(run: Run) -> Run:
         }
     chosen = {name: tuple(numbers(name.capitalize(), text) or ()) for name, text in texts.items() if text}
     run = selected(selected(run, window or None, chosen.get("steps")), ranks=chosen.get("ranks"))
-    if not len(kept(Run.ledger, run)):
+    if not ranks_shown(run):
         raise TracekitError("The chosen ranks did not record the chosen steps. Clear one of the two filters.")
     return run

@@ -59,9 +59,13 @@ def _shared_token() -> bytes | None:
     return None
 
 
-def _group_names() -> dict[Any, str]:
+def _live_group_names() -> dict[Any, str]:
     world = getattr(getattr(torch.distributed, "distributed_c10d", None), "_world", None)
-    return dict(getattr(world, "pg_names", {}))
+    return getattr(world, "pg_names", {})
+
+
+def _group_names() -> dict[Any, str]:
+    return dict(_live_group_names())
 
 
 def _thread_ids() -> set[int]:
@@ -117,8 +121,7 @@ def groups() -> dict[str, dict[str, Any]]:
 
 
 def p2p_span_name(direction: str, group: Any, group_peer: Any) -> str | None:
-    world = getattr(torch.distributed.distributed_c10d, "_world", None)
-    name = getattr(world, "pg_names", {}).get(group)
+    name = _live_group_names().get(group)
     if name is None or not isinstance(group_peer, int) or not 0 <= group_peer < group.size():
         return None
     return (

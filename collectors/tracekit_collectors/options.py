@@ -44,6 +44,9 @@ class Options:
         """Steps count from 0. Nothing marks the start of step 0, so it is never recorded."""
         return max(self.skip + self.wait + self.warmup, 1)
 
+    def records(self, rank: int) -> bool:
+        return self.ranks is None or rank in self.ranks
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 

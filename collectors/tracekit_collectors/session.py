@@ -14,12 +14,13 @@ import torch
 
 from tracekit_collectors import distributed, overflow, settings
 from tracekit_collectors.adopt import Adopter
+from tracekit_collectors.devices import capturing_graph, drain_device
 from tracekit_collectors.options import Options
 from tracekit_collectors.sigterm import SigtermGuard
 from tracekit_collectors.spans import Spans
 from tracekit_collectors.status import Status, warn
 from tracekit_collectors.step_rules import StepRule, rule_for
-from tracekit_collectors.window import Window, capturing_graph, drain_device
+from tracekit_collectors.window import Window
 
 MOST_TIMED = 20
 # With fewer timed steps than this, a window is held back while more are timed, though not for long.
@@ -144,8 +145,7 @@ class Session:
         return not ended
 
     def _warm_up(self) -> None:
-        ranks = self.options.ranks
-        if ranks is not None and self.status.fields["rank"] not in ranks:
+        if not self.options.records(self.status.fields["rank"]):
             return
         if self.adopter.live or torch.autograd._profiler_enabled():
             self.status.fields["gave_way"] = True
@@ -231,7 +231,7 @@ class Session:
 
     def script_records(self) -> None:
         self.register()
-        if self.options.ranks is None or self.status.fields["rank"] in self.options.ranks:
+        if self.options.records(self.status.fields["rank"]):
             self._window_begins()
             self.adopter.started()
 

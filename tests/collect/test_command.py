@@ -99,7 +99,7 @@ def test_a_missing_command_leaves_nothing_behind(tmp_path):
     [
         (["--active=0"], "active is 0"),
         (["--step-on=backward:0"], "no step rule"),
-        (["--ranks=3-1"], "--ranks cannot read"),
+        (["--ranks=3-1"], "`3-1` is no number or range"),
         (["--wait=0", "--warmup=0", "--repeat=2"], "windows that touch"),
     ],
 )

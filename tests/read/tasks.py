@@ -5,7 +5,7 @@ import signal
 import time
 
 from tracekit.errors import TracekitError
-from tracekit.read.reader import NotATrace
+from tracekit.read.limits import NotATrace
 
 
 def wait_for(condition):

@@ -10,7 +10,8 @@ import pytest
 from tests.read.traces import assert_same, codes, names, span, write
 from tracekit.errors import TracekitError
 from tracekit.read import limits, reader
-from tracekit.read.reader import NotATrace, read_trace
+from tracekit.read.limits import NotATrace
+from tracekit.read.reader import read_trace
 
 pytestmark = pytest.mark.usefixtures("each_reader")
 

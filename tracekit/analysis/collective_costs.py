@@ -11,8 +11,6 @@ from tracekit.model.arrays import pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode
 
-UNAVOIDABLE = ("first_all_gather", "last_reduction")
-
 
 @once
 def collective_costs(job: Job) -> pd.DataFrame:

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.collective_costs import UNAVOIDABLE, collective_costs
+from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.groups import DIMENSION_MEANING, GROUP_MEANING
 from tracekit.analysis.job import Job
 from tracekit.analysis.steps import per_step, slots, weights
+from tracekit.analysis.summary.exposure import UNAVOIDABLE
 from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table

@@ -1,15 +1,14 @@
 """How much is copied in each direction, and how fast?"""
 
-import re
-
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.details import Each, counted, number_in, per_args, summed
-from tracekit.analysis.job import Job
+from tracekit.analysis.details import counted, number_in, per_args, summed
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.steps import per_step
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import per_name
+from tracekit.model.kernel_names import copy_direction
 from tracekit.model.table import Table
 from tracekit.model.terms import WorkKind
 
@@ -29,19 +28,19 @@ COPIES = Table(
     },
     "The counted steps hold no GPU copies or fills.",
 )
+
+
 _DIRECTIONS = {
-    "host_to_device": r"HtoD|H2D|M2D|HostToDevice",
-    "device_to_host": r"DtoH|D2H|D2M|DeviceToHost",
-    "device_to_device": r"DtoD|D2D|DeviceToDevice",
-    "peer_to_peer": r"PtoP|P2P",
-    "fill": r"Memset|Fill",
+    "HtoD": "host_to_device",
+    "DtoH": "device_to_host",
+    "DtoD": "device_to_device",
+    "PtoP": "peer_to_peer",
+    "fill": "fill",
 }
 
 
 def _direction(name: str) -> str:
-    return next(
-        (direction for direction, pattern in _DIRECTIONS.items() if re.search(pattern, name)), "other"
-    )
+    return _DIRECTIONS.get(copy_direction(name), "other")
 
 
 def _host_memory(name: str) -> str:

@@ -1,12 +1,12 @@
 """Tables that summaries cannot give. Each file is read again, and reduced to rows by step."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.steps import slots, weights
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, strings
@@ -17,15 +17,9 @@ DEVICE_US_MEANING = (
 )
 
 
-class Each(Protocol):
-    """`function(activity, *arguments)` for each of the files, in parallel and cached."""
-
-    def __call__(self, files: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]: ...
-
-
 def from_files(job: Job, each: Each, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
     """The rows of the chosen ranks' files, with `file`, `rank` and `window`."""
-    chosen = [index for index, file in enumerate(job.files) if file.rank in (job.chosen_ranks or job.ranks)]
+    chosen = job.shown_files
     parts = each([job.files[index] for index in chosen], function, *arguments)
     filled = [
         part.assign(file=index, rank=job.rank[index], window=job.window[index])

@@ -16,10 +16,9 @@ from tracekit.analysis.stages import peer_groups, reference_quantile
 from tracekit.analysis.steps import slots
 from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.terms import Cause, Owner
+from tracekit.model.terms import HOST_CAUSES, Cause, Owner
 
 _ON_DEVICE = [Cause.COMPUTE, Cause.MEMORY]
-_ON_HOST = [Cause.DATA_LOADING, Cause.HOST_DISPATCH]
 NAMED_FAULTS = {"data_loading": Owner.DATA_LOADER, "gc_pause": Owner.GC, "checkpoint": Owner.CHECKPOINT}
 FAULTS = ("slow_kernel", "device_gaps", "host_sync", *NAMED_FAULTS, "host_bound")
 
@@ -40,7 +39,7 @@ def peer_codes(job: Job) -> Array:
 def excess(job: Job) -> Excess:
     ledger, peers = by_slot(job), peer_codes(job)
     own = np.stack(
-        [ledger[:, _ON_DEVICE].sum(axis=1), ledger[:, Cause.DEVICE_GAP], ledger[:, _ON_HOST].sum(axis=1)],
+        [ledger[:, _ON_DEVICE].sum(axis=1), ledger[:, Cause.DEVICE_GAP], ledger[:, HOST_CAUSES].sum(axis=1)],
         axis=1,
     )
     total = own.sum(axis=1)

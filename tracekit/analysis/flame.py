@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.steps import weights
 from tracekit.analysis.summary.moments import moments
 from tracekit.analysis.summary.sites import plain_name
-from tracekit.analysis.time_range import Each, chosen_files
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, per_name, sum_by
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
-from tracekit.model.terms import OWNER_TITLES, Cause, Owner
+from tracekit.model.terms import OWNER_TITLES, Owner
 
 _SMALLEST = 0.001  # of a rank's host time; smaller calls count only towards their callers
 
@@ -48,27 +47,26 @@ class SelfTimes:
 
 def self_times(activity: Activity) -> SelfTimes:
     activity = activity.in_detail()
-    now, paths = moments(activity), activity.calls.paths
+    cut, paths = moments(activity), activity.calls.paths
     stacks: list[Stack] = [()]
     names = per_name(activity.names, paths.name, plain_name)
     for parent, name in zip(paths.parent[1:].tolist(), names[1:], strict=True):
         above = stacks[parent]
         stacks.append(above if above[-1:] == (name,) else (*above, name))
     stacks += [(f"({OWNER_TITLES[owner]})",) for owner in Owner.words()]
-    path = activity.thread.path[now.stretch]
-    stack = np.where(path > 0, path, len(paths) + now.owner.astype(int))
+    path = activity.thread.path[cut.stretch]
+    stack = np.where(path > 0, path, len(paths) + cut.owner.astype(int))
 
-    exposed = np.isin(now.cause, (Cause.HOST_DISPATCH, Cause.DATA_LOADING)) & (now.step >= 0)
-    spent = (now.dispatching | exposed) & (now.host_step >= 0)
-    step, stack = np.append(now.host_step[spent], now.step[exposed]), np.append(stack[spent], stack[exposed])
+    spent, exposed = cut.host_masks()
+    step, stack = np.append(cut.host_step[spent], cut.step[exposed]), np.append(stack[spent], stack[exposed])
     codes, first = group(step, stack)
-    length, (by_host, by_device) = now.end - now.start, np.split(codes, [spent.sum()])
+    length, (by_host, by_device) = cut.end - cut.start, np.split(codes, [spent.sum()])
     times = sum_by(by_host, length[spent], len(first)), sum_by(by_device, length[exposed], len(first))
     return SelfTimes(stacks, step[first], stack[first], *times)
 
 
 def flame(job: Job, each: Each) -> pd.DataFrame:
-    files = chosen_files(job)
+    files = job.shown_files
     by_rank: dict[int, dict[Stack, Array]] = {}  # host and exposed time, with all that was called
     for file, own in zip(files, each([job.files[file] for file in files], self_times), strict=True):
         weight, totals = weights(job, job.first_slot[file] + own.step), by_rank.setdefault(job.rank[file], {})

@@ -39,10 +39,8 @@ def _convolution(inputs: Inputs) -> Count:
     out = []
     for axis, (length, width) in enumerate(zip(x[2:], weight[2:], strict=True)):
         reach = dilation[axis] * (width - 1) + 1 - 2 * padding[axis]
-        grown, shrunk = (
-            (length - 1) * stride[axis] + reach + extra[axis],
-            (length - reach) // stride[axis] + 1,
-        )
+        grown = (length - 1) * stride[axis] + reach + extra[axis]
+        shrunk = (length - reach) // stride[axis] + 1
         out.append(grown if transposed else shrunk)
     channels = weight[1] * int(inputs.values[8]) if transposed else weight[0]
     flops = 2 * x[0] * prod(x[2:] if transposed else out) * prod(weight)
@@ -52,9 +50,8 @@ def _convolution(inputs: Inputs) -> Count:
 def _convolution_backward(inputs: Inputs) -> Count:
     out, x, weight = inputs.shape(0), inputs.shape(1), inputs.shape(2)
     positions = {"True": x, "False": out}[inputs.values[7]][2:]
-    passes = sum(
-        {"True": 1, "False": 0}[word] for word in inputs.words(10)[:2]
-    )  # for the input and the weight
+    wanted = inputs.words(10)[:2]  # the gradients of the input and of the weight
+    passes = sum({"True": 1, "False": 0}[word] for word in wanted)
     flops = passes * 2 * x[0] * prod(positions) * prod(weight)
     return _count(flops, prod(out) + passes * (prod(x) + prod(weight)), inputs.types[0])
 

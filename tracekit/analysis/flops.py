@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import DEVICE_US_MEANING, Each, averaged, counted, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted, summed
 from tracekit.analysis.flop_counts import FAMILIES, count, family
 from tracekit.analysis.gpu_peaks import Peaks, checked, peaks_of
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.ranks import ranks
 from tracekit.analysis.shapes import Inputs
 from tracekit.analysis.tensor_cores import tensor_cores
@@ -116,10 +116,8 @@ def flops(job: Job, each: Each, override: Peaks | None) -> pd.DataFrame:
     by = ["operator", "shapes", "precision", "flops", "bytes", "peak_tflop_per_s", "peak_gb_per_s"]
     rows = averaged(job, rows, by, ["calls", "device_ns"])
     call_ns = rows["device_ns"] / rows["calls"]
-    compute_ns, memory_ns = (
-        rows["flops"] / rows["peak_tflop_per_s"] / 1e3,
-        rows["bytes"] / rows["peak_gb_per_s"],
-    )
+    compute_ns = rows["flops"] / rows["peak_tflop_per_s"] / 1e3
+    memory_ns = rows["bytes"] / rows["peak_gb_per_s"]
     least_ns = np.maximum(compute_ns, memory_ns)
     rows = rows.assign(
         gflop=rows["flops"] / 1e9,

@@ -24,8 +24,8 @@ HOST = Table(
         "queue_depth": "Kernels launched and not yet finished, as a mean over the launches.",
         "max_queue_depth": "The most at any launch.",
         "lead_us": "How far the host ran ahead: the mean time from a launch to the start of its work.",
-        "profiler_us": "An estimate of the profiler's own part in the host's time, from the number of "
-        "events.",
+        "profiler_us": "An estimate of the profiler's own part in the host's time, "
+        "from the number of events.",
         "unprofiled_steps": "How many steps `collect` timed with the profiler off.",
         "unprofiled_step_us": "Their median.",
     },

@@ -1,9 +1,10 @@
 """The summaries of all files of one run: what every analysis across ranks starts from."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,8 @@ class Job:
         modes = {file.summary.mode for file in self.files}
         self.mode = Mode.GPU if Mode.GPU in modes else Mode.BLIND if Mode.BLIND in modes else Mode.CPU
         self.features = frozenset().union(*(file.summary.features for file in self.files))
+        self.simulated = any(file.summary.info.collector.get("simulated") for file in self.files)
+        self.step_source = self.files[0].summary.step_source
         self.complete = len(self.files) == len(set(self.window)) * (self.world_size or self.ranks[-1] + 1)
 
     def select(self, window: int | None, ranks: Iterable[int] | None, steps: Iterable[int] | None) -> "Job":
@@ -73,11 +76,32 @@ class Job:
             copy=False,
         )
 
+    @property
+    def shown_ranks(self) -> list[int]:
+        return sorted(self.chosen_ranks or self.ranks)
+
+    @property
+    def shown_files(self) -> list[int]:
+        """The places in `files` of the chosen ranks."""
+        return [int(index) for index in np.flatnonzero(np.isin(self.rank, self.shown_ranks))]
+
+    def rows_by_file(self, rows: pd.DataFrame) -> list[slice]:
+        """Where each file's rows stand in a table from `gather`."""
+        bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(self.files) + 1))
+        return [slice(low, high) for low, high in pairwise(bounds.tolist())]
+
     def shown(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The rows of the chosen ranks."""
         if self.chosen_ranks is None or "rank" not in frame:
             return frame
         return frame[frame["rank"].isin(self.chosen_ranks)].reset_index(drop=True)
+
+    def remembered(self, key: Hashable, build: Callable[[], Result]) -> Result:
+        """`build()`, worked out once for all choices of ranks. Callers must not change it."""
+        if key not in self.memo:
+            self.memo[key] = build()
+        result: Result = self.memo[key]
+        return result
 
     def noted(self, key: str) -> dict[str, Any]:
         """A section of what `tracekit collect` wrote into the first file that has it."""
@@ -99,10 +123,12 @@ def once(function: Callable[[Job], Result]) -> Callable[[Job], Result]:
 
     @wraps(function)
     def remembered(job: Job) -> Result:
-        key = (function.__module__, function.__name__)
-        if key not in job.memo:
-            job.memo[key] = function(job)
-        result: Result = job.memo[key]
-        return result
+        return job.remembered(function, lambda: function(job))
 
     return remembered
+
+
+class Each(Protocol):
+    """`Sources.each`: `function(activity, *arguments)` for each of the files, in parallel and cached."""
+
+    def __call__(self, files: Sequence[File], function: Callable[..., Any], *arguments: Any) -> list[Any]: ...

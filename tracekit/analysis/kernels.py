@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job import Job, once
-from tracekit.analysis.stages import distinct_stages, reference_quantile
+from tracekit.analysis.stages import reference_quantile, stage_by_rank
 from tracekit.analysis.steps import per_step, slots, weights
 from tracekit.analysis.summary.device import KernelKeys
 from tracekit.model.arrays import group
@@ -46,8 +46,8 @@ KERNELS_BY_RANK = Table(
         "calls": "Runs a counted step.",
         "per_step_us": "Its time a counted step.",
         "mean_us": "Mean duration.",
-        "peers_mean_us": "The lower quartile (on the CPU, median) of `mean_us` over the ranks of the same "
-        "pipeline stage.",
+        "peers_mean_us": "The lower quartile (on the CPU, median) of `mean_us` "
+        "over the ranks of the same pipeline stage.",
         "excess_us": "Time a step beyond what the peers' mean would take; 0 for communication.",
         "full_name": "The name in the trace.",
     },
@@ -65,9 +65,8 @@ def counted_runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
     codes, first = group(keys.full_name, keys.operator, keys.kernel_class)
     runs["kernel"] = first[codes][runs["key"]]
     counted = weights(job, runs["slot"]) > 0
-    return runs if counted.all() else runs[counted], pd.DataFrame(keys.arrays()).rename(
-        columns={"kernel_class": "class"}
-    )
+    named = pd.DataFrame(keys.arrays()).rename(columns={"kernel_class": "class"})
+    return runs if counted.all() else runs[counted], named
 
 
 def kernels(job: Job) -> pd.DataFrame:
@@ -94,7 +93,7 @@ def kernels_by_rank(job: Job) -> pd.DataFrame:
     )
     rows = rows.rename(columns={"duration_ns": "per_step_ns"}).join(keys, on="kernel")
     rows["mean_ns"] = rows["per_step_ns"] / rows["calls"]
-    stage = rows["rank"].map(dict(zip(job.rank.tolist(), distinct_stages(job).tolist(), strict=True)))
+    stage = rows["rank"].map(stage_by_rank(job))
     peers = rows.groupby([stage, "kernel"])["mean_ns"]
     rows["peers_mean_ns"] = peers.transform("quantile", reference_quantile(job), interpolation="lower")
     slower = (rows["mean_ns"] - rows["peers_mean_ns"]).clip(lower=0) * rows["calls"]

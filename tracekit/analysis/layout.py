@@ -83,7 +83,7 @@ def layout(job: Job) -> dict[str, int]:
 
 
 def layout_text(job: Job) -> str:
-    """`FSDP (4) x TP (2)`; '' where no kind is recognised."""
+    """`FSDP (4) + TP (2)`; '' where no kind is recognised."""
     kinds = [f"{kind} ({degree})" if degree else kind for kind, degree in layout(job).items()]
     if "EP" not in layout(job) and (collective_costs(job)["kind"] == "all_to_all").any():
         kinds.append("all-to-all")

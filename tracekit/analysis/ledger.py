@@ -5,25 +5,15 @@ import pandas as pd
 
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.steps import per_step, slots
-from tracekit.analysis.waits import waits
+from tracekit.analysis.waits import held_up
 from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array
-from tracekit.model.intervals import Intervals, union
 from tracekit.model.table import Table
-from tracekit.model.terms import Cause, Phase
+from tracekit.model.terms import CAUSE_WORDS, Cause, Phase
 
-CAUSES = {
-    "compute": "running compute",
-    "comm_transfer": "in exposed communication, all peers having arrived (or the peers unknown)",
-    "comm_wait": "in exposed communication, waiting for a peer",
-    "pipeline_bubble": "waiting for another pipeline stage",
-    "memory": "in an exposed copy or fill",
-    "data_loading": "idle, the next launch held up by the data loader",
-    "host_dispatch": "idle, the next launch not yet issued",
-    "device_gap": "idle with work queued",
-    "unrecorded": "in an unknown state, because events are missing",
+_CAUSE_COLUMNS = {
+    f"{cause}_us": f"Time that the device was {words.meaning}." for cause, words in CAUSE_WORDS.items()
 }
-_CAUSE_COLUMNS = {f"{cause}_us": f"Time that the device was {meaning}." for cause, meaning in CAUSES.items()}
 
 STEPS = Table(
     "steps",
@@ -53,25 +43,6 @@ PHASES = Table(
         **_CAUSE_COLUMNS,
     },
 )
-
-
-def held_up(job: Job, file: int) -> tuple[Intervals, Intervals]:
-    """When a file was in a pipeline bubble; and when in a bubble or a wait for a peer. Hidden or not."""
-    ready, until, bubble, bounds = _held(job)
-    own = slice(bounds[file], bounds[file + 1])
-    return union(ready[own][bubble[own]], until[own][bubble[own]]), union(ready[own], until[own])
-
-
-@once
-def _held(job: Job) -> tuple[Array, Array, Array, Array]:
-    rows = waits(job)
-    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
-    return (
-        rows["ready"].to_numpy(),
-        (rows["ready"] + rows["held_ns"]).to_numpy(),
-        rows["bubble"].to_numpy(),
-        bounds,
-    )
 
 
 @once

@@ -1,14 +1,15 @@
 """One file's queue depth and copy bandwidth at each moment."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from tracekit.analysis.details import number_in
 from tracekit.model import work
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import per_name
 from tracekit.model.columns import Array, Columns
+from tracekit.model.kernel_names import copy_direction
 from tracekit.model.terms import Mode
 from tracekit.model.trace import DeviceCategory, Trace
 
@@ -33,10 +34,9 @@ def copy_levels(trace: Trace) -> dict[str, Level]:
     """For each direction, the bandwidth of the copies under way, in 1e9 bytes a second."""
     device = trace.device
     copies = device.take((device.category == DeviceCategory.MEMCPY) & (device.end > device.start))
-    sizes = [args.get("bytes") for args in trace.args]
-    size = np.array([one if isinstance(one, int | float) and 0 < one < 2**60 else 0 for one in sizes], float)
+    size = np.nan_to_num(list(map(number_in("bytes"), trace.args)))
     copies = copies.take(size[copies.args] > 0)
-    direction = per_name(trace.names, copies.name, _direction)
+    direction = per_name(trace.names, copies.name, copy_direction)
     result = {}
     for name in sorted(set(direction)):
         own = copies.take(direction == name)
@@ -45,8 +45,3 @@ def copy_levels(trace: Trace) -> dict[str, Level]:
         level = np.cumsum(np.bincount(place, np.append(rate, -rate)))
         result[name] = Level(time, np.abs(level.round(6)))
     return result
-
-
-def _direction(name: str) -> str:
-    found = re.search(r"\b[HDP]to[HDP]\b", name)
-    return found.group() if found else "other"

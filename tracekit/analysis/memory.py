@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import Each, from_files, number_in, stacked, summed
-from tracekit.analysis.job import Job
+from tracekit.analysis.details import from_files, number_in, stacked, summed
+from tracekit.analysis.job import Each, Job
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import Each, averaged, counted, number_in, per_args, summed
+from tracekit.analysis.details import averaged, counted, number_in, per_args, summed
 from tracekit.analysis.flop_counts import FAMILIES, count
 from tracekit.analysis.flops import counted_calls
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.shapes import Inputs
 from tracekit.analysis.summary.device import kernel_keys
 from tracekit.analysis.tensor_cores import tensor_cores

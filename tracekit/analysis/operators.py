@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import NO_OPERATOR, Attribution
-from tracekit.analysis.details import DEVICE_US_MEANING, Each, averaged, counted, per_args, stacked, summed
-from tracekit.analysis.job import Job
+from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted, per_args, stacked, summed
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.shapes import Inputs
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import per_name, pick

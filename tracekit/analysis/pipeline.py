@@ -9,7 +9,7 @@ import pandas as pd
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.ledger import ledger
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.stages import distinct_stages, pipelined, stages
+from tracekit.analysis.stages import pipelined, stage_by_rank, stages
 from tracekit.analysis.steps import slots, weights
 from tracekit.model.table import Table
 
@@ -108,7 +108,7 @@ def pipeline(job: Job) -> pd.DataFrame:
     if not pipelined(job):
         return PIPELINE.frame()
     rows, plan = ledger(job), schedule(job)
-    stage = rows["rank"].map(dict(zip(job.rank.tolist(), distinct_stages(job).tolist(), strict=True)))
+    stage = rows["rank"].map(stage_by_rank(job))
     by_stage = rows.groupby(stage.rename("stage"))
     result = (
         by_stage[["compute_us", "step_us", "pipeline_bubble_us"]]

@@ -8,13 +8,14 @@ from tracekit.model.terms import Mode
 from tracekit.model.trace import TraceWarning
 from tracekit.text import plural, rank_list
 
+SIMULATED = "These traces are simulated. They did not run on a GPU."
 _FILES_NAMED = 3
 
 
 def quality_warnings(job: Job) -> list[TraceWarning]:
     found = _from_files(job)
-    if any(file.summary.info.collector.get("simulated") for file in job.files):
-        found.insert(0, TraceWarning("simulated", "These traces are simulated. They did not run on a GPU."))
+    if job.simulated:
+        found.insert(0, TraceWarning("simulated", SIMULATED))
     if blind := [file.rank for file in job.files if file.summary.mode == Mode.BLIND]:
         message = (
             f"The job used a GPU, but there are no device events from {rank_list(blind)}, so the time is "
@@ -25,12 +26,8 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
     lost = steps[((steps["lost_launches"] > 0) | steps["missing_device_events"]) & ~steps["rank"].isin(blind)]
     if len(lost):
         count = int(lost["lost_launches"].sum())
-        what = (
-            f"The kernels of {count:,} launches"
-            if count > 1
-            else "The kernel of a launch"
-            if count
-            else "Launch calls"
+        what = {0: "Launch calls", 1: "The kernel of a launch"}.get(
+            count, f"The kernels of {count:,} launches"
         )
         message = (
             f"{what} on {rank_list(lost['rank'])} went unrecorded. The time that this hides counts as "
@@ -44,10 +41,10 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
         )
         found.append(TraceWarning("dropped_events", message))
     if sound_part(job) is not job:
+        ranks = [file.rank for file in unsound_files(job)]
         message = (
-            f"Blame, findings and predictions leave out {plural(len(unsound_files(job)), 'file')} of "
-            f"{rank_list(file.rank for file in unsound_files(job))}: cut off, thinned, or without the others' "
-            "steps."
+            f"Blame, findings and predictions leave out {plural(len(ranks), 'file')} of {rank_list(ranks)}: "
+            "cut off, thinned, or without the others' steps."
         )
         found.append(TraceWarning("files_left_out", message))
     if several := [file.rank for file in job.files if file.summary.devices > 1]:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.levels import queue_level
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.time_range import Each, TimeRange
+from tracekit.analysis.time_range import TimeRange
 from tracekit.model.arrays import max_by, pick
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.details import Each, averaged, counted, stacked, summed
+from tracekit.analysis.details import averaged, counted, stacked, summed
 from tracekit.analysis.flop_counts import FAMILIES
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.summary.device import kernel_keys
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group

@@ -33,3 +33,7 @@ def cannot_tell(job: Job) -> bool:
     """Whether so much is missing that no finding could be trusted."""
     sound = sound_part(job)
     return bool(unsound_files(sound)) or device_unseen(sound)
+
+
+def can_replay(job: Job) -> bool:
+    return not device_unseen(sound_part(job))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import Each, averaged, counted, per_args, summed
-from tracekit.analysis.job import Job
+from tracekit.analysis.details import averaged, counted, per_args, summed
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.summary.sites import LIBRARY_FRAME
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import per_name, pick

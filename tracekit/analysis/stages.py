@@ -46,9 +46,15 @@ def stages(job: Job) -> Array:
     return stage
 
 
-def distinct_stages(job: Job) -> Array:
-    """As `stages`, but each rank of unknown stage has a negative code of its own."""
-    return np.where(stages(job) >= 0, stages(job), -1 - job.rank)
+def stage_by_rank(job: Job) -> dict[int, int]:
+    """Each rank of unknown stage has a negative code of its own."""
+    stage = np.where(stages(job) >= 0, stages(job), -1 - job.rank)
+    return dict(zip(job.rank.tolist(), stage.tolist(), strict=True))
+
+
+def stage_count(job: Job) -> int:
+    """How many stages are known to be recorded."""
+    return len(set(stages(job)) - {-1})
 
 
 @once

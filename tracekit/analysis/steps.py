@@ -7,12 +7,8 @@ from tracekit.analysis.job import Job, once
 from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
 
-FLAGS = {
-    "first_step": "the window's first step, and far from the others",
-    "partial": "cut short, or nearly empty",
-    "empty": "its marker encloses no work",
-    "missing_device_events": "device events are missing from it",
-}
+# How unfit each flag makes a step. docs/report.md says when each is set.
+_FLAGS = {"first_step": 1, "partial": 4, "empty": 4, "missing_device_events": 2}
 
 
 @once
@@ -22,12 +18,12 @@ def slots(job: Job) -> pd.DataFrame:
     steps["duration_ns"] = steps["end"] - steps["start"]
     steps["key"] = _shared_step(steps)
     steps["first_step"] = _odd_first_steps(steps)
-    flagged = steps[list(FLAGS)].to_numpy()
-    words = [[flag for flag, is_set in zip(FLAGS, row, strict=True) if is_set] for row in flagged.tolist()]
+    flagged = steps[list(_FLAGS)].to_numpy()
+    words = [[flag for flag, is_set in zip(_FLAGS, row, strict=True) if is_set] for row in flagged.tolist()]
     steps["flags"] = pd.Series(words, dtype=object)
 
     steps["chosen"] = True if job.chosen_steps is None else steps["step"].isin(job.chosen_steps)
-    unfit = steps.groupby("key")[list(FLAGS)].transform("max").to_numpy() @ np.array([1, 4, 4, 2])
+    unfit = steps.groupby("key")[list(_FLAGS)].transform("max").to_numpy() @ np.array(list(_FLAGS.values()))
     # Where every step is flagged, the least flawed count.
     least = pd.Series(np.where(steps["chosen"], unfit, 99)).groupby(steps["rank"]).transform("min")
     steps["counted"] = steps["chosen"] & (unfit == least)

@@ -1,20 +1,16 @@
 """A stretch of one window's common clock: what the analyses over time are asked about."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import File, Job, once
+from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.steps import slots
 from tracekit.errors import TracekitError
-from tracekit.model.activity import Activity
 from tracekit.model.columns import Array
-
-Each = Callable[[Sequence[File], Callable[[Activity], Any]], list[Any]]  # `Sources.each`
+from tracekit.model.intervals import Intervals
 
 
 @dataclass(frozen=True)
@@ -32,12 +28,6 @@ class TimeRange:
     @property
     def edges(self) -> Array:
         return np.append(np.arange(self.start, self.end, self.resolution), self.end)
-
-
-def chosen_files(job: Job) -> list[int]:
-    return [
-        index for index, file in enumerate(job.files) if not job.chosen_ranks or file.rank in job.chosen_ranks
-    ]
 
 
 @once
@@ -65,5 +55,11 @@ def time_range(job: Job, start_us: float | None, end_us: float | None, bins: int
             f"There is no time from {start / 1000:g} to {end / 1000:g} us in {bins} bins. "
             "Give an end after the start, and at least one bin."
         )
-    files = [index for index in chosen_files(job) if job.window[index] == window]
+    files = [index for index in job.shown_files if job.window[index] == window]
     return TimeRange(window, files, round(start), round(end), bins)
+
+
+def intervals_of(rows: pd.DataFrame) -> Intervals:
+    """A table's `start_us` and `end_us`, back in nanoseconds."""
+    start, end = (np.rint(rows[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us"))
+    return Intervals(start, end)

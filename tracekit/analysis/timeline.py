@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job import Job
-from tracekit.analysis.ledger import held_up
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.summary.moments import moments
 from tracekit.analysis.summary.sites import sites
-from tracekit.analysis.time_range import Each, TimeRange
-from tracekit.analysis.waits import waits
+from tracekit.analysis.time_range import TimeRange, intervals_of
+from tracekit.analysis.waits import held_up, waits
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, max_by, per_name, strings, sum_by
 from tracekit.model.columns import Array
@@ -19,7 +18,7 @@ from tracekit.model.intervals import Intervals, overlaps, union
 from tracekit.model.kernel_names import short_name
 from tracekit.model.nesting import flatten
 from tracekit.model.table import Table
-from tracekit.model.terms import Cause, WorkKind
+from tracekit.model.terms import HOST_CAUSES, Cause, WorkKind
 
 HOST_HIDDEN = "host_hidden"
 _FULL = 0.95  # neighbouring bins that are this full are drawn as one bar
@@ -60,22 +59,19 @@ class Track:
 
 def tracks(activity: Activity) -> list[Track]:
     """The host and compute lanes of one file, on its own clock."""
-    now, work = moments(activity), activity.work
+    cut, work = moments(activity), activity.work
     site_names, site = sites(activity)
-    site, blank = site[now.stretch], np.zeros(len(now), np.int32)
+    site, blank = site[cut.stretch], np.zeros(len(cut), np.int32)
 
     def when(lane: str, state: str, mask: Array, name: Array, names: Array) -> Track:
-        pieces = Pieces(now.start, now.end, name).take(mask)
-        breaks = (pieces.start[1:] != pieces.end[:-1]) | (pieces.name[1:] != pieces.name[:-1])
-        opens, closes = np.append(True, breaks)[: len(pieces)], np.append(breaks, True)[: len(pieces)]
-        return Track(lane, state, Pieces(pieces.start[opens], pieces.end[closes], pieces.name[opens]), names)
+        pieces = Pieces(cut.start, cut.end, name).take(mask)
+        return Track(lane, state, pieces.merged(pieces.name), names)
 
-    exposed = (Cause.HOST_DISPATCH, Cause.DATA_LOADING)
-    hidden = now.dispatching & ~np.isin(now.cause, exposed)
+    hidden = cut.dispatching & ~np.isin(cut.cause, HOST_CAUSES)
     result = [when("host", HOST_HIDDEN, hidden, site, site_names)]
-    result += [when("host", cause.word, now.cause == cause, site, site_names) for cause in exposed]
+    result += [when("host", cause.word, cut.cause == cause, site, site_names) for cause in HOST_CAUSES]
     result += [
-        when("compute", cause.word, now.cause == cause, blank, strings([""]))
+        when("compute", cause.word, cut.cause == cause, blank, strings([""]))
         for cause in (Cause.DEVICE_GAP, Cause.UNRECORDED)
     ]
     used, name = np.unique(work.name, return_inverse=True)
@@ -154,10 +150,10 @@ def _table(within: TimeRange, by_rank: list[tuple[int, Track]]) -> pd.DataFrame:
 
 def timeline(job: Job, each: Each, within: TimeRange) -> pd.DataFrame:
     rows, clocks = waits(job), matching(job).clocks
-    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+    of_file = job.rows_by_file(rows)
     by_rank = []
     for file, own in zip(within.files, each([job.files[file] for file in within.files], tracks), strict=True):
-        for track in [*own, *_communication(rows.iloc[bounds[file] : bounds[file + 1]])]:
+        for track in [*own, *_communication(rows.iloc[of_file[file]])]:
             start, end = (clocks.align(file, times) for times in (track.pieces.start, track.pieces.end))
             aligned = Track(track.lane, track.state, Pieces(start, end, track.pieces.name), track.names)
             by_rank.append((job.files[file].rank, aligned))
@@ -168,10 +164,8 @@ def critical_lane(segments: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
     """The table `critical_segments` in the form of the timeline, as the lane `critical`."""
     by_rank = []
     for _, own in segments[segments["window"] == within.window].groupby(["rank", "cause"]):
-        start, end = (
-            np.rint(own[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us")
-        )
-        pieces = Pieces(start, end, np.zeros(len(own), int))
+        path = intervals_of(own)
+        pieces = Pieces(path.start, path.end, np.zeros(len(own), int))
         by_rank.append((own["rank"].iloc[0], Track("critical", own["cause"].iloc[0], pieces, strings([""]))))
     return _table(within, by_rank)
 

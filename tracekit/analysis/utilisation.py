@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.details import Each, counted
+from tracekit.analysis.details import counted
 from tracekit.analysis.flop_counts import FAMILIES
 from tracekit.analysis.flops import rated
 from tracekit.analysis.gpu_peaks import Peaks
-from tracekit.analysis.job import Job
+from tracekit.analysis.job import Each, Job
 from tracekit.analysis.ledger import ledger
 from tracekit.analysis.occupancy import WEIGHTED, kernel_rows, with_ratios
 from tracekit.analysis.ranks import ranks

@@ -7,6 +7,8 @@ from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.stages import pipelined, stages
 from tracekit.model.arrays import max_by, min_by, pick, sum_by
+from tracekit.model.columns import NEVER, Array
+from tracekit.model.intervals import Intervals, union
 from tracekit.model.nesting import flatten
 
 
@@ -19,7 +21,7 @@ def waits(job: Job) -> pd.DataFrame:
     code = rows["instance"].to_numpy() + 1
     size, matched = code.max(initial=0) + 1, code > 0
 
-    last_start = max_by(code, start, size, -(2**62))[code]
+    last_start = max_by(code, start, size, -NEVER)[code]
     last_row = max_by(code[start == last_start], np.flatnonzero(start == last_start), size)[code]
     duration = (rows["end"] - rows["ready"]).to_numpy()
     ready = start + (rows["ready"] - rows["start"]).to_numpy()
@@ -50,12 +52,24 @@ def all_peers_seen(job: Job) -> bool:
     return job.complete and not rows["complete"][(rows["slot"] >= 0) & (rows["group_size"] != 1)].mean() < 0.9
 
 
-def _exposed_waits(job: Job, rows: pd.DataFrame) -> np.ndarray:
+def _exposed_waits(job: Job, rows: pd.DataFrame) -> Array:
     """The exposed part of each wait. Time in several waits at once is given to one of them."""
     ready, held = rows["ready"].to_numpy(), rows["held_ns"].to_numpy()
     lost = np.zeros(len(rows), np.int64)
-    bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
-    for file, low, high in zip(job.files, bounds[:-1], bounds[1:], strict=True):
-        pieces, row = flatten(ready[low:high], ready[low:high] + held[low:high])
-        lost[low:high] = sum_by(row, file.summary.exposed.covered(pieces.start, pieces.end), high - low)
+    for file, own in zip(job.files, job.rows_by_file(rows), strict=True):
+        pieces, row = flatten(ready[own], ready[own] + held[own])
+        lost[own] = sum_by(row, file.summary.exposed.covered(pieces.start, pieces.end), len(lost[own]))
     return lost
+
+
+def held_up(job: Job, file: int) -> tuple[Intervals, Intervals]:
+    """When a file was in a pipeline bubble; and when in a bubble or a wait for a peer. Hidden or not."""
+    ready, until, bubble = _held(job)[file]
+    return union(ready[bubble], until[bubble]), union(ready, until)
+
+
+@once
+def _held(job: Job) -> list[tuple[Array, Array, Array]]:
+    rows = waits(job)
+    ready, held, bubble = (rows[name].to_numpy() for name in ("ready", "held_ns", "bubble"))
+    return [(ready[own], ready[own] + held[own], bubble[own]) for own in job.rows_by_file(rows)]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _ROWS_ON_A_TERMINAL = 40
 
 
+@options.reads_traces()
 def analyze(
     paths: options.Paths,
     as_json: options.Json = False,
@@ -34,34 +35,27 @@ def analyze(
             help="For `--show flops` or `utilisation`: TFLOP/s and GB/s, as in bf16=989,memory=3350.",
         ),
     ] = None,
-    window: options.Window = None,
-    ranks: options.Ranks = None,
-    steps: options.Steps = None,
-    step_marker: options.StepMarker = None,
-    rules: options.Rules = None,
-    no_cache: options.NoCache = False,
-    jobs: options.Jobs = None,
-    dask: options.Dask = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Say why the step is slow, who is to blame, and what to do."""
-    if as_json and markdown:
-        raise TracekitError("--json and --markdown both print the report. Choose one.")
+    options.check_one_form(as_json, markdown)
     from tracekit.analysis.gpu_peaks import parse_peaks
     from tracekit.report import json_report, json_values, plain_text, terminal
     from tracekit.report.markdown import report_markdown
-    from tracekit.run import TABLES
+    from tracekit.run import TABLES, table_named
 
     show = show and show.replace("-", "_")
     if show == "tables":
         for name in sorted(TABLES):
             typer.echo(plain_text.wrap(TABLES[name].description, options.width(), f"{name:20}"))
         return
-    if show is not None and show not in TABLES:
-        raise TracekitError(f"There is no table `{show}`. Choose among {', '.join(sorted(TABLES))}.")
+    if show is not None:
+        table_named(show)
     if peaks is not None and show not in ("flops", "utilisation"):
         raise TracekitError("--peaks goes with `--show flops` or `--show utilisation`.")
     table_options = {} if peaks is None else {"peaks": parse_peaks(peaks)}
-    run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+    run = reading.open(paths)
     if as_json:
         options.check_unicode_paths(run, "JSON")
     if html:

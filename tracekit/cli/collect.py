@@ -1,16 +1,14 @@
 """`tracekit collect`."""
 
 import os
-import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tracekit.errors import TracekitError
-from tracekit.text import plural, printable
+from tracekit.collect.tell import tell
+from tracekit.text import numbers, plural
 from tracekit_collectors.options import Options
 
 # Everything from the command's first word on is the command's, with or without `--`.
@@ -47,7 +45,7 @@ def collect(
 
     schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
     options = supervise.checked_options(
-        _parse_ranks(ranks),
+        None if ranks == "all" else numbers("--ranks", ranks),
         step_on=step_on,
         shapes=shapes,
         stacks=stacks,
@@ -55,35 +53,23 @@ def collect(
         stop=stop,
         **schedule,
     )
-    result = supervise.collect(command, output, options, run_id, _tell)
+    result = supervise.collect(command, output, options, run_id, tell)
     if result.published.why_nothing:
         why = "the job was interrupted" if result.interrupted else result.published.why_nothing
-        _tell(f"warning: nothing was captured: {why}")
+        tell(f"warning: nothing was captured: {why}")
     folders = [_as_typed(folder, output) for folder in result.published.files]
     for folder, files in zip(folders, result.published.files.values(), strict=True):
-        _tell(f"wrote {plural(len(files), 'trace')} to {folder}")
+        tell(f"wrote {plural(len(files), 'trace')} to {folder}")
     if result.published.others_running:
-        _tell("other nodes are still running; their traces will follow")
+        tell("other nodes are still running; their traces will follow")
     elif folders and analyze and not result.interrupted:
         if len(folders) > 1:
-            _tell(f"the verdict is on the last job, in {folders[-1]}")
+            tell(f"the verdict is on the last job, in {folders[-1]}")
         _show_verdict(folders[-1])
     for folder in folders:
         holds_later_jobs = folder == output and len(folders) > 1
-        _tell(f"next: tracekit analyze {shlex.quote(str(folder))}{'/iteration_*' * holds_later_jobs}")
+        tell(f"next: tracekit analyze {shlex.quote(str(folder))}{'/iteration_*' * holds_later_jobs}")
     exit_like(result.status)
-
-
-def _parse_ranks(text: str | None) -> list[int] | None:
-    if text is None or text == "all":
-        return None
-    ranks: list[int] = []
-    for piece in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", piece)
-        if match is None or int(match[2] or match[1]) < int(match[1]):
-            raise TracekitError(f"--ranks cannot read {piece!r}; give numbers and ranges, as in 0,4-7")
-        ranks += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return ranks
 
 
 def _as_typed(folder: Path, output: Path) -> Path:
@@ -97,11 +83,6 @@ def _show_verdict(folder: Path) -> None:
 
         typer.echo(verdict_text(load(folder)))
     except KeyboardInterrupt:
-        _tell("interrupted; the traces are saved")
+        tell("interrupted; the traces are saved")
     except Exception as error:
-        _tell(f"warning: the traces are saved, but there is no verdict: {error}")
-
-
-def _tell(message: str) -> None:
-    with suppress(OSError):
-        typer.echo(f"tracekit: {printable(message)}", err=True)
+        tell(f"warning: the traces are saved, but there is no verdict: {error}")

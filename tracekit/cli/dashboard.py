@@ -12,6 +12,7 @@ from tracekit.cli.server import free_port, serve
 from tracekit.errors import TracekitError
 
 
+@options.reads_traces("window", "ranks", "steps")
 def dashboard(
     paths: Annotated[
         list[str] | None,
@@ -22,19 +23,15 @@ def dashboard(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Default: the first free one from 8501.")
     ] = None,
-    step_marker: options.StepMarker = None,
-    rules: options.Rules = None,
-    no_cache: options.NoCache = False,
-    jobs: options.Jobs = None,
-    dask: options.Dask = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Explore runs in a browser. It is served on this machine's loopback address only."""
     from tracekit.read.rule_file import read_rules
 
-    if rules:
-        read_rules(rules)
-    loading = {"step_marker": step_marker, "rules": rules and str(rules), "cache": not no_cache}
-    settings = {"runs": offered_runs(paths or []), "loading": loading | {"jobs": jobs, "dask": dask}}
+    if reading.rules:
+        read_rules(reading.rules)  # to fail here, and not on every page
+    settings = {"runs": offered_runs(paths or []), "loading": reading.for_load()}
     serve(free_port(port), json.dumps(settings))
 
 

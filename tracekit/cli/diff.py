@@ -10,6 +10,7 @@ from tracekit.errors import TracekitError
 _SIDE = "Traces (a file, a folder or a quoted glob), or a report from `analyze --json`."
 
 
+@options.reads_traces()
 def diff(
     before: Annotated[str, typer.Argument(help=_SIDE)],
     after: Annotated[str, typer.Argument(help="Likewise.")],
@@ -27,18 +28,11 @@ def diff(
     show: Annotated[
         str | None, typer.Option(metavar="TABLE", help="Print one table in full, such as `kernels`.")
     ] = None,
-    window: options.Window = None,
-    ranks: options.Ranks = None,
-    steps: options.Steps = None,
-    step_marker: options.StepMarker = None,
-    rules: options.Rules = None,
-    no_cache: options.NoCache = False,
-    jobs: options.Jobs = None,
-    dask: options.Dask = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Explain the change in step time between two runs."""
-    if as_json and markdown:
-        raise TracekitError("--json and --markdown both print the comparison. Choose one.")
+    options.check_one_form(as_json, markdown)
     from tracekit.diff.breakdown import breakdown
     from tracekit.diff.comparison import Comparison
     from tracekit.diff.gates import judge, parse_gate
@@ -49,7 +43,7 @@ def diff(
 
     gates = [parse_gate(text) for text in fail_if or []]
     saved = [saved_breakdown(path) for path in (before, after)]
-    choices = (window, ranks, steps, step_marker, rules)
+    choices = (reading.window, reading.ranks, reading.steps, reading.step_marker, reading.rules)
     if all(saved) and any(choice is not None for choice in choices):
         raise TracekitError(
             "Both sides are saved reports, whose window, ranks, steps and rules are fixed. "
@@ -57,7 +51,7 @@ def diff(
         )
     comparison = Comparison(
         *(
-            found or breakdown(options.open_run([path], *choices, no_cache, jobs, dask, f"warning ({side})"))
+            found or breakdown(reading.open([path], f"warning ({side})"))
             for side, path, found in zip(("before", "after"), (before, after), saved, strict=True)
         )
     )

@@ -18,6 +18,7 @@ class Format(str, Enum):
     parquet = "parquet"
 
 
+@options.reads_traces()
 def export(
     paths: options.Paths,
     output: Annotated[
@@ -36,32 +37,24 @@ def export(
     table: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")
     ] = None,
-    window: options.Window = None,
-    ranks: options.Ranks = None,
-    steps: options.Steps = None,
-    step_marker: options.StepMarker = None,
-    rules: options.Rules = None,
-    no_cache: options.NoCache = False,
-    jobs: options.Jobs = None,
-    dask: options.Dask = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Write one aligned trace for Perfetto, or the tables as CSV or Parquet."""
     from tracekit.report.output import check_replaceable
     from tracekit.report.perfetto import is_export, write_perfetto
     from tracekit.report.table_files import write_tables
-    from tracekit.run import TABLES
+    from tracekit.run import TABLES, table_named
 
-    names = [name.replace("-", "_") for name in table or TABLES]
+    names = [table_named(name.replace("-", "_")).name for name in table or TABLES]
     kind = kind or (Format.csv if table else Format.perfetto)
     if table and kind == Format.perfetto:
         raise TracekitError("--table does not go with a Perfetto trace. Give --format csv or parquet.")
-    if unknown := [name for name in names if name not in TABLES]:
-        raise TracekitError(f"There is no table `{unknown[0]}`. Choose among {', '.join(sorted(TABLES))}.")
     output = output or Path("run.perfetto.gz" if kind == Format.perfetto else "tables")
     if kind == Format.perfetto:
         check_replaceable(output, is_export)
         _check_apart(output, paths)
-    run = options.open_run(paths, window, ranks, steps, step_marker, rules, no_cache, jobs, dask)
+    run = reading.open(paths)
 
     if kind == Format.perfetto:
         events = plural(write_perfetto(run, output), "event")
@@ -78,11 +71,11 @@ def export(
 
 
 def _check_apart(output: Path, paths: list[str]) -> None:
-    from tracekit.read.discover import _is_candidate
+    from tracekit.read.discover import is_candidate
 
     above = Path(os.path.realpath(output)).parents  # `resolve` raises on a symlink loop
     inputs = [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
-    if _is_candidate(output.name) and any(path in above for path in inputs):
+    if is_candidate(output.name) and any(path in above for path in inputs):
         raise TracekitError(
             f"{output} would be taken for one of the run's traces from now on. Put it in another folder, "
             f"or name it {output.name.partition('.')[0]}.perfetto."

@@ -4,13 +4,16 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tracekit.errors import TracekitError
-from tracekit.text import numbers as numbers
+from tracekit.text import numbers
 
 if TYPE_CHECKING:
     from tracekit.run import Run
@@ -39,7 +42,9 @@ def width() -> int:
 
 def check_unicode_paths(run: "Run", form: str) -> None:
     """For output that names the traces, in a form that cannot hold stray bytes."""
-    for file in run._job.files:
+    from tracekit.run import job_of
+
+    for file in job_of(run).files:
         try:
             file.summary.info.path.encode()
         except UnicodeEncodeError:
@@ -62,36 +67,65 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def open_run(
-    paths: Sequence[str],
-    window: int | None = None,
-    ranks: str | None = None,
-    steps: str | None = None,
-    step_marker: str | None = None,
-    rules: Path | None = None,
-    no_cache: bool = False,
-    jobs: int | None = None,
-    dask: str | None = None,
-    label: str = "warning",
-) -> "Run":
-    """Loads the run, with a progress bar on a terminal, and prints its warnings."""
-    chosen_ranks, chosen_steps = numbers("--ranks", ranks), numbers("--steps", steps)
-    from tracekit.report.plain_text import wrap
-    from tracekit.run import load
+@dataclass(frozen=True)
+class Reading:
+    """The options that say which part of a run to read, and how."""
 
-    with _progress_bar() as progress:
-        run = load(
-            paths,
-            window=window,
-            ranks=chosen_ranks,
-            steps=chosen_steps,
-            step_marker=step_marker,
-            rules=rules,
-            cache=not no_cache,
-            jobs=jobs,
-            dask=dask,
-            progress=progress,
-        )
-    for message in run.warnings()["message"]:
-        typer.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
-    return run
+    window: Window = None
+    ranks: Ranks = None
+    steps: Steps = None
+    step_marker: StepMarker = None
+    rules: Rules = None
+    no_cache: NoCache = False
+    jobs: Jobs = None
+    dask: Dask = None
+
+    def for_load(self) -> dict[str, Any]:
+        """As keywords of `tracekit.load`, less those not given."""
+        keywords = {
+            "window": self.window,
+            "ranks": numbers("--ranks", self.ranks),
+            "steps": numbers("--steps", self.steps),
+            "step_marker": self.step_marker,
+            "rules": self.rules and str(self.rules),
+            "cache": not self.no_cache,
+            "jobs": self.jobs,
+            "dask": self.dask,
+        }
+        return {name: value for name, value in keywords.items() if value is not None}
+
+    def open(self, paths: Sequence[str], label: str = "warning") -> "Run":
+        """Loads the run, with a progress bar on a terminal, and prints its warnings."""
+        keywords = self.for_load()
+        from tracekit.report.plain_text import wrap
+        from tracekit.run import load
+
+        with _progress_bar() as progress:
+            run = load(paths, progress=progress, **keywords)
+        for message in run.warnings()["message"]:
+            typer.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
+        return run
+
+
+def reads_traces(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Puts the fields of `Reading`, less those named, in place of a command's parameter `reading`."""
+    fields = signature(Reading).parameters.values()
+    shared = [field for field in fields if field.name not in left_out]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            reading = Reading(**{field.name: given.pop(field.name) for field in shared})
+            command(**given, reading=reading)
+
+        own = [one for one in signature(command).parameters.values() if one.name != "reading"]
+        with_options.__annotations__ = {one.name: one.annotation for one in own + shared}
+        vars(with_options)["__signature__"] = Signature(own + shared)
+        return with_options
+
+    return decorate
+
+
+def check_one_form(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise TracekitError("--json and --markdown both print the result. Choose one.")

@@ -79,7 +79,7 @@ def serve(port: int, settings: str) -> None:
 
     # To judge a foreign origin, Streamlit would ask an outside service for this machine's address.
     vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
-    known = config._config_options_template  # older releases lack some options
+    known = config._config_options_template  # noqa: SLF001 (older releases lack some options)
     chosen = _STREAMLIT | {"server.port": port}
     flags = {name.replace(".", "_"): value for name, value in chosen.items() if name in known}
     bootstrap.load_config_options(flags)

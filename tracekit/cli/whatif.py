@@ -6,8 +6,10 @@ import typer
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
+from tracekit.text import numbers
 
 
+@options.reads_traces("ranks")
 def whatif(
     paths: options.Paths,
     fix_rank: Annotated[
@@ -39,21 +41,16 @@ def whatif(
         str | None, typer.Option(metavar="LIST", help="Confine the speed-ups to these ranks.")
     ] = None,
     as_json: options.Json = False,
-    window: options.Window = None,
-    steps: options.Steps = None,
-    step_marker: options.StepMarker = None,
-    rules: options.Rules = None,
-    no_cache: options.NoCache = False,
-    jobs: options.Jobs = None,
-    dask: options.Dask = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Predict the step time after changes, which combine. With none, rank the standard ones."""
-    fixed = [rank for text in fix_rank or () for rank in options.numbers("--fix-rank", text) or ()]
-    confined, factors = options.numbers("--on-ranks", on_ranks) or (), dict(map(_speedup, speedup or ()))
+    fixed = [rank for text in fix_rank or () for rank in numbers("--fix-rank", text) or ()]
+    confined, factors = numbers("--on-ranks", on_ranks) or (), dict(map(_speedup, speedup or ()))
     from tracekit.report import json_values
     from tracekit.report.whatif import whatif_text
 
-    run = options.open_run(paths, window, None, steps, step_marker, rules, no_cache, jobs, dask)
+    run = reading.open(paths)
     predictions = run.whatif(
         fix_rank=fixed,
         no_host_overhead=no_host_overhead,

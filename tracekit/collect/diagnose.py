@@ -5,9 +5,7 @@ from tracekit.text import plural, ranges
 from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
 from tracekit_collectors.options import Options
 
-
-def is_selected(status: RankStatus, options: Options) -> bool:
-    return options.ranks is None or status["rank"] in options.ranks
+_NO_TRAINING = "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
 
 
 def why_no_trace(status: RankStatus, options: Options) -> str:
@@ -28,12 +26,12 @@ def why_no_trace(status: RankStatus, options: Options) -> str:
     if calls:
         kind = "pipeline" if "pipeline" in calls else "backward"
         return f"saw {seen}, but no iteration in which every optimizer stepped; try --step-on {kind}"
-    return "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+    return _NO_TRAINING
 
 
 def why_nothing(staging: Staging, options: Options) -> str:
     statuses = [status for job in staging.jobs for status in job.ranks.values()]
-    selected = [status for status in statuses if is_selected(status, options)]
+    selected = [status for status in statuses if options.records(status["rank"])]
     if any(job.lost for job in staging.jobs):
         return "the traces could not be written"
     if selected:
@@ -46,7 +44,7 @@ def why_nothing(staging: Staging, options: Options) -> str:
     if (staging.path / SAW_TORCH).exists():
         if options.step_on.startswith("forward"):
             return "saw 0 steps: no module with parameters was called outside a compiled function"
-        return "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+        return _NO_TRAINING
     unseen = "python -I, -E and -S, a replaced PYTHONPATH, ssh and containers all hide a process from us"
     if (staging.path / SAW_PYTHON).exists():
         return f"no process imported torch ({unseen})"

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-MANIFEST = "manifest.json"
+from tracekit.read.discover import EARLIER, MANIFEST
+
 MANIFEST_VERSION = 1
 STALE_LOCK_SECONDS = 30.0
 _TRACE_PATH = re.compile(r"iteration_\d+/rank\d+_trace(\.\d+)?\.json\.gz")
@@ -90,7 +91,7 @@ def move_aside(output: Path) -> Path | None:
     date = (
         re.sub(r"[^0-9T-]", "", str(next(iter(jobs.values()))["started"])[:19]).replace("T", "_") or "undated"
     )
-    target, count = output / "earlier" / date, 1
+    target, count = output / EARLIER / date, 1
     while os.path.lexists(target):
         count += 1
         target = target.with_name(f"{date}_{count}")

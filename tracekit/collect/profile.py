@@ -4,15 +4,15 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tracekit.collect.publish import Publisher
 from tracekit.collect.redact import redact
 from tracekit.collect.supervise import checked_options
+from tracekit.collect.tell import tell
 from tracekit.errors import TracekitError
-from tracekit.text import printable
 from tracekit_collectors.options import Options
 
 POLL_SECONDS = 2.0
@@ -65,11 +65,11 @@ def profile(
         from tracekit_collectors import hooks, sigterm
 
         command = redact(sys.orig_argv, os.environ)
-        publisher = Publisher(Path(output), options, command, _tell, run_id, key_from_job=run_id is None)
+        publisher = Publisher(Path(output), options, command, tell, run_id, key_from_job=run_id is None)
         hooks.start(options, str(publisher.staging.path), late=True)
         publisher.start(POLL_SECONDS)
     except Exception as error:
-        _tell(f"warning: cannot profile into {output}, and the job goes on: {error}")
+        tell(f"warning: cannot profile into {output}, and the job goes on: {error}")
         if publisher is not None:
             publisher.staging.remove()
         publisher = None
@@ -101,17 +101,12 @@ def _publish(publisher: Publisher, options: Options, status: int) -> list[Path]:
     try:
         published = publisher.finish(status)
         ranks = {rank for job in publisher.staging.jobs for rank in job.ranks}
-        left_out = bool(ranks) and options.ranks is not None and ranks.isdisjoint(options.ranks)
+        left_out = bool(ranks) and not any(map(options.records, ranks))
         if published.why_nothing and not left_out:
-            _tell(f"warning: nothing was captured: {published.why_nothing}")
+            tell(f"warning: nothing was captured: {published.why_nothing}")
         return [path for paths in published.files.values() for path in paths]
     except Exception as error:
-        _tell(f"warning: cannot write to {publisher.output}: {error}")
+        tell(f"warning: cannot write to {publisher.output}: {error}")
         return []
     finally:
         publisher.staging.remove()
-
-
-def _tell(message: str) -> None:
-    with suppress(OSError, ValueError):
-        sys.stderr.write(f"tracekit: {printable(message)}\n")

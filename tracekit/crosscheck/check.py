@@ -11,8 +11,8 @@ from tracekit.analysis.job import File
 from tracekit.crosscheck.answers import Answer, answers
 from tracekit.crosscheck.conventions import Events, applied
 from tracekit.model.kernel_names import short_name
-from tracekit.model.terms import Cause, Mode, WorkKind
-from tracekit.run import Run
+from tracekit.model.terms import HOST_CAUSES, Mode, WorkKind
+from tracekit.run import Run, activity_of, job_of
 from tracekit.sources import paths_of
 
 _KERNELS = 3
@@ -48,15 +48,15 @@ class Checked:
 
 
 def crosscheck(run: Run) -> list[Checked]:
-    job = run._job
-    files = [file for file in job.files if file.rank in (job.chosen_ranks or job.ranks)]
+    job = job_of(run)
+    files = [job.files[index] for index in job.shown_files]
     results = []
     for file, path, answer in zip(files, paths_of(files), answers(paths_of(files)), strict=True):
         checked = Checked(file.rank, file.window, str(path), answer.events, answer.crashes)
         if answer.events is not None and file.summary.mode != Mode.GPU:
             checked.crashes = []  # its analyses are made for device events, and there are none
         elif answer.figures:
-            steps = list(applied(run._sources.recipe.activity(path), answer.conventions))
+            steps = list(applied(activity_of(run, file), answer.conventions))
             checked.figures = _figures(file, answer, steps)
         results.append(checked)
     return results
@@ -103,8 +103,6 @@ def _figures(file: File, answer: Answer, steps: list[tuple[str, Events]]) -> lis
         found.append(Figure(title, "share" if share else "us", own, hta, causes))
     if (hta := answer.figures.get(f"host_wait {stream}")) is not None:
         ledger = file.summary.ledger
-        own = (
-            int(ledger.time_ns[np.isin(ledger.cause, (Cause.HOST_DISPATCH, Cause.DATA_LOADING))].sum()) / 1000
-        )
+        own = int(ledger.time_ns[np.isin(ledger.cause, HOST_CAUSES)].sum()) / 1000
         found.append(Figure("host wait", "us", own, hta, {"definition": hta - own} if hta != own else {}))
     return found

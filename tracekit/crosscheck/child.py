@@ -58,11 +58,9 @@ def _conventions(analysis: Any) -> dict[str, Any]:
     """What HTA kept and how it sorted it, in microseconds on the file's clock."""
     from hta.utils.utils import get_kernel_type
 
-    events, symbols, zero = (
-        analysis.t.get_trace(0),
-        analysis.t.symbol_table.get_sym_table(),
-        analysis.t.min_ts,
-    )
+    events = analysis.t.get_trace(0)
+    symbols = analysis.t.symbol_table.get_sym_table()
+    zero = analysis.t.min_ts
     on_stream = events[events["stream"] != -1]
     work = [index for index, name in enumerate(symbols) if str(name).lower() in _DEVICE_WORK]
     extra = on_stream[~on_stream["cat"].isin(work)]

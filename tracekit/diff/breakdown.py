@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from tracekit.analysis.attribution import NO_OPERATOR
 from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.dispatch import host_rows
 from tracekit.analysis.job import Job
@@ -15,12 +16,12 @@ from tracekit.analysis.ledger import by_slot_and_phase
 from tracekit.analysis.steps import device_unseen, slots
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
-from tracekit.model.terms import Cause, Owner, Phase
-from tracekit.run import Run
+from tracekit.model.steps import WHOLE_TRACE
+from tracekit.model.terms import COMM_CAUSES, Cause, Owner, Phase
+from tracekit.run import Run, job_of
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
-EXPOSED_COMM = (Cause.COMM_TRANSFER, Cause.COMM_WAIT, Cause.PIPELINE_BUBBLE)
 # The compiler numbers its kernels in order, so any edit of the model renumbers them.
 _SERIAL = re.compile(r"^(triton_\w+?)_\d+(?:d\w*)?$")
 
@@ -58,11 +59,11 @@ class Breakdown(msgspec.Struct):
 
     @property
     def has_steps(self) -> bool:
-        return self.step_source != "the whole trace"
+        return self.step_source != WHOLE_TRACE
 
 
 def breakdown(run: Run) -> Breakdown:
-    job, ranks = run._job, run.ranks()
+    job, ranks = job_of(run), run.ranks()
     series = _Series(job)
     findings = run.findings()[["kind", "cause", "title"]].to_numpy().tolist()
     return Breakdown(
@@ -72,9 +73,9 @@ def breakdown(run: Run) -> Breakdown:
         job.world_size,
         sorted(set(ranks["device"]) - {""}),
         job.mode.word,
-        job.files[0].summary.step_source,
+        job.step_source,
         sorted(job.features & {"shapes", "stacks"}),
-        any(file.summary.info.collector.get("simulated") for file in job.files),
+        job.simulated,
         device_unseen(job),
         [Finding(*finding) for finding in findings],
         [*_ledger(job, series), *_kernels(job, series), *_collectives(job, series), *_host(job, series)],
@@ -86,7 +87,7 @@ class _Series:
 
     def __init__(self, job: Job) -> None:
         every = slots(job)
-        counted = every["counted"].to_numpy() & every["rank"].isin(job.chosen_ranks or job.ranks).to_numpy()
+        counted = every["counted"].to_numpy() & every["rank"].isin(job.shown_ranks).to_numpy()
         self._sample = np.full(len(every), -1)
         self._sample[counted] = group(every["key"].to_numpy()[counted])[0]
         self._ranks = np.bincount(self._sample[counted])
@@ -119,7 +120,7 @@ def _ledger(job: Job, series: _Series) -> list[Part]:
     everything = np.ones(len(cause), bool)
     ways = [
         ("step", np.full(len(cause), "step"), "", everything),
-        ("step", np.full(len(cause), "exposed_comm"), "", np.isin(cause, EXPOSED_COMM)),
+        ("step", np.full(len(cause), "exposed_comm"), "", np.isin(cause, COMM_CAUSES)),
         ("cause", causes, "", everything),
         ("phase", phases, "", everything),
         ("phase_cause", phases, causes, everything),
@@ -141,7 +142,7 @@ def _kernels(job: Job, series: _Series) -> list[Part]:
     kernel = np.where((keys["class"] != "communication").to_numpy()[kernel], kernel, -1)
     ways = {
         "kernel": [_SERIAL.sub(r"\1", name) for name in keys["name"]],
-        "operator": [_SERIAL.sub(r"\1", name) or "(no operator)" for name in keys["operator"]],
+        "operator": [_SERIAL.sub(r"\1", name) or NO_OPERATOR for name in keys["operator"]],
         "class": keys["class"].tolist(),
     }
     slot, ns = runs["slot"].to_numpy(), runs["duration_ns"].to_numpy()

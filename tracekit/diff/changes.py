@@ -10,6 +10,7 @@ from tracekit.model.table import Table
 # Among hundreds of parts some pass any test by chance, and clocks drift by this much between runs.
 _LEAST_OF_STEP, _LEAST_OF_ITSELF = 0.001, 0.005
 CLEAR = ("grew", "shrank", "appeared", "vanished")
+MOVED = (*CLEAR, "untested")
 
 _CHANGE = {
     "before_us": "Mean time a step before.",

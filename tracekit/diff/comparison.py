@@ -44,6 +44,11 @@ def compare(before: Side, after: Side) -> Comparison:
     return Comparison(_breakdown_of(before), _breakdown_of(after))
 
 
+def sides_of(comparison: Comparison) -> tuple[Breakdown, Breakdown]:
+    """Before and after, for the package's other layers."""
+    return comparison._sides
+
+
 def _breakdown_of(side: Side) -> Breakdown:
     if isinstance(side, Run):
         return breakdown(side)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tracekit.diff.comparison import Comparison
-from tracekit.diff.verdict import signed
+from tracekit.diff.comparison import Comparison, sides_of
 from tracekit.errors import TracekitError
 from tracekit.model.terms import Cause, Phase
-from tracekit.text import duration
+from tracekit.text import duration, signed
 
 _GATE = re.compile(r"\s*(.+?)\s*>\s*([-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+))\s*(%|us|ms|s)\s*")
 _US = {"us": 1, "ms": 1e3, "s": 1e6}
@@ -75,13 +74,13 @@ def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Judg
 def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
     """A gate that cannot be judged is an error, never a pass."""
     if gate.name not in ("step", "unrecorded") and any(
-        one.device_events_missing for one in comparison._sides
+        one.device_events_missing for one in sides_of(comparison)
     ):
         raise TracekitError(
             f"--fail-if `{gate.text}` cannot be judged, since device events are missing. "
             "Record again with CUDA activity, or gate on `step`."
         )
-    if len({one.has_steps for one in comparison._sides}) > 1:
+    if len({one.has_steps for one in sides_of(comparison)}) > 1:
         raise TracekitError(
             f"--fail-if `{gate.text}` cannot be judged, since only one run has steps. See --step-marker."
         )

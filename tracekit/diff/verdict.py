@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.diff.breakdown import EXPOSED_COMM, Breakdown
-from tracekit.diff.changes import CLEAR
-from tracekit.text import duration, plural, shorten
+from tracekit.diff.breakdown import Breakdown
+from tracekit.diff.changes import CLEAR, MOVED
+from tracekit.model.kernel_names import is_copy
+from tracekit.model.terms import CAUSE_WORDS, COMM_CAUSES
+from tracekit.text import duration, plural, shorten, signed
 
 Tables = Mapping[str, pd.DataFrame]
 Row = Mapping[Any, Any]
@@ -15,21 +17,7 @@ Row = Mapping[Any, Any]
 _CAUSES_NAMED = 3
 _WORTH_A_SENTENCE = 0.01  # of the step
 _MEDIAN_APART = 0.03  # likewise
-_TITLES = {
-    "compute": "Compute",
-    "comm_transfer": "Exposed communication",
-    "comm_wait": "Waiting for peers",
-    "pipeline_bubble": "The pipeline bubble",
-    "memory": "Exposed copying",
-    "data_loading": "Waiting for data",
-    "host_dispatch": "Waiting for the host",
-    "device_gap": "Idle time with work queued",
-    "unrecorded": "Unrecorded time",
-}
-
-
-def signed(us: float) -> str:
-    return f"{'+' * (us > 0)}{duration(us)}"
+_SUBJECTS = {cause: words.subject for cause, words in CAUSE_WORDS.items()}
 
 
 def verdict(before: Breakdown, after: Breakdown, tables: Tables) -> str:
@@ -50,11 +38,11 @@ def verdict(before: Breakdown, after: Breakdown, tables: Tables) -> str:
     causes = tables["causes"]
     size, change = causes["change_us"].abs(), abs(step["change_us"])
     large = size >= max(_WORTH_A_SENTENCE * step["before_us"], 0.1 * change)
-    moved = causes[large & causes["status"].isin([*CLEAR, "untested"])].head(_CAUSES_NAMED)
+    moved = causes[large & causes["status"].isin(MOVED)].head(_CAUSES_NAMED)
     sentences += [_cause(row, tables) for row in moved.to_dict("records")]
     if step["status"] in CLEAR:
         sentences += [
-            f"{_TITLES.get(row['cause'], row['cause'])} went from {duration(row['before_us'])} "
+            f"{_SUBJECTS.get(row['cause'], row['cause'])} went from {duration(row['before_us'])} "
             f"to {duration(row['after_us'])}, but scatters too much to be sure."
             for row in causes[(causes["status"] == "noise") & (size > change / 3)].head(1).to_dict("records")
         ]
@@ -84,7 +72,7 @@ def _step(step: Row, before: Breakdown, after: Breakdown) -> str:
 
 def _cause(row: Row, tables: Tables) -> str:
     cause, change = row["cause"], row["change_us"]
-    text = f"{_TITLES.get(cause, cause)} {'rose' if change > 0 else 'fell'} "
+    text = f"{_SUBJECTS.get(cause, cause)} {'rose' if change > 0 else 'fell'} "
     text += f"from {duration(row['before_us'])} to {duration(row['after_us'])}"
     for rows in _candidates(cause, tables):
         share = rows["change_us"] / change
@@ -100,13 +88,13 @@ def _candidates(cause: str, tables: Tables) -> list[pd.DataFrame]:
     """The rows that can explain a cause, the most specific first."""
     if cause in ("compute", "memory"):
         kernels = tables["kernels"]
-        copies = kernels["kernel"].astype(str).str.startswith(("Memcpy", "Memset"))
+        copies = kernels["kernel"].map(is_copy).astype(bool)
         if cause == "memory":
             return [kernels[copies]]
         return [kernels[~copies], tables["operators"], tables["classes"]]
     if cause == "host_dispatch":
         return [tables["host"], tables["owners"]]
-    return [tables["collectives"]] if cause in [one.word for one in EXPOSED_COMM] else []
+    return [tables["collectives"]] if cause in [one.word for one in COMM_CAUSES] else []
 
 
 def _moves(tables: Tables) -> list[str]:

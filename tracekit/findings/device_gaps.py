@@ -20,8 +20,8 @@ def find(job: Job) -> list[Suspect]:
     fewer = advice.fewer_launches(job)
     if "graphs" in job.features:
         fewer = (
-            "CUDA graphs are already in use, so only fewer kernels help: `--show sequences` lists some to "
-            "fuse."
+            "CUDA graphs are already in use, so only fewer kernels help: "
+            "`--show sequences` lists some to fuse."
         )
     return [
         Suspect(
@@ -29,8 +29,7 @@ def find(job: Job) -> list[Suspect]:
             worst_first(gaps),
             f"The device idles with work queued for {of_step(job, gaps.mean())}",
             f"{counts['kernels']:,.0f} kernels a step, {counts['tiny_kernels']:,.0f} of them under 10 us, "
-            "with "
-            f"{duration(each / 1000)} of gap for each.",
+            f"with {duration(each / 1000)} of gap for each.",
             advice.SHARED_GPU if each > LATENCY_NS / 2 else fewer,
             gaps.mean(),
             lambda replay: replay.scaled(caused_by(replay, Cause.DEVICE_GAP), 0),

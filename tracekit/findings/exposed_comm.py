@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.collective_costs import UNAVOIDABLE, collective_costs
+from tracekit.analysis.collective_costs import collective_costs
 from tracekit.analysis.job import Job
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.steps import mean_step_ns, per_step
+from tracekit.analysis.summary.exposure import UNAVOIDABLE
 from tracekit.analysis.waits import all_peers_seen
 from tracekit.findings import advice
 from tracekit.findings.suspect import SMALLEST_SHARE, Suspect, matters, of_step, worst_first

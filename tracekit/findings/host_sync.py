@@ -3,6 +3,7 @@
 import numpy as np
 
 from tracekit.analysis.job import Job
+from tracekit.analysis.summary.syncs import FULL_QUEUE
 from tracekit.analysis.syncs import syncs
 from tracekit.findings import advice
 from tracekit.findings.host_bound import stall_site
@@ -16,7 +17,7 @@ def find(job: Job) -> list[Suspect]:
     # A sync that only lays bare one stall in Python is the symptom.
     if not matters(job, refill.mean()) or stall_site(job):
         return []
-    rows = syncs(job).query("call != 'launch queue full'")
+    rows = syncs(job)[syncs(job)["call"] != FULL_QUEUE]
     by_site = rows.groupby(["call", "site"])[["calls", "blocked_us", "refill_us"]].sum() / len(job.ranks)
     worst = by_site.reset_index().sort_values("refill_us").iloc[-1]
     call, site = worst["call"], worst["site"]
@@ -26,10 +27,9 @@ def find(job: Job) -> list[Suspect]:
             worst_first(refill),
             f"Host syncs leave the device idle for {of_step(job, refill.mean())}, most after "
             f"{quoted(site or call)}",
-            f"{by_site['calls'].sum():,.0f} blocking calls a step. That one ({call}, {worst['calls']:,.0f} "
-            "a step) blocks for "
-            f"{duration(worst['blocked_us'])}, and the device idles for {duration(worst['refill_us'])} "
-            "while the queue refills.",
+            f"{by_site['calls'].sum():,.0f} blocking calls a step. "
+            f"That one ({call}, {worst['calls']:,.0f} a step) blocks for {duration(worst['blocked_us'])}, "
+            f"and the device idles for {duration(worst['refill_us'])} while the queue refills.",
             advice.for_syncs(job),
             refill.max(),
             lambda replay: Edit(np.ones(len(replay.labels)), no_syncs=True),

@@ -30,8 +30,8 @@ def find(job: Job) -> list[Suspect]:
         Suspect(
             "pipeline_bubble",
             [rank for ranks in stages.sort_values("bubble_us", ascending=False)["ranks"] for rank in ranks],
-            f"Pipeline stages wait for each other for {low if low == high else f'{low} to {high}'} of the "
-            "step",
+            "Pipeline stages wait for each other "
+            f"for {low if low == high else f'{low} to {high}'} of the step",
             f"{evidence}. The bound is the bubble of the busiest stage.",
             cure + ".",
             least,

@@ -42,14 +42,14 @@ def find(job: Job) -> list[Suspect]:
         Suspect(
             "slow_link",
             ranks,
-            f"Transfers among {rank_list(ranks)} take {worst['own'] / worst['usual']:.1f} times as long as "
-            "in the other groups",
-            f"{worst['kind']} of {size(worst['size_bytes'])} reaches {bandwidth:.3g} GB/s of bus bandwidth "
-            "there, against "
-            f"{bandwidth * worst['own'] / worst['usual']:.3g} elsewhere, waits not counted.",
-            "See whether that group alone crosses nodes or switches. If not, test its links: `nvidia-smi "
-            "topo -m`, "
-            "`NCCL_DEBUG=INFO` for the transport chosen, and nccl-tests on those ranks.",
+            f"Transfers among {rank_list(ranks)} "
+            f"take {worst['own'] / worst['usual']:.1f} times as long as in the other groups",
+            f"{worst['kind']} of {size(worst['size_bytes'])} reaches {bandwidth:.3g} GB/s "
+            "of bus bandwidth there, "
+            f"against {bandwidth * worst['own'] / worst['usual']:.3g} elsewhere, waits not counted.",
+            "See whether that group alone crosses nodes or switches. If not, test its links: "
+            "`nvidia-smi topo -m`, `NCCL_DEBUG=INFO` for the transport chosen, "
+            "and nccl-tests on those ranks.",
             float(extra.max()),
             lambda replay: replay.scaled_transfers(factor),
         )

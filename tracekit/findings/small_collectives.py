@@ -29,11 +29,9 @@ def find(job: Job) -> list[Suspect]:
     if not len(by_rank) or by_rank["calls"].max() < _MANY:
         return []
     counted = rows[small & (weights(job, rows["slot"]) > 0)]
-    kind, calls, typical = (
-        counted["kind"].mode().iloc[0],
-        by_rank["calls"].max(),
-        counted["size_bytes"].median(),
-    )
+    kind = counted["kind"].mode().iloc[0]
+    calls = by_rank["calls"].max()
+    typical = counted["size_bytes"].median()
     kept = 1 - small[rows["slot"] >= 0].mean()
 
     def repair(replay: Replay) -> Edit:
@@ -46,8 +44,8 @@ def find(job: Job) -> list[Suspect]:
         cure = "Raise `bucket_cap_mb`, so that DDP reduces fewer, larger buckets."
     else:
         cure = (
-            "Flatten the tensors into one buffer and send that once (`torch.cat`, or let DDP bucket "
-            "gradients)."
+            "Flatten the tensors into one buffer and send that once "
+            "(`torch.cat`, or let DDP bucket gradients)."
         )
     sized = (
         f"of {size(typical)}"

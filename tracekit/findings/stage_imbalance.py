@@ -27,8 +27,8 @@ def find(job: Job) -> list[Suspect]:
             "more to do than the mean stage",
             f"It is busy for {duration(slowest['busy_us'])} a step, and {_name(lightest)} for "
             f"{duration(lightest['busy_us'])}.",
-            "Move layers from the first of these towards the second; count the embedding and the loss as "
-            "layers.",
+            "Move layers from the first of these towards the second; "
+            "count the embedding and the loss as layers.",
             over,
             balanced_stages if stages["stage"].notna().all() else None,
         )

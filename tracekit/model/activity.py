@@ -8,7 +8,7 @@ import numpy as np
 
 from tracekit.model.arrays import marked, pick
 from tracekit.model.calls import Calls
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 from tracekit.model.cpu import cpu_waits, cpu_work
 from tracekit.model.host_waits import HostWaitKind, device_waits
 from tracekit.model.intervals import Intervals, union
@@ -20,7 +20,6 @@ from tracekit.model.thread import stretches
 from tracekit.model.trace import Trace
 from tracekit.model.work import device_work, launch_rows, lost_launches
 
-NEVER = 2**62
 LATENCY_NS = 50_000  # the longest delay that launch or wake-up latency explains
 _GPU_ONLY = re.compile(
     r"^(nccl|xccl):|^aten::(_?cudnn|miopen)_|^aten::_(flash|efficient)_attention_|^triton_"

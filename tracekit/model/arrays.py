@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 
 _WIDEST = 2**30
 
@@ -74,7 +74,7 @@ def max_by(codes: Array, values: Array, size: int, empty: int = -1) -> Array:
     return result
 
 
-def min_by(codes: Array, values: Array, size: int, empty: int = 2**62) -> Array:
+def min_by(codes: Array, values: Array, size: int, empty: int = NEVER) -> Array:
     return -max_by(codes, -values, size, -empty)
 
 
@@ -84,6 +84,11 @@ def position_in(codes: Array) -> Array:
     position = np.empty(len(codes), np.int64)
     position[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
     return position
+
+
+def ranges_of(first: Array, count: Array) -> Array:
+    """`count` consecutive numbers from each of `first`, one range after another."""
+    return np.asarray(np.arange(count.sum()) + np.repeat(first - (np.cumsum(count) - count), count))
 
 
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:

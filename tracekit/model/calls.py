@@ -15,10 +15,10 @@ from tracekit.model.arrays import last_before, marked, per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.nesting import parents
 from tracekit.model.paths import build_paths
-from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER, Api, Role, role_of
+from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, Api, Role, role_of
 from tracekit.model.rules import Rules
 from tracekit.model.terms import Owner
-from tracekit.model.trace import HostCategory, Trace
+from tracekit.model.trace import STEP_MARKER, HostCategory, Trace
 
 
 class Calls:
@@ -76,6 +76,10 @@ class Calls:
     def named(self, test: Callable[[str], Any]) -> Array:
         """For each path, whether the name of its innermost span passes the test."""
         return per_name(self.names, self.paths.name, lambda name: bool(test(name)), bool)
+
+    def nearest_named(self, test: Callable[[str], Any]) -> Array:
+        """For each path, the innermost of its names that passes the test, or -1."""
+        return self.paths.nearest_name(self.named(test))
 
     def path_of(self, call: Array) -> Array:
         return pick(self.path, call, 0)

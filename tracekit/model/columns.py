@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+NEVER = 2**62  # a time after all others, to which one can still be added
 Same = TypeVar("Same", bound="Columns")
 
 

@@ -39,8 +39,8 @@ def clock_error(work: Work) -> int:
 
 
 def device_waits(trace: Trace, calls: Calls, thread: Stretches, work: Work) -> HostWaits:
-    marked = [_syncs(calls, work), _blocking_copies(trace, calls, work), _full_queue(trace, calls, work)]
-    waits = HostWaits.concat([*marked, _unmarked(calls, thread, work)])
+    recorded = [_syncs(calls, work), _blocking_copies(trace, calls, work), _full_queue(trace, calls, work)]
+    waits = HostWaits.concat([*recorded, _unmarked(calls, thread, work)])
     waits = waits.take((waits.call < calls.training) & (waits.end > waits.start))
     waits = waits.take(np.lexsort((-waits.end, waits.start)))
     return waits.take(waits.start >= np.append(0, np.maximum.accumulate(waits.end))[:-1])

@@ -1,11 +1,14 @@
 """Arithmetic on sets of half-open time intervals. Overlap, idle and exposed time are all built on it."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from tracekit.model.arrays import count_until
+from tracekit.model.arrays import count_until, ranges_of
 from tracekit.model.columns import Array, Columns
+
+Same = TypeVar("Same", bound="Intervals")
 
 
 @dataclass
@@ -32,6 +35,15 @@ class Intervals(Columns):
             return np.where(index >= 0, running[index] - np.maximum(self.end[index] - times, 0), 0)
 
         return np.asarray(np.maximum(until(end) - until(start), 0))
+
+    def merged(self: Same, *keys: Array) -> Same:
+        """Neighbours that touch, and agree in all keys, as one. It keeps the other columns of the first."""
+        breaks = self.start[1:] != self.end[:-1]
+        for key in keys:
+            breaks |= key[1:] != key[:-1]
+        result = self.take(np.append(True, breaks)[: len(self)])
+        result.end = self.end[np.append(breaks, True)[: len(self)]]
+        return result
 
     def __and__(self, other: "Intervals") -> "Intervals":
         return overlaps(self, other)[0]
@@ -60,7 +72,7 @@ def overlaps(left: Intervals, right: Intervals) -> tuple[Intervals, Array, Array
     first = np.searchsorted(right.end, left.start, "right")
     count = np.maximum(np.searchsorted(right.start, left.end, "left") - first, 0)
     in_left = np.repeat(np.arange(len(left)), count)
-    in_right = np.arange(len(in_left)) + np.repeat(first - (np.cumsum(count) - count), count)
+    in_right = ranges_of(first, count)
     start = np.maximum(left.start[in_left], right.start[in_right])
     end = np.minimum(left.end[in_left], right.end[in_right])
     keep = end > start

@@ -1,4 +1,4 @@
-"""Readable names for C++ kernel signatures."""
+"""What the name of a kernel or a copy says: a readable form of it, and the direction of a copy."""
 
 import re
 from functools import lru_cache
@@ -17,6 +17,15 @@ _PLUMBING = re.compile(
     r"|ReduceOp|func_wrapper_t|binary_internal|cutlass|float|double|bool|long|char|unsigned|const|BFloat16"
     r"|Half|lambda|operator|\w*Op(List|Scalar)\w*Functor|OffsetCalculator|enable_\w+|kernel|void|true|false"
 )
+
+_DIRECTIONS = {
+    "HtoD": r"HtoD|H2D|M2D|HostToDevice",
+    "DtoH": r"DtoH|D2H|D2M|DeviceToHost",
+    "DtoD": r"DtoD|D2D|DeviceToDevice",
+    "PtoP": r"PtoP|P2P",
+    "HtoH": r"HtoH",
+    "fill": r"Memset|Fill",
+}
 
 
 def function_name(name: str) -> str:
@@ -53,3 +62,13 @@ def short_name(name: str) -> str:
         if payload := next((word for word in words if not _PLUMBING.fullmatch(word)), None):
             short = f"{short}[{payload}]"
     return shorten(short, 100)
+
+
+def copy_direction(name: str) -> str:
+    """As CUDA spells it, whoever wrote the name; `fill` for a memset, else `other`."""
+    return next((way for way, pattern in _DIRECTIONS.items() if re.search(pattern, name)), "other")
+
+
+def is_copy(name: str) -> bool:
+    """Whether it is a memcpy or a memset, and so no kernel."""
+    return name.startswith(("Memcpy", "Memset"))

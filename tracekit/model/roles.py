@@ -9,7 +9,6 @@ from tracekit.model.rules import Rules, matches_any
 from tracekit.model.terms import Owner, Phase
 from tracekit.model.trace import HostCategory
 
-STEP_MARKER = re.compile(r"ProfilerStep#(\d{1,15})$")
 OPTIMIZER_STEP = "Optimizer.step#"
 AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 

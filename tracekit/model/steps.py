@@ -8,9 +8,11 @@ from tracekit.errors import TracekitError
 from tracekit.model.arrays import count_until, max_by, min_by, per_name
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import union
-from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, STEP_MARKER
-from tracekit.model.trace import HostCategory, Trace
+from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP
+from tracekit.model.trace import STEP_MARKER, HostCategory, Trace
 from tracekit.model.work import Work
+
+WHOLE_TRACE = "the whole trace"  # the source of steps where nothing marks any
 
 
 @dataclass
@@ -58,7 +60,7 @@ def find_markers(trace: Trace, step_marker: str | None) -> tuple[Markers, str]:
         return _numbered(np.append(first, ends[:-1]), ends), "optimizer steps"
     launches = (host.category == HostCategory.RUNTIME).any()
     end = host.end[host.category != HostCategory.OVERHEAD].max() if launches else trace.info.length_ns
-    return _numbered(np.zeros(1, np.int64), np.array([max(end, 1)])), "the whole trace"
+    return _numbered(np.zeros(1, np.int64), np.array([max(end, 1)])), WHOLE_TRACE
 
 
 def _marker_number(name: str) -> int:

@@ -1,6 +1,7 @@
 """The words that time is sorted by. Outputs use their lower-case names."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,45 @@ class Cause(Term):
     HOST_DISPATCH = 6
     DEVICE_GAP = 7
     UNRECORDED = 8
+
+
+HOST_CAUSES = (Cause.HOST_DISPATCH, Cause.DATA_LOADING)  # the device idles, and the host is why
+COMM_CAUSES = (Cause.COMM_TRANSFER, Cause.COMM_WAIT, Cause.PIPELINE_BUBBLE)  # exposed communication
+
+
+class CauseWords(NamedTuple):
+    heading: str  # of a narrow column
+    title: str  # in a legend
+    subject: str  # of a sentence
+    meaning: str  # completes "the device was"
+
+
+CAUSE_WORDS = {
+    "compute": CauseWords("compute", "compute", "Compute", "running compute"),
+    "comm_transfer": CauseWords(
+        "transfer",
+        "transfer",
+        "Exposed transfer",
+        "in exposed communication, all peers having arrived (or the peers unknown)",
+    ),
+    "comm_wait": CauseWords(
+        "wait", "wait for a peer", "Waiting for peers", "in exposed communication, waiting for a peer"
+    ),
+    "pipeline_bubble": CauseWords(
+        "bubble", "pipeline bubble", "The pipeline bubble", "waiting for another pipeline stage"
+    ),
+    "memory": CauseWords("memory", "memory copies", "Exposed memory copying", "in an exposed copy or fill"),
+    "data_loading": CauseWords(
+        "data", "data loading", "Waiting for data", "idle, the next launch held up by the data loader"
+    ),
+    "host_dispatch": CauseWords(
+        "host", "host dispatch", "Waiting for the host", "idle, the next launch not yet issued"
+    ),
+    "device_gap": CauseWords("gaps", "device gaps", "Time in device gaps", "idle with work queued"),
+    "unrecorded": CauseWords(
+        "unrecorded", "unrecorded", "Unrecorded time", "in an unknown state, because events are missing"
+    ),
+}
 
 
 class Owner(Term):

@@ -5,11 +5,14 @@ Times are int64 nanoseconds after `TraceInfo.origin_ns`, so never negative. `nam
 file does not give is -1.
 """
 
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
 from tracekit.model.columns import Array, Columns
+
+STEP_MARKER = re.compile(r"ProfilerStep#([0-9]{1,15})\Z")
 
 
 class HostCategory(IntEnum):

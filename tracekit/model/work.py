@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.model.arrays import find, group, per_name, pick
 from tracekit.model.calls import Calls
-from tracekit.model.columns import Array, Columns
+from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.roles import Api
 from tracekit.model.rules import Rules, is_communication
@@ -84,7 +84,7 @@ def lost_launches(calls: Calls, work: Work) -> Array:
 
 
 def _first_launched(work: Work) -> int:
-    return int(work.start[work.call >= 0].min(initial=2**62))
+    return int(work.start[work.call >= 0].min(initial=NEVER))
 
 
 def queue_depth(work: Work, times: Array) -> Array:

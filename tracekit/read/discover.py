@@ -12,8 +12,8 @@ from tracekit.errors import TracekitError
 _TRACE_NAME = re.compile(r"\.(?:json|trace)(?:\.gz)*\Z", re.IGNORECASE)
 _LIKELY_TRACE = re.compile(r"trace|rank|prof|\.json\.gz\Z", re.IGNORECASE)
 _PART_OF_RUN = re.compile(r"(?:iteration|iter|step|window|rank|node|worker)[-_=]?\d+", re.IGNORECASE)
-_MANIFEST = "manifest.json"
-_EARLIER = "earlier"
+MANIFEST = "manifest.json"  # what `tracekit collect` writes beside its traces
+EARLIER = "earlier"  # the folder to which it moves earlier runs
 _NEVER_TRACES = {"__MACOSX", "__pycache__", "node_modules", "site-packages"}
 _SEARCH_DEPTH = 4
 _SEARCH_FOLDERS = 2000
@@ -83,11 +83,11 @@ def _expand(given: str) -> list[Path]:
 def _matches(pattern: str) -> Iterator[Path]:
     seen: set[tuple[int, int]] = set()
     for path in map(Path, _glob(pattern)):
-        if path.name == _EARLIER and os.path.exists(path.with_name(_MANIFEST)):
+        if path.name == EARLIER and os.path.exists(path.with_name(MANIFEST)):
             continue
         if os.path.isdir(path):
             yield from _walk(path, seen)
-        elif _is_candidate(path.name) and os.path.isfile(path):
+        elif is_candidate(path.name) and os.path.isfile(path):
             yield path
 
 
@@ -128,18 +128,18 @@ def _listing(folder: Path, seen: set[tuple[int, int]]) -> tuple[list[str], list[
     seen.add((status.st_dev, status.st_ino))
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
-    skipped = _NEVER_TRACES | ({_EARLIER} if any(entry.name == _MANIFEST for entry in entries) else set())
+    skipped = _NEVER_TRACES | ({EARLIER} if any(entry.name == MANIFEST for entry in entries) else set())
     files, folders = [], []
     for entry in entries:
         linked = entry.is_symlink()
         if os.path.isdir(entry) if linked else entry.is_dir():
             if not entry.name.startswith(".") and entry.name not in skipped:
                 folders.append(entry.name)
-        elif _is_candidate(entry.name) and (os.path.isfile(entry) or not os.path.exists(entry)):
+        elif is_candidate(entry.name) and (os.path.isfile(entry) or not os.path.exists(entry)):
             files.append(entry.name)  # a broken link too, so that its loss is reported
     return files, folders
 
 
-def _is_candidate(name: str) -> bool:
+def is_candidate(name: str) -> bool:
     temporary = name.startswith((".", "~")) or ".tmp." in name
-    return bool(_TRACE_NAME.search(name)) and not temporary and name != _MANIFEST
+    return bool(_TRACE_NAME.search(name)) and not temporary and name != MANIFEST

@@ -8,9 +8,9 @@ import numpy as np
 
 from tracekit.read import limits
 
-_SPACE = re.compile(rb"[ \t\r\n]*")
+SPACE = re.compile(rb"[ \t\r\n]*")
 _SPACE_OR_COMMAS = re.compile(rb"[ \t\r\n,]*")
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
+STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 # Builds nothing: only the place where a value ends is wanted.
@@ -55,7 +55,7 @@ class Lookahead:
     def peek(self, *, past_commas: bool = False) -> bytes:
         """Skips whitespace, and gives the next byte; empty at the end."""
         while self.fill(1):
-            skipped = (_SPACE_OR_COMMAS if past_commas else _SPACE).match(self.text, self.at)
+            skipped = (_SPACE_OR_COMMAS if past_commas else SPACE).match(self.text, self.at)
             assert skipped is not None
             self.at = skipped.end()
             if len(self):
@@ -89,7 +89,7 @@ class Lookahead:
             if last or end < len(view) - _LONGEST_TOKEN:
                 text = view[:end]
                 crowded = text.count(b"[") + text.count(b"{") > limits.MAX_NESTING
-                if crowded and bracket_depth(_STRING.sub(b"", text)) > limits.MAX_NESTING:
+                if crowded and bracket_depth(STRING.sub(b"", text)) > limits.MAX_NESTING:
                     raise limits.too_deep()
                 return text
         return None

@@ -8,7 +8,7 @@ from tracekit.read.dialects import Destination
 RawTable = dict[str, Array]
 
 _SECOND = 10**9
-_NEVER = np.iinfo(np.int64).max
+_LARGEST = np.iinfo(np.int64).max
 
 
 def _starts(table: RawTable) -> Array:
@@ -34,9 +34,9 @@ def drop_unstamped(tables: list[RawTable]) -> int:
         return 0
     stamped = [_starts(table) > 0 for table in tables]
     pairs = list(zip(tables, stamped, strict=True))
-    first = min(int(_starts(table).min(initial=_NEVER, where=rows)) for table, rows in pairs)
+    first = min(int(_starts(table).min(initial=_LARGEST, where=rows)) for table, rows in pairs)
     last = max(int(_ends(table).max(initial=0, where=rows)) for table, rows in pairs)
-    if first == _NEVER or first <= max(_SECOND, min(last - first, 3600 * _SECOND)):
+    if first == _LARGEST or first <= max(_SECOND, min(last - first, 3600 * _SECOND)):
         return 0
     covered = _ends(tables[Destination.HOST]).max(initial=0, where=~stamped[Destination.HOST])
     if first <= min(covered, 3600 * _SECOND):
@@ -68,7 +68,7 @@ def sort_by_time(table: RawTable) -> None:
 
 def sort_by_thread(table: RawTable, length: int) -> None:
     """By thread, then start, then longest first, then as in the file."""
-    if (int(table["thread"].max(initial=0)) + 1) * (length + 1) > _NEVER:
+    if (int(table["thread"].max(initial=0)) + 1) * (length + 1) > _LARGEST:
         _take(table, np.lexsort((-table["end"], table["start"], table["thread"])))
         return
     # One key and a merge sort, because files hold long sorted runs; the ties are then settled apart.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from tracekit.model.trace import TraceInfo
+from tracekit.read.header import ABSOLUTE_NS
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!local[-_])(?<!lora[-_])rank[-_= ]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _RANK_ALONE = re.compile(r"(?:global[-_]?)?(?:rank|worker)[-_= ]?(\d{1,7})", re.IGNORECASE)
 _WINDOW_IN_NAME = re.compile(r"(?<![a-z])(?:iteration|iter|step|window)[-_=]?(\d+)", re.IGNORECASE)
 _SAVED_AT = re.compile(r"\.(\d{10,19})\.pt\.trace\.json")
-_ABSOLUTE_NS = 10**18
 
 
 @dataclass
@@ -68,6 +68,6 @@ def _named_rank(path: tuple[str, ...], shared: int, world_size: int | None) -> i
 
 def _time(info: TraceInfo, name: str) -> int:
     saved = _SAVED_AT.search(name)
-    if saved and info.origin_ns < _ABSOLUTE_NS:  # the old profiler's clock starts at zero
+    if saved and info.origin_ns < ABSOLUTE_NS:  # the old profiler's clock starts at zero
         return int(saved[1].ljust(19, "0")) - info.length_ns
     return info.origin_ns

@@ -1,6 +1,5 @@
 """One file to one `Trace`."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tracekit.errors import TracekitError
 from tracekit.model.trace import (
+    STEP_MARKER,
     DeviceEvents,
     Frames,
     HostEvents,
@@ -20,18 +20,14 @@ from tracekit.model.trace import (
 from tracekit.read import ordering, reader_in_use
 from tracekit.read.document import Document
 from tracekit.read.events import Events
-from tracekit.read.header import base_time_ns, describe
+from tracekit.read.header import ABSOLUTE_NS, base_time_ns, describe
 from tracekit.read.limits import NotATrace, OtherJson, Refused
 from tracekit.read.lookahead import Lookahead
 from tracekit.read.rows import Rows
 from tracekit.read.unpack import Unpacker
 from tracekit.text import plural, printable
 
-__all__ = ["NotATrace", "read_trace"]
-
 CHUNK_BYTES = 2**20
-_STEP_MARKER = re.compile(r"ProfilerStep#(\d{1,18})", re.ASCII)
-_ABSOLUTE_NS = 10**18  # a time past 2001 already counts from 1970, whatever base the file names
 
 
 def read_trace(path: Path) -> Trace:
@@ -80,7 +76,7 @@ def _read(path: Path) -> Trace:
         ordering.sort_by_time(table)
 
     info = describe(path, document.header)
-    info.origin_ns = origin + (base_time_ns(document.header) if origin < _ABSOLUTE_NS else 0)
+    info.origin_ns = origin + (base_time_ns(document.header) if origin < ABSOLUTE_NS else 0)
     info.length_ns = length
     info.threads = [Thread(*key, events.thread_names.get(key, "")) for key in rows.threads]
     trace = Trace(
@@ -112,7 +108,7 @@ def _fast_path(rows: Rows, events: Events) -> Callable[[Lookahead], int] | None:
 def _profiler_steps(trace: Trace) -> list[int]:
     used = np.zeros(len(trace.names), bool)
     used[trace.host.name] = True
-    markers = (_STEP_MARKER.fullmatch(trace.names[name]) for name in np.flatnonzero(used).tolist())
+    markers = (STEP_MARKER.match(trace.names[name]) for name in np.flatnonzero(used).tolist())
     return sorted({int(marker[1]) for marker in markers if marker})
 
 

@@ -4,12 +4,11 @@ import json
 import re
 
 from tracekit.read import limits
+from tracekit.read.lookahead import SPACE, STRING
 
 EVENT_KEYS = rb"(?:ph|cat|name|pid|tid|ts|dur|args|id|s|bp)"
 
-_SPACE = re.compile(rb"[ \t\r\n]*")
 _KEY = re.compile(rb'"((?:[^"\\]|\\.)*)"\s*:', re.DOTALL)
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
 _HARMLESS = re.compile(rb"[ !#-\[\]-~]*")
 _BARE = re.compile(rb'[^,\]}"\r\n]*')
 _LITERAL = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null")
@@ -49,7 +48,7 @@ class Repair:
         self.mended = self._value(0, _AFTER_MEMBER)
 
     def _peek(self) -> bytes:
-        space = _SPACE.match(self._text, self.end)
+        space = SPACE.match(self._text, self.end)
         assert space is not None
         self.end = space.end()
         if self.end == len(self._text):
@@ -102,7 +101,7 @@ class Repair:
 
     def _string(self, closing: re.Pattern[bytes]) -> bytes:
         start = self.end + 1
-        plain = _STRING.match(self._text, self.end)
+        plain = STRING.match(self._text, self.end)
         if plain and (
             closing.match(self._text, plain.end() - 1)
             or (closing is _AFTER_FIELD and _NEXT_KEY.match(self._text, plain.end()))

@@ -10,7 +10,7 @@ import numpy as np
 from tracekit.analysis.blame import blame
 from tracekit.analysis.excess import peer_codes
 from tracekit.analysis.job import Job
-from tracekit.analysis.stages import stages
+from tracekit.analysis.stages import stage_count
 from tracekit.analysis.steps import slots
 from tracekit.analysis.waits import waits
 from tracekit.errors import TracekitError
@@ -59,7 +59,7 @@ def standard_changes(job: Job, on_ranks: tuple[int, ...]) -> list[Change]:
     if len(waits(job)):
         options.append({"comm_speedup": 2})
     changes = [Change(**option, on_ranks=on_ranks) for option in options]
-    if len(set(stages(job)) - {-1}) > 1 and not on_ranks:
+    if stage_count(job) > 1 and not on_ranks:
         changes.append(Change(balance_stages=True))
     # Ranks that are about as slow as each other gain only when all of them are fixed.
     blamed = blame(job).query("excess_us > 0")
@@ -100,20 +100,20 @@ def edit_for(replay: Replay, change: Change) -> Edit:
             ) from None
         if not chosen.any():
             raise TracekitError(
-                f"No kernel, operator or annotation matches `{pattern}`. `analyze --show kernels` lists "
-                "names."
+                f"No kernel, operator or annotation matches `{pattern}`. "
+                "`analyze --show kernels` lists names."
             )
         edit *= replay.scaled(chosen, 1 / by)
     if change.fix_rank:
         if not _has_peers(job, change.fix_rank):
             raise TracekitError(
-                f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer "
-                "to "
-                "behave as. Try --balance-stages, or --compute-speedup with --on-ranks."
+                f"No other recorded rank does the work of {rank_list(change.fix_rank)}, "
+                "so there is no peer to behave as. "
+                "Try --balance-stages, or --compute-speedup with --on-ranks."
             )
         edit *= edits.fixed_ranks(replay, change.fix_rank)
     if change.balance_stages:
-        if len(set(stages(job)) - {-1}) < 2:
+        if stage_count(job) < 2:
             raise TracekitError("--balance-stages needs the traces of at least two pipeline stages.")
         edit *= edits.balanced_stages(replay)
     return edit

@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracekit.analysis.steps import slots
 from tracekit.model.arrays import group, max_by, pick, strings
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import union
 from tracekit.model.kernel_names import short_name
 from tracekit.model.table import Table
@@ -123,9 +123,8 @@ def critical_path(replay: Replay, outcome: Outcome) -> pd.DataFrame:
         }
     )
     step_ns = (counted["end"] - counted["start"]).mean()
-    if (
-        before := step_ns - total.sum()
-    ) > 1e-4 * step_ns:  # the path begins on a rank whose trace begins late
+    before = step_ns - total.sum()
+    if before > 1e-4 * step_ns:  # the path begins on a rank whose trace begins late
         rank = job.rank[counted["file"].iloc[0]]
         rows.loc[len(rows)] = [rank, Cause.UNRECORDED.word, "", "", "before the recording", True, before]
     rows = rows.groupby(list(rows.columns[:-1]), sort=False)["time_ns"].sum().reset_index()
@@ -139,11 +138,9 @@ def critical_segments(replay: Replay, outcome: Outcome) -> pd.DataFrame:
     steps = _leading_steps(replay, outcome)
     edge, label, time = _path_parts(replay, outcome, steps)
     codes, first = group(edge)
-    largest = np.flatnonzero(np.rint(time) == max_by(codes, np.rint(time), len(first), -(2**62))[codes])
-    edge, label = (
-        edge[first],
-        label[pick(largest, max_by(codes[largest], np.arange(len(largest)), len(first)))],
-    )
+    largest = np.flatnonzero(np.rint(time) == max_by(codes, np.rint(time), len(first), -NEVER)[codes])
+    edge = edge[first]
+    label = label[pick(largest, max_by(codes[largest], np.arange(len(largest)), len(first)))]
     file = graph.label_file[label]
     rows = pd.DataFrame(
         {"window": job.window[file], "rank": job.rank[file], "cause": replay.labels.cause[label]}

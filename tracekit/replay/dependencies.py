@@ -6,9 +6,9 @@ contradicts the recording: its source was launched earlier, and had ended by the
 
 import numpy as np
 
-from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.activity import LATENCY_NS, Activity
 from tracekit.model.arrays import find, group, last_before, marked, min_by, pick
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 from tracekit.model.host_waits import HostWaitKind, clock_error
 from tracekit.model.roles import Api
 from tracekit.model.terms import Phase, WorkKind

@@ -56,9 +56,8 @@ def named(replay: Replay, pattern: "re.Pattern[str]") -> Array:
         matches = np.array([*(known[name] for name in vocabulary.names), False])
         own = labels.take(slice(low, high))
         inside = (vocabulary.paths.nearest_name(matches[vocabulary.paths.name]) >= 0)[own.path]
-        directly = (matches[own.name] & ((own.owner < 0) | (own.owner == Owner.PYTHON))) | matches[
-            own.operator
-        ]
+        kernel_or_site = (own.owner < 0) | (own.owner == Owner.PYTHON)
+        directly = (matches[own.name] & kernel_or_site) | matches[own.operator]
         result[low:high] = directly | (inside & (own.cause != Cause.COMM_TRANSFER))
     return result
 

@@ -25,7 +25,6 @@ class Graph:
     labels: Labels  # `step` holds the slot
     label_ns: Array  # the sum of each label's parts
     first_label: Array  # of each file, and one past the last
-    first_node: Array  # likewise; a file's first node is its time 0
     vocabularies: list[Vocabulary]
     initial: Array  # of each node: its time on the common clock if it is a file's first, else UNREACHED
     step_start: Array  # the node of each slot; its end is the next node
@@ -87,7 +86,6 @@ def join(job: Job, ranks: Iterable[RankGraph]) -> Graph:
         all_labels,
         label_ns,
         np.array(first_label),
-        np.array(first_node),
         vocabularies,
         initial,
         np.concatenate(starts),

@@ -11,9 +11,9 @@ import numpy as np
 
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.analysis.summary.syncs import stops_the_profiler
-from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.activity import LATENCY_NS, Activity
 from tracekit.model.arrays import group, marked, min_by, pick
-from tracekit.model.columns import Array, Columns
+from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.cpu import computing
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracekit.model.arrays import ranges_of
 from tracekit.model.columns import Array
 
 try:
@@ -20,9 +21,7 @@ def edge_order(source: Array, target: Array, nodes: int) -> tuple[Array, int]:
     placed = (_native_order if NATIVE else topological_order)(source[by_source], target[by_source], order)
     count = np.bincount(source, minlength=nodes)
     first, count = (np.cumsum(count) - count)[order[:placed]], count[order[:placed]]
-    return by_source[
-        np.arange(count.sum()) + np.repeat(first - (np.cumsum(count) - count), count)
-    ], nodes - placed
+    return by_source[ranges_of(first, count)], nodes - placed
 
 
 def relax(source: Array, target: Array, weight: Array, time: Array) -> None:

@@ -27,8 +27,8 @@ WHATIF = Table(
         "unexplained_us": "Delay on the unchanged critical path that was played back, not simulated.",
         "next_bottleneck": "The largest cause on the critical path after the change, its share of the "
         "step, and its largest part.",
-        "reliable": "False where the unchanged replay misses the measured step by over 5%, or events are "
-        "missing.",
+        "reliable": "False where the unchanged replay misses the measured step by over 5%, "
+        "or events are missing.",
         "bound": "True where peers are missing, so that the saving is the most that can be gained.",
         "note": "What limits the prediction, in words.",
     },
@@ -59,8 +59,8 @@ def whatif(replay: Replay, changes: list[Change]) -> pd.DataFrame:
         notes.append("The prediction is unreliable: events are missing from the traces.")
     if bound:
         notes.append(
-            "Savings are upper bounds: peers that are not recorded may not keep up, and waits for them "
-            "count as transfer."
+            "Savings are upper bounds: peers that are not recorded may not keep up, "
+            "and waits for them count as transfer."
         )
     if unexplained > _MUCH_UNEXPLAINED * measured:
         notes.append(f"{unexplained / measured:.0%} of the step is delay that nothing recorded explains.")

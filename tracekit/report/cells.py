@@ -51,3 +51,9 @@ def cell(column: str, value: Any) -> str:
 def as_text(frame: pd.DataFrame) -> list[list[str]]:
     columns = [[cell(str(name), value) for value in frame[name].astype(object)] for name in frame.columns]
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def as_grid(frame: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
+    """The headings, the rows, and which columns are aligned to the right."""
+    headings = [heading(str(name)) for name in frame.columns]
+    return headings, as_text(frame), [is_numeric(frame[name]) for name in frame.columns]

@@ -7,11 +7,10 @@ from typing import Any
 
 from tracekit.crosscheck.check import Checked, Figure
 from tracekit.crosscheck.conventions import CAUSES
-from tracekit.diff.verdict import signed
 from tracekit.hta_bridge import pandas_caveat
 from tracekit.report.json_values import SCHEMA_VERSION
 from tracekit.report.plain_text import grid, wrap
-from tracekit.text import duration, plural, printable, shorten
+from tracekit.text import duration, plural, printable, shorten, signed
 
 _HEADINGS = ["", "tracekit", "HTA", "difference comes from"]
 _SMALLEST_PART = 0.02  # of a figure's largest cause

@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from tracekit import __version__
-from tracekit.diff.changes import CLEAR, TABLES
-from tracekit.diff.comparison import Comparison
+from tracekit.diff.changes import MOVED, TABLES
+from tracekit.diff.comparison import Comparison, sides_of
 from tracekit.diff.gates import Judgement
-from tracekit.diff.verdict import signed
 from tracekit.report.cells import cell
 from tracekit.report.json_values import SCHEMA_VERSION, records
-from tracekit.report.markdown_text import escape, prose
+from tracekit.report.markdown_text import grid_markdown, prose
 from tracekit.report.plain_text import grid, wrap
+from tracekit.text import signed
 
 _ROWS = 5
 _WORTH_A_ROW = 0.002  # of the step
@@ -55,22 +55,26 @@ def _sections(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
     least = max(_WORTH_A_ROW * step["before_us"].iloc[0], 0.02 * abs(step["change_us"].iloc[0]))
     for name, title in _DETAILS.items():
         rows: pd.DataFrame = comparison.table(name)
-        shown = rows["status"].isin([*CLEAR, "untested"])
+        shown = rows["status"].isin(MOVED)
         if name == "collectives":  # one that moved between phases shows with both of its halves
             shown |= (rows["after_calls"] - rows["before_calls"]).abs() >= 0.5
         rows = rows[shown & (rows["change_us"].abs() >= least)]
-        if len(rows) and not (name == "kernels" and all(side.mode == "cpu" for side in comparison._sides)):
+        if len(rows) and not (name == "kernels" and all(side.mode == "cpu" for side in sides_of(comparison))):
             more = f" ({_ROWS} of {len(rows):,})" if len(rows) > _ROWS else ""
             yield title + more, [_row(row) for row in rows.head(_ROWS).to_dict("records")]
 
 
 def _findings(comparison: Comparison) -> list[str]:
     """Where no cause has moved, a finding that comes or goes has only crossed its threshold."""
-    if not comparison.table("causes")["status"].isin([*CLEAR, "untested"]).any():
+    if not comparison.table("causes")["status"].isin(MOVED).any():
         return []
     words = {"appeared": "New finding", "vanished": "Finding gone"}
     rows = comparison.table("findings").to_dict("records")
     return [f"{words[row['status']]}: {row['title']}." for row in rows if row["status"] in words]
+
+
+def _about(comparison: Comparison) -> list[str]:
+    return [f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]
 
 
 def judgement_line(judgement: Judgement) -> str:
@@ -85,7 +89,7 @@ def diff_text(comparison: Comparison, judgements: Sequence[Judgement], width: in
         wrap(comparison.verdict, width),
         lines(_findings(comparison)),
         *(grid([title, *_HEADINGS], rows, _RIGHT, width) for title, rows in _sections(comparison)),
-        lines([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
+        lines(_about(comparison)),
         lines([judgement_line(judgement) for judgement in judgements]),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -95,12 +99,9 @@ def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> st
     def bullets(texts: Sequence[str]) -> str:
         return "\n".join(f"- {prose(text)}" for text in texts)
 
-    def table(title: str, rows: list[list[str]]) -> str:
-        rule = ["---:" if right else "---" for right in _RIGHT]
-        body = [[title, *_HEADINGS], rule, *([escape(text) for text in row] for row in rows)]
-        return "\n".join(f"| {' | '.join(row)} |" for row in body)
-
-    ledger, *details = (table(*section) for section in _sections(comparison))
+    ledger, *details = (
+        grid_markdown([title, *_HEADINGS], rows, _RIGHT) for title, rows in _sections(comparison)
+    )
     if details:
         details = ["<details><summary>What moved</summary>", *details, "</details>"]
     blocks = [
@@ -108,7 +109,7 @@ def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> st
         bullets([*map(judgement_line, judgements), *_findings(comparison)]),
         ledger,
         *details,
-        bullets([f"Before: {comparison.before}.", f"After: {comparison.after}.", *comparison.notes]),
+        bullets(_about(comparison)),
     ]
     return "\n\n".join(filter(None, blocks))
 

@@ -1,7 +1,6 @@
 """The report as one HTML file that needs no network."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from tracekit import __version__
-from tracekit.errors import TracekitError
+from tracekit.analysis.quality import SIMULATED
+from tracekit.analysis.soundness import can_replay
 from tracekit.report import overview
 from tracekit.report.cells import as_text, heading, is_numeric
 from tracekit.report.evidence import evidence
@@ -29,7 +29,7 @@ from tracekit.report.figures import (
 )
 from tracekit.report.figures.style import FEW_RANKS, Chart
 from tracekit.report.output import replacing
-from tracekit.run import TABLES, Run
+from tracekit.run import TABLES, Run, job_of
 from tracekit.text import printable
 
 _GENERATOR = b'<meta name="generator" content="tracekit '
@@ -64,18 +64,18 @@ def report_html(run: Run) -> str:
     findings = [
         row
         | {
-            "saving": overview.saving_text(run, row["saving_us"], row["saving_basis"]),
+            "saving": overview.saving_text(run, row),
             "page": evidence(row)["page"],
         }
         for row in run.findings().to_dict("records")
     ]
     return environment.get_template("report.html.j2").render(
         version=__version__,
-        simulated=overview.is_simulated(run),
         verdict=overview.verdict(run),
-        about=f"{overview.run_line(run)} {overview.profiler_line(run)}",
+        about=overview.about(run),
         findings=findings,
-        warnings=run.warnings().query("code != 'simulated'")["message"].tolist(),
+        simulated=SIMULATED * job_of(run).simulated,
+        warnings=overview.other_warnings(run),
         sections={name: parts for name, parts in sections.items() if parts},
         # Plotly writes `<`, `>` and `/` as escapes, so nothing in a figure can end its script element.
         as_json=lambda chart: Markup(chart.figure.to_json()),
@@ -142,5 +142,5 @@ def _sections(run: Run) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     )
     yield "memory", [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
     yield "pipeline", [pipeline.schedule(run), pipeline.stages(run), _grid(run, "pipeline")]
-    with suppress(TracekitError):  # no replay without device events; a warning says so
+    if can_replay(job_of(run)):
         yield "what-if", [whatif.standard(run), whatif.critical_path(run)]

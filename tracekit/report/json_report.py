@@ -12,19 +12,19 @@ from tracekit.diff.breakdown import breakdown
 from tracekit.model.terms import Cause, Owner
 from tracekit.report import overview
 from tracekit.report.json_values import SCHEMA_VERSION, plain, records
-from tracekit.run import Run
+from tracekit.run import Run, cached, job_of
 
 KEYS = {
     "schema_version": "1. Later releases only add keys.",
     "tracekit_version": "The release that wrote the report.",
     "verdict": "The report's opening sentences.",
     "simulated": "Whether the traces say that they are simulated.",
-    "mode": "What stands for the device: `gpu`, `cpu` (the training thread), or `blind` (device events are "
-    "missing).",
+    "mode": "What stands for the device: `gpu`, `cpu` (the training thread), "
+    "or `blind` (device events are missing).",
     "layout": "The kinds of parallelism found, in words.",
     "world_size": "As the traces state it, or null.",
-    "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, or `the whole "
-    "trace`.",
+    "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, "
+    "or `the whole trace`.",
     "typical_step_us": "The median over the ranks of their typical steps.",
     "ranks[]": "One entry a rank, with the columns of the `ranks` table and the keys below.",
     "ranks[].device_time": "The columns of the `device_time` table; null without device work.",
@@ -33,8 +33,7 @@ KEYS = {
     "ranks[].phases_us": "The mean counted step by phase.",
     "ranks[].streams[]": "The columns of the `streams` table.",
     "ranks[].dispatch": "The columns of the `host` table, with `by_owner_us` and `exposed_by_owner_us`: "
-    "means a counted step, "
-    "for all owners but the data loader.",
+    "means a counted step, for all owners but the data loader.",
     "ranks[].launches[]": "The columns of the `launches` table.",
     "ranks[].collectives": "`matched`, `unmatched`, `wait_us` and `transfer_us`: totals over all that was "
     "launched inside the recording.",
@@ -44,9 +43,9 @@ KEYS = {
     "communication[]": "The `communication` table.",
     "pipeline[]": "The `pipeline` table.",
     "blame[]": "The `blame` table.",
-    "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, and `parts`, each a "
-    "list of kind, name, "
-    "detail, mean us a step, standard deviation over the steps, and runs a step.",
+    "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, and `parts`, "
+    "each a list of kind, name, detail, mean us a step, "
+    "standard deviation over the steps, and runs a step.",
 }
 _TABLES = ("findings", "warnings", "kernels", "communication", "pipeline", "blame")
 
@@ -59,7 +58,7 @@ def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:
 
 
 def report(run: Run) -> dict[str, Any]:
-    return run._kept("json", lambda: _report(run))
+    return cached(run, "json", lambda: _report(run))
 
 
 def _report(run: Run) -> dict[str, Any]:
@@ -67,11 +66,11 @@ def _report(run: Run) -> dict[str, Any]:
         "schema_version": SCHEMA_VERSION,
         "tracekit_version": __version__,
         "verdict": overview.verdict(run),
-        "simulated": overview.is_simulated(run),
-        "mode": run._job.mode.word,
+        "simulated": job_of(run).simulated,
+        "mode": job_of(run).mode.word,
         "layout": run.layout,
-        "world_size": run._job.world_size,
-        "step_source": overview.step_source(run),
+        "world_size": job_of(run).world_size,
+        "step_source": job_of(run).step_source,
         "typical_step_us": plain(run.typical_step_us),
         "ranks": _ranks(run),
         **{name: records(run.table(name)) for name in _TABLES},
@@ -82,7 +81,7 @@ def _report(run: Run) -> dict[str, Any]:
 def _ranks(run: Run) -> list[dict[str, Any]]:
     names = ("device_time", "steps", "phases", "streams", "host", "dispatch", "launches")
     tables = {name: _by_rank(run.table(name)) for name in names}
-    collectives = _by_rank(collective_totals(run._job).rename_axis("rank").reset_index())
+    collectives = _by_rank(collective_totals(job_of(run)).rename_axis("rank").reset_index())
     ranks = records(run.ranks())
     for entry in ranks:
         own = {name: table[entry["rank"]] for name, table in tables.items()}

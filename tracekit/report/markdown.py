@@ -11,12 +11,12 @@ _KERNELS = 10
 def report_markdown(run: Run) -> str:
     blocks = [
         f"**{prose(overview.verdict(run))}**",
-        prose(f"{overview.run_line(run)} {overview.profiler_line(run)}".strip()),
+        prose(overview.about(run)),
     ]
     findings = run.findings().to_dict("records")
     blocks += ["## Findings"] * bool(findings)
     for number, finding in enumerate(findings, 1):
-        saving = overview.saving_text(run, finding["saving_us"], finding["saving_basis"])
+        saving = overview.saving_text(run, finding)
         blocks.append(
             f"{number}. **{prose(finding['title'])}** (`{finding['kind']}`): a fix {saving}.\n"
             f"   - {prose(finding['evidence'])}\n   - Fix: {prose(finding['advice'])}"

@@ -1,10 +1,11 @@
 """Sentences and tables as Markdown. Names from traces stay text."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
-from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.report.cells import as_grid
 from tracekit.text import printable
 
 _ACTIVE = re.compile(
@@ -23,11 +24,11 @@ def prose(text: str) -> str:
     return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
 
 
+def grid_markdown(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
+    head, *body = ([escape(text) for text in row] for row in [headings, *rows])
+    rule = ["---:" if to_right else "---" for to_right in right]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
+
+
 def table_markdown(frame: pd.DataFrame) -> str:
-    rule = ["---:" if is_numeric(frame[name]) else "---" for name in frame.columns]
-    rows = [
-        [escape(heading(str(name))) for name in frame.columns],
-        rule,
-        *([escape(text) for text in row] for row in as_text(frame)),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return grid_markdown(*as_grid(frame))

@@ -1,82 +1,75 @@
 """The few sentences and rows that every form of the report opens with."""
 
+from collections.abc import Hashable, Mapping
+from typing import Any
+
 import pandas as pd
 
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.soundness import cannot_tell, sound_part
 from tracekit.analysis.steps import mean_step_ns
 from tracekit.findings.suspect import SMALLEST_SHARE
+from tracekit.model.steps import WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 from tracekit.text import duration, plural, ranges
-
-CAUSE_TITLES = {
-    "compute": "compute",
-    "comm_transfer": "transfer",
-    "comm_wait": "wait",
-    "pipeline_bubble": "bubble",
-    "memory": "memory",
-    "data_loading": "data",
-    "host_dispatch": "host",
-    "device_gap": "gaps",
-    "unrecorded": "unknown",
-}
-
-
-def is_simulated(run: Run) -> bool:
-    return any(file.summary.info.collector.get("simulated") for file in run._job.files)
-
-
-def step_source(run: Run) -> str:
-    return run._job.files[0].summary.step_source
 
 
 def verdict(run: Run) -> str:
     """The step time and the one thing most worth knowing about it."""
-    noun = "Whole trace" if step_source(run) == "the whole trace" else "Step"
-    opening = f"{noun} {duration(run.typical_step_us)}{' (simulated)' * is_simulated(run)}."
-    if cannot_tell(run._job):
+    noun = "Whole trace" if job_of(run).step_source == WHOLE_TRACE else "Step"
+    opening = f"{noun} {duration(run.typical_step_us)}{' (simulated)' * job_of(run).simulated}."
+    if cannot_tell(job_of(run)):
         return f"{opening} Events are missing, so the traces cannot tell what is slow."
     findings = run.findings()
     if not len(findings):
         clear = f"{opening} Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
-        job = sound_part(run._job)
+        job = sound_part(job_of(run))
         waiting = mean_ns(job, Cause.COMM_WAIT) / max(mean_step_ns(job), 1)
         note = f" Ranks wait for each other for {waiting:.0%} of it, but none is clearly slower."
         return clear + note * (waiting >= SMALLEST_SHARE)
     return f"{opening} {findings['title'].iloc[0]}."
 
 
-def saving_text(run: Run, saving_us: float, basis: str) -> str:
+def saving_text(run: Run, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, or `saves at most ...` for a bound."""
-    limit = "at most " if basis == "bound" else "" if sound_part(run._job).complete else "up to "
-    return f"saves {limit}{duration(saving_us)} ({saving_us / mean_step_us(run):.0%})"
+    limit = "" if sound_part(job_of(run)).complete else "up to "
+    if finding["saving_basis"] == "bound":
+        limit = "at most "
+    step_us = max(float(run.ledger()["step_us"].mean()), 1e-3)
+    return f"saves {limit}{duration(finding['saving_us'])} ({finding['saving_us'] / step_us:.0%})"
 
 
-def mean_step_us(run: Run) -> float:
-    return max(float(run.ledger()["step_us"].mean()), 1e-3)
+def other_warnings(run: Run) -> list[str]:
+    """For the forms that say in a place of its own that traces are simulated."""
+    return run.warnings().query("code != 'simulated'")["message"].tolist()
 
 
-def run_line(run: Run) -> str:
+def about(run: Run) -> str:
+    """What was read, and how much profiling slowed it."""
+    return f"{_run_line(run)} {profiler_line(run)}".strip()
+
+
+def _run_line(run: Run) -> str:
     """What was read: ranks, device, layout and steps."""
-    job, ranks = run._job, run.ranks()
+    job, ranks = job_of(run), run.ranks()
     count = plural(len(ranks), "rank")
     if job.world_size and job.world_size > len(ranks):
         count = f"{len(ranks):,} of {plural(job.world_size, 'rank')}"
     device = "CPU" if job.mode == Mode.CPU else next((name for name in ranks["device"] if name), "GPU")
-    if is_simulated(run) and "simulated" not in device.lower():
+    if job_of(run).simulated and "simulated" not in device.lower():
         device = f"simulated {device}"
     return "; ".join(filter(None, [f"{count} on {device}", run.layout, _steps_text(run)])) + "."
 
 
 def _steps_text(run: Run) -> str:
-    if step_source(run) == "the whole trace":
+    if job_of(run).step_source == WHOLE_TRACE:
         return "no steps found (see --step-marker)"
     steps = run.steps()
     counted, left_out = steps[steps["counted"]], steps[~steps["counted"]]
     text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
-    if step_source(run) != "ProfilerStep":
-        text += f" by {step_source(run)}"
+    if job_of(run).step_source != "ProfilerStep":
+        text += f" by {job_of(run).step_source}"
     if steps["window"].nunique() > 1:
         text += f" in {steps['window'].nunique()} windows"
     if len(left_out):

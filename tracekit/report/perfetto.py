@@ -15,17 +15,16 @@ from isal import igzip
 from tracekit import __version__
 from tracekit.analysis.matching.match import matching
 from tracekit.analysis.steps import slots
-from tracekit.analysis.time_range import aligned_steps, chosen_files
+from tracekit.analysis.time_range import aligned_steps, intervals_of
 from tracekit.analysis.waits import waits
-from tracekit.errors import TracekitError
-from tracekit.model.intervals import Intervals, overlaps, union
+from tracekit.model.columns import Array
+from tracekit.model.intervals import overlaps, union
 from tracekit.model.terms import Mode
 from tracekit.report import chrome_events as chrome
 from tracekit.report.chrome_events import Place
 from tracekit.report.output import replacing
-from tracekit.report.overview import is_simulated
 from tracekit.report.rank_events import RankEvents
-from tracekit.run import Run
+from tracekit.run import Run, activity_of, job_of, whole_critical_path
 
 _OPENING = b'{"otherData":{"generator":"tracekit export"'
 _PATH_PID = 1
@@ -44,7 +43,7 @@ def write_perfetto(run: Run, path: Path) -> int:
     """Holds one file's events in memory at a time. Returns the number of events written."""
     about = {
         "version": __version__,
-        "simulated": is_simulated(run),
+        "simulated": job_of(run).simulated,
         "warnings": run.warnings()["message"].tolist(),
     }
     written, events = 0, _Export(run).events()
@@ -61,8 +60,8 @@ def write_perfetto(run: Run, path: Path) -> int:
 
 class _Export:
     def __init__(self, run: Run) -> None:
-        self._run, self._job = run, run._job
-        self._simulated = " (simulated)" * is_simulated(run)
+        self._run, self._job = run, job_of(run)
+        self._simulated = " (simulated)" * job_of(run).simulated
         self._ids = count(1)
         self._tids: dict[tuple[int, str], int] = {}
         self._first_tid = 2 * self._job.ranks[-1] + 4  # above every pid, which viewers take for a main thread
@@ -82,25 +81,21 @@ class _Export:
     def _tid(self, pid: int, title: str) -> int:
         return self._tids.setdefault((pid, title), self._first_tid + len(self._tids))
 
-    def _aligner(self, file: int) -> Callable[[np.ndarray], np.ndarray]:
+    def _aligner(self, file: int) -> Callable[[Array], Array]:
         clocks, shift = matching(self._job).clocks, self._shift[self._job.window[file]]
         return lambda times: clocks.align(file, times) + shift
 
     def events(self) -> Iterator[str]:
         job, rows = self._job, waits(self._job)
-        bounds = np.searchsorted(rows["file"].to_numpy(), np.arange(len(job.files) + 1))
+        of_file = job.rows_by_file(rows)
         members: dict[int, list[Place]] = {}
         processes: dict[int, str] = {}
-        for file in chosen_files(job):
+        for file in job.shown_files:
             own = job.files[file]
             chosen = slots(job)["chosen"].to_numpy()[job.first_slot[file] : job.first_slot[file + 1]]
             if not chosen.any():
                 continue
-            activity = self._run._sources.recipe.activity(Path(own.summary.info.path))
-            if len(activity.steps) != len(chosen):
-                raise TracekitError(
-                    f"{own.summary.info.path} has changed since it was read. Export it again."
-                )
+            activity = activity_of(self._run, own)
             mask = None if job.chosen_steps is None else chosen
             rank = RankEvents(activity, mask, self._aligner(file), self._tid, self._ids)
             pid = 2 * own.rank + 2
@@ -108,7 +103,7 @@ class _Export:
             if activity.mode == Mode.GPU:
                 processes[pid + 1] = f"rank {own.rank} GPU{self._simulated}"
             yield from rank.events(pid, pid + 1)
-            collectives = rows.iloc[bounds[file] : bounds[file + 1]]
+            collectives = rows.iloc[of_file[file]]
             for work, instance in zip(collectives["work"], collectives["instance"], strict=True):
                 if instance >= 0 and work in rank.work_places:
                     members.setdefault(instance, []).append(rank.work_places[work])
@@ -133,16 +128,10 @@ class _Export:
 
     def _critical_path(self) -> Iterator[str]:
         """Over all ranks, exported or not, within the chosen steps."""
-        try:
-            segments = self._run.select(ranks=self._job.ranks).critical_segments()
-        except TracekitError:
-            return  # the warning about missing device events says why
-        steps = aligned_steps(self._job)
+        segments, steps = whole_critical_path(self._run), aligned_steps(self._job)
         for window, shift in self._shift.items():
             own, within = segments[segments["window"] == window], steps[steps["window"] == window]
-            path = Intervals(
-                *(np.rint(own[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us"))
-            )
+            path = intervals_of(own)
             pieces, row, _ = overlaps(path, union(within["start"].to_numpy(), within["end"].to_numpy()))
             columns = (
                 pieces.start + shift,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 from rich.cells import cell_len, set_cell_size
 
-from tracekit.report.cells import as_text, heading, is_numeric
+from tracekit.report.cells import as_grid
 from tracekit.text import printable
 
 _NARROWEST = 12
@@ -44,5 +44,4 @@ def grid(
 
 
 def table_text(frame: pd.DataFrame, width: int | None = None) -> str:
-    right = [is_numeric(frame[name]) for name in frame.columns]
-    return grid([heading(str(name)) for name in frame.columns], as_text(frame), right, width)
+    return grid(*as_grid(frame), width)

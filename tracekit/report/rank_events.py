@@ -59,13 +59,11 @@ class RankEvents:
         ids: Iterator[int],
     ) -> None:
         """`chosen` masks the steps; None keeps all. `tid_of` numbers a process's rows; `ids` are unique."""
-        self._activity, self._chosen, self._align, self._tid_of, self._ids = (
-            activity,
-            chosen,
-            align,
-            tid_of,
-            ids,
-        )
+        self._activity = activity
+        self._chosen = chosen
+        self._align = align
+        self._tid_of = tid_of
+        self._ids = ids
         self._names = [json.dumps(name) for name in activity.names]
         self._args = [_finite(args) for args in activity.trace.args]
         self.work_places: dict[int, Place] = {}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from tracekit.model.terms import Mode
+from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview
 from tracekit.report.cells import heading
 from tracekit.report.plain_text import grid, table_text, wrap
-from tracekit.run import Run
+from tracekit.run import Run, cached, job_of
 from tracekit.text import duration, printable, rank_list
 
 _FINDINGS_IN_FULL = 2
@@ -22,17 +22,17 @@ def verdict_text(run: Run, width: int = 80) -> str:
     """The short form: the verdict, what its fix saves, and how."""
     lines = [wrap(overview.verdict(run), width)]
     for finding in run.findings().head(1).to_dict("records"):
-        saving = overview.saving_text(run, finding["saving_us"], finding["saving_basis"])
+        saving = overview.saving_text(run, finding)
         lines.append(wrap(f"Fixing it {saving}. {finding['advice']}", width))
     return "\n".join(filter(None, [*lines, wrap(overview.profiler_line(run), width)]))
 
 
 def report_text(run: Run, paths: Sequence[str], width: int = 80) -> str:
-    return run._kept(f"text {paths} {width}", lambda: _report_text(run, paths, width))
+    return cached(run, f"text {paths} {width}", lambda: _report_text(run, paths, width))
 
 
 def _report_text(run: Run, paths: Sequence[str], width: int) -> str:
-    about = wrap(f"{overview.run_line(run)} {overview.profiler_line(run)}", width)
+    about = wrap(overview.about(run), width)
     blocks = [
         wrap(overview.verdict(run), width),
         _findings(run, width),
@@ -50,7 +50,7 @@ def _findings(run: Run, width: int) -> str:
         kind = finding["kind"] + f" ({finding['cause']})" * (finding["cause"] != finding["kind"])
         if number > _FINDINGS_IN_FULL and finding["kind"] == "straggler":  # its title is not shown
             kind += f", {rank_list(finding['ranks'])}"
-        text = f"{kind}: a fix {overview.saving_text(run, finding['saving_us'], finding['saving_basis'])}."
+        text = f"{kind}: a fix {overview.saving_text(run, finding)}."
         if number <= _FINDINGS_IN_FULL:
             text += f" {finding['evidence']}" if number == 1 else f" {finding['title']}."
         lines.append(wrap(text, width, f"{number}. "))
@@ -75,13 +75,14 @@ def _ledger(run: Run, width: int) -> str:
     rows = [
         [number(str(column), value) for column, value in row.items()] for row in ledger.to_dict("records")
     ]
-    headings = [overview.CAUSE_TITLES.get(heading(column), heading(column)) for column in ledger.columns]
+    short = {f"{cause}_us": words.heading for cause, words in CAUSE_WORDS.items()}
+    headings = [short.get(column, heading(column)) for column in ledger.columns]
     some = f"; {len(ledger) - 1} of {len(run.ranks()):,} ranks" if len(ledger) < len(run.ranks()) else ""
     return f"Where the mean step goes ({unit}{some})\n" + grid(headings, rows, [True] * len(headings), width)
 
 
 def _kernels(run: Run, width: int) -> str:
-    kernels, on_cpu = run.kernels(), run._job.mode == Mode.CPU
+    kernels, on_cpu = run.kernels(), job_of(run).mode == Mode.CPU
     if on_cpu:  # gloo's operations run beside the thread, and are mostly waiting
         kernels = kernels[kernels["class"] != "communication"]
         kernels = kernels.assign(share=kernels["share"] / max(kernels["share"].sum(), 1e-12))
@@ -98,7 +99,7 @@ def _kernels(run: Run, width: int) -> str:
 def findings_text(run: Run, width: int) -> str:
     blocks = []
     for number, finding in enumerate(run.findings().to_dict("records"), 1):
-        saving = overview.saving_text(run, finding["saving_us"], finding["saving_basis"])
+        saving = overview.saving_text(run, finding)
         lines = [wrap(f"{finding['kind']}: {finding['title']}. A fix {saving}.", width, f"{number}. ")]
         blocks.append(
             "\n".join(

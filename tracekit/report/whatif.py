@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from tracekit.report import overview
 from tracekit.report.plain_text import table_text, wrap
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 from tracekit.text import duration
 
 
@@ -12,7 +11,7 @@ def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
     first = predictions.iloc[0]
     lines = [
         wrap(
-            f"Mean step{' (simulated)' * overview.is_simulated(run)}: measured "
+            f"Mean step{' (simulated)' * job_of(run).simulated}: measured "
             f"{duration(first['measured_step_us'])}, replayed "
             f"{duration(first['replayed_step_us'])} ({duration(first['unexplained_us'])} of it unexplained).",
             width,

@@ -5,7 +5,7 @@ import streamlit as st
 from tracekit.report.figures import dispatch, ledger, ranks
 from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept
+from tracekit_app.loading import kept, ranks_shown
 
 
 def show(run: Run) -> None:
@@ -14,9 +14,7 @@ def show(run: Run) -> None:
         blocks.note(TABLES["flame"].needs)
         return
     with st.columns(3)[0]:
-        rank = url.choice(
-            "Rank", "rank", kept(Run.ledger, run)["rank"].tolist(), kept(ledger.suspect_rank, run)
-        )
+        rank = url.choice("Rank", "rank", ranks_shown(run), kept(ledger.suspect_rank, run))
     one = kept(Run.select, run, ranks=(rank,))
     blocks.chart(dispatch.sites, one)
     pair = kept(Run.select, run, ranks=(rank, kept(ranks.typical_peer, run, rank)))

@@ -6,7 +6,7 @@ from tracekit.report.figures import memory
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept
+from tracekit_app.loading import kept, ranks_shown
 
 
 def show(run: Run) -> None:
@@ -23,7 +23,7 @@ def show(run: Run) -> None:
         blocks.table(run, "memory_peaks", "Peaks")
     else:
         blocks.note(TABLES["memory"].needs)
-    ranks = kept(Run.ledger, run)["rank"].tolist()
+    ranks = ranks_shown(run)
     few = len(ranks) <= FEW_RANKS
     blocks.table(
         kept(Run.select, run, ranks=tuple(ranks[:FEW_RANKS])),

@@ -6,7 +6,7 @@ from tracekit.report.figures import ledger, operators
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept
+from tracekit_app.loading import kept, ranks_shown
 
 _MORE = {
     "utilisation": "Utilisation by rank",
@@ -17,7 +17,7 @@ _MORE = {
 
 def show(run: Run) -> None:
     blocks.title("Operators")
-    ranks = kept(Run.ledger, run)["rank"].tolist()
+    ranks = ranks_shown(run)
     left, right, _ = st.columns(3)
     with left:
         name = url.choice(
@@ -26,7 +26,7 @@ def show(run: Run) -> None:
     with right:  # these tables open each chosen trace, so a large run starts with one
         first = kept(ledger.suspect_rank, run) if len(ranks) > FEW_RANKS else "all"
         rank = url.choice("Rank", "rank", ["all", *ranks], first) if len(ranks) > 1 else "all"
-    run = run if rank == "all" else kept(Run.select, run, ranks=(int(rank),))
+    run = run if rank == "all" else kept(Run.select, run, ranks=(int(str(rank)),))
 
     if blocks.chart(operators.device_time, run, name):
         blocks.table(run, name)

@@ -15,8 +15,8 @@ _WARNINGS_IN_FULL = 2
 
 def show(run: Run) -> None:
     blocks.title(kept(overview.verdict, run))
-    st.caption(prose(f"{kept(overview.run_line, run)} {kept(overview.profiler_line, run)}"))
-    warnings = kept(Run.warnings, run).query("code != 'simulated'")["message"].tolist()
+    st.caption(prose(kept(overview.about, run)))
+    warnings = kept(overview.other_warnings, run)
     for message in warnings[:_WARNINGS_IN_FULL]:
         st.warning(prose(message))
     if rest := warnings[_WARNINGS_IN_FULL:]:
@@ -29,9 +29,7 @@ def show(run: Run) -> None:
                 f"**{number}. {prose(finding['title'])}.**  \n{prose(finding['evidence'])}  \n"
                 f"**Fix:** {prose(finding['advice'])}"
             )
-            gain.markdown(
-                f"**A fix {overview.saving_text(run, finding['saving_us'], finding['saving_basis'])}**"
-            )
+            gain.markdown(f"**A fix {overview.saving_text(run, finding)}**")
             gain.button(
                 "See the evidence", key=f"finding {number}", on_click=url.go_to, args=(evidence(finding),)
             )

@@ -7,7 +7,7 @@ from tracekit.report.figures import ledger, ranks
 from tracekit.report.figures.style import TITLES
 from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept
+from tracekit_app.loading import kept, ranks_shown
 
 _DIFFERENCES = Table(
     "differences",
@@ -18,7 +18,7 @@ _DIFFERENCES = Table(
 
 def show(run: Run) -> None:
     blocks.title("Ranks")
-    numbers = kept(Run.ledger, run)["rank"].tolist()
+    numbers = ranks_shown(run)
     left, right, _ = st.columns(3)
     with left:
         default = kept(ranks.telling_cause, run)

@@ -11,7 +11,7 @@ from tracekit.analysis.matching.clocks import Clocks, Grade, Link, links_from_en
 from tracekit.analysis.matching.sends import pair_by_peer, pair_by_time
 from tracekit.analysis.steps import slots
 from tracekit.model.arrays import group, max_by, min_by, pick, position_in
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 from tracekit.model.roles import POINT_TO_POINT, SYNCHRONISING
 from tracekit.model.terms import Mode
 
@@ -134,7 +134,7 @@ def _impossible(rows: pd.DataFrame, instance: Array, synchronising: Array, slack
     code, size = instance + 1, instance.max(initial=-1) + 2
     members = np.bincount(code, minlength=size)
     files = np.bincount(code[group(code, rows["file"].to_numpy())[1]], minlength=size)
-    last_start = max_by(code, rows["aligned_start"].to_numpy() - slack, size, -(2**62))
+    last_start = max_by(code, rows["aligned_start"].to_numpy() - slack, size, -NEVER)
     apart = last_start > min_by(code, rows["aligned_end"].to_numpy() + slack, size)
     return np.asarray(((members < 2) | (files < members))[code] | (apart[code] & synchronising))
 
@@ -171,11 +171,9 @@ def _infer_groups(
     group_id: Array,
     instance: Array,
 ) -> None:
-    start, end, index = (
-        rows["aligned_start"].to_numpy(),
-        rows["aligned_end"].to_numpy(),
-        rows.index.to_numpy(),
-    )
+    start = rows["aligned_start"].to_numpy()
+    end = rows["aligned_end"].to_numpy()
+    index = rows.index.to_numpy()
     ids: dict[Group, int] = {}
     taken = instance.max(initial=-1) + 1
     for family in candidates:

@@ -108,16 +108,13 @@ def _describe(activity: Activity, rows: Array) -> tuple[list[CollectiveArgs], Ar
         return pick(calls.row, enclosing(calls.parent, wanted, work.call))
 
     kinds = calls.by_name("collective", object)
-    call_name = calls.paths.nearest_name(calls.by_path("collective", object) != "", outermost=True)[
-        activity.work_path[rows]
-    ]
+    outermost = calls.paths.nearest_name(calls.by_path("collective", object) != "", outermost=True)
+    call_name = outermost[activity.work_path[rows]]
     noted = around("record_param_comms")
     if activity.mode == Mode.CPU:
-        own, inputs, sequence = (
-            np.zeros(len(rows), np.int32),
-            trace.host.args[work.row],
-            np.full(len(rows), -1),
-        )
+        own = np.zeros(len(rows), np.int32)
+        inputs = trace.host.args[work.row]
+        sequence = np.full(len(rows), -1)
     else:
         own, inputs = trace.device.args[work.row], pick(trace.host.args, around("[nx]ccl:"), 0)
         sequence = trace.device.sequence[work.row]
@@ -163,16 +160,12 @@ def _modules(activity: Activity, rows: Array, kind: Array) -> Array:
         found = _FSDP_MODULE.match(name)
         return (found.group(1) or found.group(2) or "") if found else ""
 
-    result = per_name(activity.names, calls.paths.nearest_name(calls.named(module))[path], module)
-    result[
-        (result == "")
-        & (calls.scope[path] == Owner.FSDP)
-        & calls.named(lambda n: n.startswith("FSDP::")).any()
-    ] = "(root)"
-    if (calls.scope == Owner.DDP).any() or calls.named(
-        lambda name: name == "DistributedDataParallel.forward"
-    ).any():
-        accumulates = calls.paths.nearest_name(calls.named(lambda name: name.endswith("AccumulateGrad"))) >= 0
+    result = per_name(activity.names, calls.nearest_named(module)[path], module)
+    if calls.named(lambda name: name.startswith("FSDP::")).any():
+        result[(result == "") & (calls.scope[path] == Owner.FSDP)] = "(root)"
+    in_ddp = (calls.scope == Owner.DDP) | calls.named(lambda name: name == "DistributedDataParallel.forward")
+    if in_ddp.any():
+        accumulates = calls.nearest_named(lambda name: name.endswith("AccumulateGrad")) >= 0
         bucket = (kind == "all_reduce") & accumulates[path] & (result == "")
         number = position_in(activity.work_step[rows][bucket])
         result[bucket] = strings([f"bucket {n}" for n in range(number.max(initial=0) + 1)])[number]

@@ -8,6 +8,8 @@ from tracekit.model.columns import Array
 from tracekit.model.intervals import union
 from tracekit.model.terms import Mode, Owner, Phase, WorkKind
 
+UNAVOIDABLE = ("first_all_gather", "last_reduction")
+
 
 def exposure_of(activity: Activity, rows: Array, kind: Array) -> Array:
     """Which collectives have nothing to hide behind, and which were held up by unrelated compute."""
@@ -18,9 +20,8 @@ def exposure_of(activity: Activity, rows: Array, kind: Array) -> Array:
     result[first] = "first_all_gather"
 
     # A lone reduction could be split, so only the last of several is out of reach.
-    reductions = np.flatnonzero(np.isin(kind, ("reduce_scatter", "all_reduce")) & (phase == Phase.BACKWARD))[
-        ::-1
-    ]
+    reduces = np.isin(kind, ("reduce_scatter", "all_reduce")) & (phase == Phase.BACKWARD)
+    reductions = np.flatnonzero(reduces)[::-1]
     codes, last = group(step[reductions], kind[reductions])
     in_fsdp = activity.calls.scope[activity.work_path[rows[reductions[last]]]] == Owner.FSDP
     result[reductions[last[(np.bincount(codes, minlength=len(last)) > 1) | in_fsdp]]] = "last_reduction"

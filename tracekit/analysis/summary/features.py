@@ -44,7 +44,7 @@ def features(activity: Activity) -> frozenset[str]:
         if any(re.search(pattern, name) for name in in_optimizer)
     }
     for way in ("forward", "backward"):  # FSDP opens these spans even when it prefetches nothing
-        inside = calls.paths.nearest_name(calls.named(re.compile(f"FSDP::{way}_prefetch").match)) >= 0
+        inside = calls.nearest_named(re.compile(f"FSDP::{way}_prefetch").match) >= 0
         if (inside & calls.communicates).any():
             found.add(f"{way}_prefetch")
     if calls.by_path("operator").any():

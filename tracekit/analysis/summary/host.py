@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.analysis.summary.moments import Moments
+from tracekit.analysis.summary.sites import NAMED_BY_OWN_SPAN
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.terms import Cause, Owner
 
 
 @dataclass
@@ -25,17 +25,11 @@ class HostRows(Columns):
 def host_rows(activity: Activity, moments: Moments, site_names: Array, site: Array) -> HostRows:
     calls, thread = activity.calls, activity.thread
     is_operator = np.zeros(len(site_names), bool)
-    is_operator[
-        site[
-            (calls.outer_operator[thread.path] >= 0)
-            & (thread.owner != Owner.GC)
-            & (thread.owner != Owner.ALLOCATOR)
-        ]
-    ] = True
+    in_operator = (calls.outer_operator[thread.path] >= 0) & ~np.isin(thread.owner, NAMED_BY_OWN_SPAN)
+    is_operator[site[in_operator]] = True
 
     length = moments.end - moments.start
-    exposed = np.isin(moments.cause, (Cause.HOST_DISPATCH, Cause.DATA_LOADING)) & (moments.step >= 0)
-    spent = (moments.dispatching | exposed) & (moments.host_step >= 0)
+    spent, exposed = moments.host_masks()
     outermost = calls.by_path("operator") & (calls.outer_operator[calls.paths.parent] < 0)
     begins = calls.start[: calls.training][outermost[calls.path[: calls.training]]]
     called = np.searchsorted(moments.start, begins[begins < moments.end[-1]])

@@ -34,8 +34,8 @@ def ledger_rows(pieces: Moments) -> tuple[LedgerRows, ExposedRows]:
     codes, first = group(step, phase, cause)
     time = sum_by(codes, pieces.end[own] - pieces.start[own], len(first))
 
-    comm = pieces.take(np.flatnonzero((pieces.step >= 0) & communicates))
-    breaks = (comm.start[1:] != comm.end[:-1]) | (np.diff(comm.step) != 0) | (np.diff(comm.phase) != 0)
-    opens, closes = np.append(True, breaks)[: len(comm)], np.append(breaks, True)[: len(comm)]
-    exposed = ExposedRows(comm.start[opens], comm.end[closes], comm.step[opens], comm.phase[opens])
-    return LedgerRows(step[first], phase[first], cause[first], time), exposed
+    exposed = ExposedRows(pieces.start, pieces.end, pieces.step, pieces.phase)
+    exposed = exposed.take(np.flatnonzero((pieces.step >= 0) & communicates))
+    return LedgerRows(step[first], phase[first], cause[first], time), exposed.merged(
+        exposed.step, exposed.phase
+    )

@@ -48,7 +48,7 @@ def microbatch_rows(activity: Activity, collectives: CollectiveRows) -> Microbat
     calls = activity.calls
     rows = np.flatnonzero((activity.work.kind == WorkKind.COMPUTE) & (activity.work_step >= 0))
     for pattern in _SPANS:
-        name = calls.paths.nearest_name(calls.named(pattern.match))[activity.work_path[rows]]
+        name = calls.nearest_named(pattern.match)[activity.work_path[rows]]
         if (name >= 0).any():
             rows, name = rows[name >= 0], name[name >= 0]
             codes, first = group(activity.work_step[rows], name)

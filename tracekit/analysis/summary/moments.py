@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.activity import LATENCY_NS, NEVER, Activity
+from tracekit.model.activity import LATENCY_NS, Activity
 from tracekit.model.arrays import count_until, marked, pick
-from tracekit.model.columns import Array
+from tracekit.model.columns import NEVER, Array
 from tracekit.model.cpu import computing
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, union
-from tracekit.model.terms import Cause, Mode, Owner, WorkKind
+from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner, WorkKind
 
 
 @dataclass
@@ -23,6 +23,11 @@ class Moments(Intervals):
     owner: Array
     dispatching: Array  # the host was neither blocked nor, in a CPU trace, computing
     wait: Array  # the latest wait to have begun, or -1
+
+    def host_masks(self) -> tuple[Array, Array]:
+        """Which pieces are a step's host time; and in which a step's device stood idle for the host."""
+        exposed = np.isin(self.cause, HOST_CAUSES) & (self.step >= 0)
+        return (self.dispatching | exposed) & (self.host_step >= 0), exposed
 
 
 def moments(activity: Activity) -> Moments:

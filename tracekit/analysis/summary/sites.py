@@ -10,6 +10,7 @@ from tracekit.model.columns import Array
 from tracekit.model.roles import AUTOGRAD_NODE
 from tracekit.model.terms import Owner
 
+NAMED_BY_OWN_SPAN = (Owner.GC, Owner.ALLOCATOR)  # not by the operator that they interrupt
 _SITES_GIVEN_A_FRAME = 20
 _INSTANCE = re.compile(r"( \(.*\)| for .*| stage=.*| group=.*| f\w{20,} ##|#_\w+DataLoaderIter\.__next__)$")
 LIBRARY_FRAME = re.compile(r"^<built-in|^nn\.Module|(^|/)(torch|tracekit_collectors)/|^contextlib|^<frozen")
@@ -28,7 +29,7 @@ def sites(activity: Activity) -> tuple[Array, Array]:
     """
     calls, thread, names = activity.calls, activity.thread, activity.names
     by_path = np.where(calls.outer_operator >= 0, calls.outer_operator, calls.paths.name)
-    own_name = np.isin(calls.owner, (Owner.GC, Owner.ALLOCATOR))
+    own_name = np.isin(calls.owner, NAMED_BY_OWN_SPAN)
     by_path[own_name] = calls.paths.name[own_name]
     python = thread.owner == Owner.PYTHON
     annotation = calls.paths.nearest_name(calls.by_path("annotation"))

@@ -9,6 +9,7 @@ from tracekit.analysis.summary.moments import Moments
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, max_by, sum_by
 from tracekit.model.columns import Array, Columns
+from tracekit.model.roles import Api
 from tracekit.model.terms import Cause, Mode
 from tracekit.model.work import queue_depth
 
@@ -62,7 +63,7 @@ def step_rows(activity: Activity, pieces: Moments) -> StepRows:
         unknown > 0.02 * (steps.end - steps.start),
         launches,
         per_step(calls.start[activity.lost]),
-        per_step(calls.start[calls.api == 0]),
+        per_step(calls.start[calls.api == Api.NONE]),
         np.diff(_frames_begun(activity, np.append(markers.start[0], markers.end))),
         sum_by(step, depth, count) / np.maximum(launches, 1),
         max_by(step, depth, count, 0),

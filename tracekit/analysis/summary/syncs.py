@@ -12,6 +12,8 @@ from tracekit.model.columns import Array, Columns
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.terms import Owner
 
+FULL_QUEUE = "launch queue full"  # stands for the call
+
 
 @dataclass
 class SyncRows(Columns):
@@ -51,7 +53,7 @@ def sync_rows(activity: Activity, moments: Moments) -> SyncRows:
     ]
     return SyncRows(
         step[first],
-        strings([names[name] if name >= 0 else "launch queue full" for name in call[first].tolist()]),
+        strings([names[name] if name >= 0 else FULL_QUEUE for name in call[first].tolist()]),
         strings(where),
         full_queue[first],
         np.bincount(codes, minlength=len(first)),

@@ -60,7 +60,7 @@ def time_bars(
         [*traces, sums],
         rows_height(len(names)),
         {"title": f"{unit} a step", "range": [0, 1.16 * total.max(initial=1e-3) / scale]},
-        named_axis(names, letters, range=[len(names) - 0.5, -0.5]),
+        named_axis(names, letters),
         barmode="stack",
         bargap=0.25,
         showlegend=True,

@@ -5,10 +5,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.diff.comparison import Comparison
-from tracekit.diff.verdict import signed
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, TITLES, Chart
-from tracekit.text import shorten
+from tracekit.text import shorten, signed
 
 
 def ledgers(comparison: Comparison) -> Chart:
@@ -45,8 +44,6 @@ def changes(comparison: Comparison, name: str) -> Chart | None:
     )
     x = {"title": f"change, {unit} a step", "zeroline": True, "zerolinecolor": style.NEUTRAL}
     labels = [f"{shorten(text, 36)}  {signed(us)}" for text, us in zip(names, change.tolist(), strict=True)]
-    figure = style.figure(
-        [bars], style.rows_height(len(rows)), x, style.named_axis(labels, range=[len(rows) - 0.5, -0.5])
-    )
+    figure = style.figure([bars], style.rows_height(len(rows)), x, style.named_axis(labels))
     guide = "To the right is slower. Whiskers show the step-to-step noise; a faint bar lies within it."
     return Chart(f"What changed: {name}", figure, guide)

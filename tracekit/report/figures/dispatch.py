@@ -9,7 +9,7 @@ from tracekit.analysis.timeline import HOST_HIDDEN
 from tracekit.model.terms import OWNER_TITLES
 from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, Chart
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 from tracekit.text import duration
 
 _HOST = COLOURS["host_dispatch"]
@@ -69,7 +69,7 @@ def queue(run: Run) -> Chart | None:
         )
         for index, (rank, own) in enumerate(rows.groupby("rank"))
     ]
-    x, marks = over_time.time_axis(run, time_range(run._job, None, None, 1))
+    x, marks = over_time.time_axis(run, time_range(job_of(run), None, None, 1))
     y = {"title": "kernels queued", "range": [0, 1.2 * max(rows["mean_depth"].max(), 1)]}
     figure = style.figure(traces, 260, x, y, hovermode="x unified", showlegend=True, **marks)
     guide = "Kernels launched and not yet finished. Near zero, the device waits for the host."
@@ -116,10 +116,8 @@ def flame(run: Run, rank: int) -> Chart | None:
         textfont={"size": 11},
         hoverinfo="skip",
     )
-    x, y = (
-        {"title": f"{unit} a step", "range": [0, whole / scale]},
-        {"visible": False, "range": [depth - 0.5, -0.5], "fixedrange": True},
-    )
+    x = {"title": f"{unit} a step", "range": [0, whole / scale]}
+    y = {"visible": False, "range": [depth - 0.5, -0.5], "fixedrange": True}
     figure = style.figure([calls, names], 60 + 24 * max(depth, 3), x, y, showlegend=False, barmode="overlay")
     guide = "Callers stand above what they call. Width is host time; strong colour, that the device idled."
     return Chart(f"Flame graph of rank {rank}", figure, guide)

@@ -3,8 +3,9 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.model.kernel_names import is_copy
 from tracekit.report.figures import charts, style
-from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
+from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
 from tracekit.run import Run
 from tracekit.text import shorten
 
@@ -35,13 +36,14 @@ def top(run: Run, search: str = "") -> Chart | None:
     rows = matching(run, search)
     if not len(rows):
         return None
-    kind = rows["class"].where(rows["class"].isin(["communication", "memory"]), "compute")
+    kind = rows["class"].where(rows["class"] == "communication", "compute")
+    kind = kind.mask(rows["name"].map(is_copy), "memory")
     us = rows["per_step_us"].groupby([rows["name"], kind]).sum().unstack(fill_value=0)
     us = us.loc[us.sum(axis=1).nlargest(12).index]
     kinds = [
         ("compute", "compute", COLOURS["compute"]),
         ("communication", "communication, waits included", style.NEUTRAL),
-        ("memory", "copies", COLOURS["memory"]),
+        ("memory", TITLES["memory"], COLOURS["memory"]),
     ]
     figure = charts.time_bars(
         us.index, [(title, colour, us[kind]) for kind, title, colour in kinds if kind in us]
@@ -86,7 +88,7 @@ def spread(run: Run, row: int) -> Chart:
         ),
     ]
     x = {"title": f"{unit} a run", "range": [0, 1.05 * max(most.max(), 1e-3) / scale]}
-    y_axis = style.named_axis([f"rank {rank}" for rank in ranks], range=[len(ranks) - 0.5, -0.5])
+    y_axis = style.named_axis([f"rank {rank}" for rank in ranks])
     figure = style.figure(
         traces, style.rows_height(len(ranks)) - 30, x, y_axis, barmode="overlay", showlegend=False
     )

@@ -28,9 +28,7 @@ def _size_bars(names: Sequence[str], sizes: "pd.Series[int]") -> go.Figure:
         hoverinfo="text",
     )
     x = {"title": unit, "range": [0, 1.16 * max(sizes.max(), 1) / scale]}
-    return style.figure(
-        [bars], style.rows_height(len(names)) - 30, x, style.named_axis(names, range=[len(names) - 0.5, -0.5])
-    )
+    return style.figure([bars], style.rows_height(len(names)) - 30, x, style.named_axis(names))
 
 
 def peaks(run: Run) -> pd.DataFrame:

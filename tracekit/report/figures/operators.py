@@ -57,10 +57,8 @@ def roofline(run: Run, peaks: str = "") -> Chart | None:
         .drop_duplicates()
     )
     ridges = (1000 * roofs["peak_tflop_per_s"] / roofs["peak_gb_per_s"]).dropna().tolist()
-    low, high = (
-        min([rows["flop_per_byte"].min(), *ridges]) / 2,
-        max([rows["flop_per_byte"].max(), *ridges]) * 2,
-    )
+    low = min([rows["flop_per_byte"].min(), *ridges]) / 2
+    high = max([rows["flop_per_byte"].max(), *ridges]) * 2
     traces = []
     for index, (precision, own) in enumerate(rows.groupby("precision")):
         colour, name = style.SERIES[(index + 1) % len(style.SERIES)], style.label(precision)

@@ -9,20 +9,20 @@ import plotly.graph_objects as go
 from tracekit.analysis.time_range import TimeRange, aligned_steps, time_range
 from tracekit.report.figures import style
 from tracekit.report.figures.style import FEW_RANKS, TITLES
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 
 _INVISIBLE = 2e-4  # of the range
 
 
 def extent(run: Run) -> tuple[float, float]:
     """The chosen steps of the first window, in microseconds."""
-    whole = time_range(run._job, None, None, 1)
+    whole = time_range(job_of(run), None, None, 1)
     return whole.start / 1000, whole.end / 1000
 
 
 def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
     """When each chosen step of the first window ran on any rank, in microseconds."""
-    steps = run._job.shown(aligned_steps(run._job))
+    steps = job_of(run).shown(aligned_steps(job_of(run)))
     steps = (
         steps[steps["window"] == steps["window"].min()].groupby("step").agg({"start": "min", "end": "max"})
     )
@@ -31,7 +31,7 @@ def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
 
 def time_axis(run: Run, within: TimeRange) -> tuple[dict[str, Any], dict[str, Any]]:
     """The axis in milliseconds, and the layout that marks where steps begin."""
-    steps = run._job.shown(aligned_steps(run._job))
+    steps = job_of(run).shown(aligned_steps(job_of(run)))
     steps = steps[steps["window"] == within.window].groupby("step")[["start", "end"]].median()
     steps = steps[(steps["end"] > within.start) & (steps["start"] < within.end)]
     steps = steps.iloc[:: max(-(-len(steps) // FEW_RANKS), 1)]

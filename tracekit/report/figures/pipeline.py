@@ -3,7 +3,7 @@
 from tracekit.analysis.time_range import time_range
 from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 
 _COMPUTE = COLOURS["compute"]
 _ACTIONS = {
@@ -70,7 +70,7 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
                 )
             )
     names = [f"stage {', '.join(map(str, own))} (rank {rank})" for rank, own in stages.items()]
-    x = over_time.time_axis(run, time_range(run._job, start, end, 1))[0]
+    x = over_time.time_axis(run, time_range(job_of(run), start, end, 1))[0]
     y_axis = style.named_axis(names, range=[len(names) - 0.4, -0.5], fixedrange=True)
     figure = style.figure(traces, style.rows_height(len(names), 48), x, y_axis, barmode="overlay")
     return Chart("Schedule", figure, f"{guide} A bubble is time waiting for another stage.")

@@ -8,13 +8,13 @@ from tracekit.analysis.rank_groupings import groupings
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.ledger import step_labels
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 
 WHOLE_STEP = "duration"
 
 
 def group_choices(run: Run) -> list[str]:
-    return list(groupings(run._job))
+    return list(groupings(job_of(run)))
 
 
 def causes(run: Run) -> list[str]:
@@ -33,10 +33,8 @@ def telling_cause(run: Run) -> str:
 
 def typical_peer(run: Run, rank: int) -> int:
     """Of the other ranks of its stage, or else of all others, the one with the median wait."""
-    stage, wait = (
-        run.ranks().set_index("rank")["stage"].fillna(-1),
-        run.ledger().set_index("rank")["comm_wait_us"],
-    )
+    stage = run.ranks().set_index("rank")["stage"].fillna(-1)
+    wait = run.ledger().set_index("rank")["comm_wait_us"]
     others = wait.drop(rank)
     same = others[stage[others.index] == stage[rank]]
     peers = next((peers for peers in (same, others) if len(peers)), wait)
@@ -44,7 +42,7 @@ def typical_peer(run: Run, rank: int) -> int:
 
 
 def _grouped(run: Run, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[Any]":
-    return rank.map(groupings(run._job)[grouping]) if grouping else rank.astype(object)
+    return rank.map(groupings(job_of(run))[grouping]) if grouping else rank.astype(object)
 
 
 def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
@@ -95,7 +93,7 @@ def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
         us = us[us.sum().nlargest(12).index]
         us = us.loc[us.sum(axis=1).nlargest(FEW_RANKS).index]
         guide += " Only those with the longest waits are shown."
-    order = _grouped(run, pd.Series(run._job.ranks), grouping).unique()
+    order = _grouped(run, pd.Series(job_of(run).ranks), grouping).unique()
     axes = [[one for one in order if one in axis or len(order) <= FEW_RANKS] for axis in us.axes]
     us = us.reindex(index=axes[0], columns=axes[1])
     figure = charts.heat_map(us, COLOURS["comm_wait"], f"{noun} waited for", f"waiting {noun}")

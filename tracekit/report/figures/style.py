@@ -9,6 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from tracekit.analysis.timeline import HOST_HIDDEN
+from tracekit.model.terms import CAUSE_WORDS
 from tracekit.text import duration, printable, shorten
 
 # Okabe and Ito's palette for colour-blind readers, with wine and grey. Each stands out on white and black.
@@ -23,18 +24,7 @@ COLOURS = {
     "device_gap": "#882255",
     "unrecorded": "#6E7480",
 }
-TITLES = {
-    "compute": "compute",
-    "comm_transfer": "transfer",
-    "comm_wait": "wait for a peer",
-    "pipeline_bubble": "pipeline bubble",
-    "memory": "copies",
-    "data_loading": "data loading",
-    "host_dispatch": "host dispatch",
-    "device_gap": "device gaps",
-    "unrecorded": "unrecorded",
-    HOST_HIDDEN: "host, hidden",
-}
+TITLES = {cause: words.title for cause, words in CAUSE_WORDS.items()} | {HOST_HIDDEN: "host, hidden"}
 FORWARD = "#4A9BCB"  # compute, where forward is told from backward
 NEUTRAL = "#8792A8"  # for what is no cause
 SERIES = (NEUTRAL, "#7A5FD0", "#B08968", "#3FA7A7", "#C2578B", "#8FA33A")  # likewise
@@ -81,9 +71,15 @@ def time_unit(largest_us: float) -> tuple[str, float]:
 
 
 def named_axis(names: Iterable[object], width: int = 48, **more: Any) -> dict[str, Any]:
-    """An axis whose positions 0, 1, ... bear names, which may repeat."""
+    """An axis whose positions 0, 1, ... run downwards and bear names, which may repeat."""
     texts = [label(name, width) for name in names]
-    return {"tickvals": list(range(len(texts))), "ticktext": texts, "showgrid": False, **more}
+    return {
+        "tickvals": list(range(len(texts))),
+        "ticktext": texts,
+        "showgrid": False,
+        "range": [len(texts) - 0.5, -0.5],
+        **more,
+    }
 
 
 def figure(

@@ -1,20 +1,16 @@
 """All ranks on one clock."""
 
-from contextlib import suppress
-
 import numpy as np
-import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.time_range import TimeRange, time_range
-from tracekit.analysis.timeline import TIMELINE, critical_lane, waiting_shares
+from tracekit.analysis.time_range import time_range
+from tracekit.analysis.timeline import critical_lane, waiting_shares
 from tracekit.analysis.waits import waits
-from tracekit.errors import TracekitError
 from tracekit.report.figures import style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.over_time import bars, hovers, time_axis, visible
 from tracekit.report.figures.style import FEW_RANKS, TITLES, Chart
-from tracekit.run import Run
+from tracekit.run import Run, job_of, whole_critical_path
 
 Range = tuple[float, float] | tuple[None, None]  # microseconds on the common clock
 
@@ -24,22 +20,14 @@ _PATH_COLOUR = "#9B5DE5"
 _BARS = 1200  # shared among the ranks, for each lane and state
 
 
-def _critical(run: Run, within: TimeRange) -> pd.DataFrame:
-    """Over all ranks, chosen or not; empty where the run cannot be replayed."""
-    memo = run._job.memo
-    if __name__ not in memo:
-        with suppress(TracekitError):
-            memo[__name__] = run.select(ranks=run._job.ranks).critical_segments()
-    return critical_lane(memo[__name__], within) if __name__ in memo else TIMELINE.frame()
-
-
 def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
     ranks = telling_ranks(run)
-    shown = time_range(run._job, within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
+    shown = time_range(job_of(run), within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
         start_us=shown.start / 1000, end_us=shown.end / 1000, bins=shown.bins
     )
-    path, place = _critical(run, shown), {rank: row for row, rank in enumerate(ranks)}
+    path = critical_lane(whole_critical_path(run), shown)
+    place = {rank: row for row, rank in enumerate(ranks)}
     rows, path = (visible(own, (shown.end - shown.start) / 1000) for own in (rows, path))
     traces = []
     for state, title in TITLES.items():
@@ -69,7 +57,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
         traces.append(bars(here, y, _PATH[1], "on the critical path", _PATH_COLOUR, hover))
 
     x, marks = time_axis(run, shown)
-    present = [lane for lane in _LANES if lane != "communication" or len(waits(run._job))]
+    present = [lane for lane in _LANES if lane != "communication" or len(waits(job_of(run)))]
     ticks = {-0.85: "<b>critical path</b>"} if len(path) else {}
     for rank, row in place.items():
         words = {"host": "host", "compute": f"<b>rank {rank}</b>  compute", "communication": "comm"}
@@ -103,13 +91,13 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
 
 def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
     """For more ranks than can have lanes."""
-    shown = time_range(run._job, within[0], within[1], 240)
+    shown = time_range(job_of(run), within[0], within[1], 240)
     if len(shown.files) <= FEW_RANKS:
         return None
     cells = go.Heatmap(
-        z=np.rint(100 * waiting_shares(run._job, shown)).astype(np.uint8),
+        z=np.rint(100 * waiting_shares(job_of(run), shown)).astype(np.uint8),
         x=shown.edges / 1e6,
-        y=run._job.rank[shown.files],
+        y=job_of(run).rank[shown.files],
         zmin=0,
         zmax=100,
         colorscale=style.ramp(style.SERIES[1]),

@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.workloads import harness
+from tests.support.places import ROOT
 
 TOLERANCE = 0.25
 SIZE = ["--layers", "64", "--width", "32"]
@@ -20,7 +21,7 @@ SIZE = ["--layers", "64", "--width", "32"]
 
 def python(*arguments):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=harness.ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def collect(folder):

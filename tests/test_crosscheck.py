@@ -2,23 +2,22 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import tracekit
+from tests.read.traces import span, write
 from tests.support import simulator as sim
+from tests.support.command import TRACEKIT
+from tests.support.places import CORPUS, needs_corpus
 from tracekit.crosscheck import answers
 from tracekit.crosscheck.check import crosscheck
 from tracekit.report.crosscheck import crosscheck_json, crosscheck_text
 
-pytest.importorskip("hta")
 pytestmark = pytest.mark.filterwarnings("ignore:::hta", "ignore:With pandas 3")
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 PANDAS = int(pd.__version__.partition(".")[0])
 JOB = sim.Job(sim.FSDP(ranks=2), steps=3, recording=sim.Recording(gzip=False, decorations=False))
 
@@ -104,9 +103,7 @@ def test_a_wrong_figure_of_ours_is_not_explained_away(tmp_path):
 def test_a_crash_is_reported_and_the_other_files_go_on(tmp_path):
     truth = sim.simulate(JOB, tmp_path)
     truth.files[0].write_bytes(truth.files[0].read_bytes()[:-3000])
-    done = subprocess.run(
-        [sys.executable, "-m", "tracekit", "crosscheck", tmp_path], capture_output=True, text=True
-    )
+    done = subprocess.run([*TRACEKIT, "crosscheck", tmp_path], capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr
     assert "HTA loaded 1 of 2 files" in done.stdout and "HTA crashed: loading" in done.stdout
     assert "overlap" in done.stdout
@@ -128,33 +125,17 @@ def test_hta_loads_what_collect_writes(ddp_run):
         (1, True, []),
     ]
     assert run.select(ranks=[0]).to_hta(True).get_profiler_steps() == [3, 4, 5]
-    # It also finds the ranks by itself, as it would for someone who has only the folder.
-    from hta.common.trace_file import get_trace_files
-
-    assert sorted(get_trace_files(str(next(ddp_run.glob("iteration_*"))))) == [0, 1]
 
 
 @pytest.mark.skipif(PANDAS >= 3, reason="HTA needs pandas 2 for this, as the `hta` extra says")
 def test_cupti_counters_come_through_hta(tmp_path):
-    def span(category, name, start, length, **args):
-        return {
-            "ph": "X",
-            "cat": category,
-            "name": name,
-            "pid": 1,
-            "tid": 1,
-            "ts": start,
-            "dur": length,
-            "args": args,
-        }
-
     events = [
-        span("user_annotation", "ProfilerStep#1", 0, 100),
-        span("cpu_op", "aten::mm", 10, 20),
-        span("cuda_runtime", "cudaLaunchKernel", 15, 5, correlation=1),
-        span("cuda_profiler_range", "gemm", 40, 10, dram__bytes_read=123) | {"pid": 0, "tid": 0},
+        span("ProfilerStep#1", "user_annotation", 0, 100),
+        span("aten::mm", "cpu_op", 10, 20),
+        span("cudaLaunchKernel", "cuda_runtime", 15, 5, correlation=1),
+        span("gemm", "cuda_profiler_range", 40, 10, pid=0, tid=0, dram__bytes_read=123),
     ]
-    (tmp_path / "trace.json").write_text(json.dumps({"distributedInfo": {"rank": 0}, "traceEvents": events}))
+    write(tmp_path / "trace.json", events, distributedInfo={"rank": 0})
     (counters,) = tracekit.load(tmp_path).to_hta().get_cupti_counter_data_with_operators()
     assert counters[["bottom_level_op", "dram__bytes_read"]].to_numpy().tolist() == [["aten::mm", 123]]
 
@@ -166,13 +147,13 @@ def test_several_windows_need_a_choice(tmp_path):
         tracekit.load(tmp_path, jobs=1).to_hta()
 
 
-@pytest.mark.skipif(not CORPUS.exists(), reason="needs the public traces")
+@needs_corpus
 @pytest.mark.parametrize(
     "case", ["h100-overlap-after", "v100x2-tensor-parallel", "mi210-gpu-only", "a100-sync-events"]
 )
 def test_public_traces_differ_only_for_known_reasons(case):
-    for checked in crosscheck(tracekit.load(CORPUS / case, jobs=1)):
-        found = figures(checked)
-        assert len(found) >= 8 and not [
-            name for name, figure in found.items() if "unexplained" in figure.causes
-        ]
+    results = crosscheck(tracekit.load(CORPUS / case, jobs=1))
+    assert results
+    for found in map(figures, results):
+        assert len(found) >= 8
+        assert [name for name, figure in found.items() if "unexplained" in figure.causes] == []

@@ -2,10 +2,7 @@
 
 import json
 import math
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +10,8 @@ import pytest
 
 import tracekit
 from tests.support import simulator as sim
+from tests.support.command import cli
+from tests.support.places import CORPUS, needs_corpus
 from tracekit.diff.changes import CLEAR, TABLES
 from tracekit.diff.gates import judge, parse_gate
 from tracekit.diff.noise import critical_t, noise
@@ -20,7 +19,6 @@ from tracekit.report import diff as report
 from tracekit.report import json_report
 from tracekit.report.json_values import dumps
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 BASE = sim.Job(sim.DDP(ranks=2))
 JOBS = {
     "base": BASE,
@@ -61,11 +59,6 @@ def row(comparison, table, name):
     rows = comparison.table(table)
     (found,) = rows[rows.iloc[:, 0] == name].to_dict("records")
     return found
-
-
-def cli(*arguments):
-    command = [sys.executable, "-m", "tracekit", "diff", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("name", ["loader", "kernel", "straggler", "sharded"])
@@ -278,16 +271,18 @@ def test_names_from_a_trace_stay_text(saved, tmp_path):
 
 
 def test_the_command_exits_by_its_gates(runs, saved):
-    failed = cli(saved("base"), runs / "loader", "--fail-if", "step>5%", "--fail-if", "compute>5%", "--json")
-    assert failed.returncode == 1 and "FAILED `step>5%`" in failed.stderr
-    assert [gate["failed"] for gate in json.loads(failed.stdout)["gates"]] == [True, False]
-    passed = cli(saved("loader"), saved("base"), "--fail-if", "step>5%", "--markdown")
-    assert passed.returncode == 0 and "| data_loading |" in passed.stdout and "Passed" in passed.stdout
-    missing = cli(saved("base"), runs / "nowhere", "--fail-if", "step>5%")
-    assert missing.returncode == 2 and "does not exist" in missing.stderr
+    failed = cli(
+        "diff", saved("base"), runs / "loader", "--fail-if", "step>5%", "--fail-if", "compute>5%", "--json"
+    )
+    assert failed.status == 1 and "FAILED `step>5%`" in failed.err
+    assert [gate["failed"] for gate in json.loads(failed.out)["gates"]] == [True, False]
+    passed = cli("diff", saved("loader"), saved("base"), "--fail-if", "step>5%", "--markdown")
+    assert passed.status == 0 and "| data_loading |" in passed.out and "Passed" in passed.out
+    missing = cli("diff", saved("base"), runs / "nowhere", "--fail-if", "step>5%")
+    assert missing.status == 2 and "does not exist" in missing.err
 
 
-@pytest.mark.skipif(not CORPUS.exists(), reason="needs the public traces")
+@needs_corpus
 def test_the_public_pairs():
     loader = tracekit.compare(CORPUS / "v100-loader-0-workers", CORPUS / "v100-loader-4-workers")
     assert "faster" in loader.verdict and "Waiting for data fell" in loader.verdict

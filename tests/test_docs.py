@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.support.places import ROOT
+
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("sample_traces/*.md")])
 LEFT_TO_CI = ("pip install", "make ")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -59,7 +60,6 @@ def start_and_stop(words):
 
 
 def test_the_readme(clone):
-    pytest.importorskip("torch")
     shutil.copy("examples/ddp.py", "train.py")
     for words in commands("README.md"):
         if "--nproc-per-node" in words:  # the fewest ranks that include rank 2, on any free port
@@ -70,7 +70,6 @@ def test_the_readme(clone):
 
 
 def test_the_tutorial(clone):
-    pytest.importorskip("torch")
     for words in commands("docs/tutorial.md"):
         if words[1] == "collect":  # five steps instead of twenty
             words[words.index("--skip") + 1], words[words.index("--active") + 1] = "0", "2"

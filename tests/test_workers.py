@@ -5,14 +5,16 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 
 import tracekit
 from tests.read import tasks
 from tests.read.traces import assert_same
+from tests.support.places import ODD, ROOT, SAMPLES
+from tests.support.processes import gone, wait_for
 from tracekit.errors import TracekitError
 from tracekit.read.limits import NotATrace
 from tracekit.read.reader import read_trace
@@ -20,7 +22,6 @@ from tracekit.report.json_report import report
 from tracekit.workers import cluster, local, map_files
 from tracekit.workers.resources import default_jobs
 
-ROOT = Path(__file__).parent.parent
 GIB = 2**30
 
 
@@ -82,20 +83,13 @@ def test_no_worker_outlives_a_script_without_a_main_guard(tmp_path, ending):
     )
     with subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, stdout=subprocess.PIPE) as script:
         try:
-            tasks.wait_for((tmp_path / "worker").exists)
-            worker = psutil.Process(int((tmp_path / "worker").read_text()))
+            wait_for((tmp_path / "worker").exists)
+            worker = int((tmp_path / "worker").read_text())
             script.send_signal(ending)
             assert script.communicate(timeout=60)[0] == b"started\n"
         finally:
             script.kill()
-
-    def gone():
-        try:
-            return worker.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    tasks.wait_for(gone)
+    wait_for(lambda: gone(worker))
 
 
 def test_large_files_go_to_threads_which_ctrl_c_stops(paths, monkeypatch):
@@ -109,7 +103,7 @@ def test_large_files_go_to_threads_which_ctrl_c_stops(paths, monkeypatch):
     def interrupted(path):
         try:
             both.wait()
-            tasks.wait_for(lambda: threading.get_ident() == caller)
+            wait_for(lambda: threading.get_ident() == caller)
         except BaseException as ending:
             endings.append(type(ending).__name__)
             raise
@@ -148,7 +142,6 @@ def test_default_jobs_under_control_groups(tmp_path, monkeypatch, groups, limits
 
 @pytest.fixture(scope="module")
 def scheduler():
-    distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
@@ -157,7 +150,7 @@ def scheduler():
 
 
 def test_dask_gives_what_a_local_run_gives(scheduler):
-    files = sorted((ROOT / "tests/read/odd").glob("*.json*"))
+    files = sorted(ODD.glob("*.json*"))
     remote = map_files(read_trace, files, dask=scheduler.scheduler_address)
     for one, other in zip(remote, map_files(read_trace, files, jobs=1), strict=True):
         if isinstance(other, TracekitError):
@@ -167,7 +160,7 @@ def test_dask_gives_what_a_local_run_gives(scheduler):
 
 
 def test_the_report_from_a_cluster_is_the_local_one(scheduler):
-    run = ROOT / "sample_traces" / "pipeline_1f1b"
+    run = SAMPLES / "pipeline_1f1b"
     remote = report(tracekit.load(run, dask=scheduler.scheduler_address, cache=False))
     assert remote == report(tracekit.load(run, jobs=1, cache=False))
 
@@ -182,7 +175,6 @@ def test_dask_survives_a_killed_worker(scheduler, paths):
 
 
 def test_dask_without_workers_and_then_without_a_scheduler(paths, monkeypatch):
-    distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "_NO_WORKERS_S", 0)
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty:
         address = empty.scheduler_address

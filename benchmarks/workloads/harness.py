@@ -1,9 +1,7 @@
 """Collects real and simulated jobs into a work folder, once, and asks tracekit about them."""
 
 import argparse
-import contextlib
 import dataclasses
-import io
 import json
 import re
 import shutil
@@ -12,10 +10,9 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+from tests.support.command import output_of
+from tests.support.places import ROOT
 from tests.support.simulator import Job, simulate
-from tracekit.cli.main import app
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def parse_args(description, cases):
@@ -71,8 +68,5 @@ def mean_step_us(folder):
 
 
 def ask(*arguments):
-    """The JSON that `tracekit ARGUMENTS --json` prints. It runs in this process, to save the start-up."""
-    output = io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(io.StringIO()):
-        app([*map(str, arguments), "--json"], standalone_mode=False)
-    return json.loads(output.getvalue())
+    """The JSON that `tracekit ARGUMENTS --json` prints."""
+    return json.loads(output_of(*arguments, "--json"))

@@ -2,13 +2,14 @@
 
 import os
 import shutil
-import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 from itertools import takewhile
 
 from playwright.sync_api import sync_playwright
+
+from tests.support.command import TRACEKIT
+from tests.support.processes import free_port
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _QUIET = (
@@ -20,10 +21,8 @@ _QUIET = (
 @contextmanager
 def serving(*arguments, **options):
     """Yields the process, its URL and what it has printed."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "tracekit", "dashboard", *map(os.fspath, arguments), "--port", str(port)]
+    port = free_port()
+    command = [*TRACEKIT, "dashboard", *map(os.fspath, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, process.stdout))

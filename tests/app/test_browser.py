@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.app.browser import CHROMIUM, chromium, serving
-from tests.app.support import HOSTILE, command, late_rank
+from tests.support.command import output_of
+from tests.support.handmade import HOSTILE, late_rank
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH, such as Debian's package")
@@ -127,7 +128,7 @@ def test_names_stay_text_on_pages_and_in_downloads(page, address):
 
 def test_the_html_report_draws_every_chart_offline(page, folder, tmp_path):
     report, errors = tmp_path / "report.html", []
-    assert command("analyze", folder / "hostile", "--html", report) == 0
+    output_of("analyze", folder / "hostile", "--html", report)
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(report.as_uri())
     assert page.locator(".chart.js-plotly-plot").count() == page.locator(".chart").count() > 10

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from tests.app.browser import serving
-from tests.app.support import SAMPLES, command
+from tests.support.command import cli
+from tests.support.places import SAMPLES
 from tracekit.cli.dashboard import offered_runs
 
 
@@ -17,17 +18,13 @@ from tracekit.cli.dashboard import offered_runs
 def test_it_listens_on_loopback_only_and_leaves_nothing_behind(tmp_path, stop):
     (tmp_path / ".streamlit").mkdir()
     (tmp_path / ".streamlit/config.toml").write_text('[server]\naddress = "127.0.0.2"\nbaseUrlPath = "x"\n')
-    with serving(SAMPLES / "ddp", cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)}) as (
-        process,
-        url,
-        printed,
-    ):
+    at_home = os.environ | {"HOME": str(tmp_path)}
+    with serving(SAMPLES / "ddp", cwd=tmp_path, env=at_home) as (process, url, printed):
         port, server = int(url.rpartition(":")[2]), psutil.Process(process.pid)
         assert url in printed
         assert f"ssh -N -L {port}:127.0.0.1:{port} " in printed
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"{url}/_stcore/health"
-        ) as reply:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{url}/_stcore/health") as reply:
             assert reply.read() == b"ok"
         listening = [one.laddr for one in server.net_connections() if one.status == "LISTEN"]
         assert listening == [("127.0.0.1", port)]
@@ -36,7 +33,7 @@ def test_it_listens_on_loopback_only_and_leaves_nothing_behind(tmp_path, stop):
         assert process.wait(60) == 0
 
 
-def test_bad_input_fails_before_serving(tmp_path, monkeypatch, capsys):
+def test_bad_input_fails_before_serving(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cases = {
@@ -45,8 +42,8 @@ def test_bad_input_fails_before_serving(tmp_path, monkeypatch, capsys):
             (SAMPLES / "ddp", "--port", taken.getsockname()[1]): "Choose another with --port",
         }
         for arguments, message in cases.items():
-            assert command("dashboard", *arguments) == 2
-            assert message in capsys.readouterr().err
+            status, _, err = cli("dashboard", *arguments)
+            assert status == 2 and message in err
 
 
 def test_which_runs_are_offered(tmp_path, monkeypatch):

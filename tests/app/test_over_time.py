@@ -3,8 +3,7 @@
 import pytest
 
 import tracekit
-from tests.app.support import late_rank
-from tests.support.handmade import Handmade, load
+from tests.support.handmade import Handmade, late_rank, load
 from tests.support.simulator import DDP, Job, Pipeline, Recording, SlowGpu, simulate
 from tracekit.analysis.rank_groupings import groupings
 

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from tests.app.support import HOSTILE, SAMPLES, figures, late_rank, open_page, url_of
+from tests.app.support import figures, open_page, url_of
+from tests.support.handmade import HOSTILE, late_rank
+from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, LostKernels, Model, Pipeline, SlowGpu, SlowHost, simulate
 from tracekit.run import TABLES
 from tracekit_app.shell import PAGES

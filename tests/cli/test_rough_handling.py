@@ -14,11 +14,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.command import TRACEKIT
 from tests.support.handmade import Handmade
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and mounts")
 
-COMMAND = [sys.executable, "-m", "tracekit"]
 STEP_US = 1000
 # The command, which is sent SIGINT at the first audit event of a kind whose subject holds a text.
 INTERRUPTED = """
@@ -73,7 +73,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @contextmanager
-def started(*words, command=COMMAND, **options):
+def started(*words, command=TRACEKIT, **options):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "surrogateescape"}
     with subprocess.Popen([*command, *words], start_new_session=True, **streams | options) as process:
         try:
@@ -107,7 +107,7 @@ def interrupted(how, kind, text, *words):
 
 def after(setup, launcher=()):
     """The command, after some lines of shell."""
-    return [*launcher, "sh", "-ec", f'{setup}\nexec "$@"', "sh", *COMMAND]
+    return [*launcher, "sh", "-ec", f'{setup}\nexec "$@"', "sh", *TRACEKIT]
 
 
 @pytest.fixture(scope="module")

@@ -1,48 +1,22 @@
 """Runs jobs for the collector's tests. TRACEKIT_TEST_PYTHON names another environment to run them in."""
 
-import gzip
 import json
 import os
-import socket
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.command import TRACEKIT
+from tests.support.raw import RawTrace
 from tracekit.collect.publish import Publisher
 from tracekit.collect.supervise import job_environment
 from tracekit_collectors.options import Options
 
 PYTHON = os.environ.get("TRACEKIT_TEST_PYTHON", sys.executable)
 JOBS = Path(__file__).parent / "jobs"
-COLLECT = [sys.executable, "-m", "tracekit", "collect"]
+COLLECT = [*TRACEKIT, "collect"]
 QUIET = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-
-
-class Trace:
-    def __init__(self, path):
-        self.path = path
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
-            self.document = json.load(file)
-        self.metadata = self.document.get("tracekit")
-        self.events = sorted(
-            (e for e in self.document["traceEvents"] if e["ph"] == "X"), key=lambda e: e["ts"]
-        )
-
-    def spans(self, prefix, inside=None):
-        """The host's spans with such a name, optionally only those that start inside another."""
-        start, end = (inside["ts"], inside["ts"] + inside["dur"]) if inside else (0, float("inf"))
-        named = (e for e in self.events if e["name"].startswith(prefix) and e["cat"] != "gpu_user_annotation")
-        return [event for event in named if start <= event["ts"] <= end]
-
-    def names(self, prefix, inside=None):
-        return [span["name"] for span in self.spans(prefix, inside)]
-
-    def iterations_by_step(self):
-        return {
-            int(step["name"].split("#")[1]): [int(name.split()[1]) for name in self.names("iteration ", step)]
-            for step in self.spans("ProfilerStep#")
-        }
 
 
 def one_each(*steps):
@@ -51,17 +25,11 @@ def one_each(*steps):
 
 def traces_in(folder):
     paths = folder.glob("iteration_*/rank*_trace*.json.gz")
-    return [Trace(path) for path in sorted(paths, key=lambda p: (len(p.parent.name), p))]
+    return [RawTrace(path) for path in sorted(paths, key=lambda p: (len(p.parent.name), p))]
 
 
 def manifest_of(folder):
     return json.loads((folder / "manifest.json").read_text())
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def collect(folder, *arguments, environment=None, **others):

@@ -5,12 +5,11 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
 from tests.collect.support import COLLECT, PYTHON, collect, manifest_of
+from tests.support.processes import gone, wait_for
 
 # Reports the signals that it gets within a second of the first.
 LISTENER = """
@@ -26,7 +25,7 @@ time.sleep(1)
 print(got, flush=True)
 sys.exit(3)
 """
-SLEEPER = "import os, time; print(os.getpid(), flush=True); time.sleep(60)"
+SLEEPER = "import os, time; print(os.getpid(), flush=True); time.sleep(300)"
 
 
 def started(folder, *command, **others):
@@ -39,13 +38,6 @@ def started(folder, *command, **others):
         **others,
     )
     return process, int(process.stdout.readline())
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_streams_and_status(tmp_path):
@@ -151,7 +143,4 @@ def test_the_job_does_not_outlive_a_killed_collect(tmp_path):
     process, worker = started(tmp_path, PYTHON, "-c", SLEEPER)
     process.kill()
     process.wait()
-    deadline = time.monotonic() + 30
-    while not gone(worker) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert gone(worker)
+    wait_for(lambda: gone(worker))

@@ -11,11 +11,11 @@ from tests.collect.support import (
     PYTHON,
     QUIET,
     collect,
-    free_port,
     manifest_of,
     one_each,
     traces_in,
 )
+from tests.support.processes import free_port
 
 SCRIPT = JOBS / "launched.py"
 
@@ -74,7 +74,7 @@ def test_spawn_as_a_module_under_a_shell_ends_with_a_verdict(tmp_path):
     assert [trace.iterations_by_step() for trace in traces_in(tmp_path / "my traces")] == [
         one_each(3, 4, 5)
     ] * 2
-    assert "step" in done.stdout.lower(), done.stderr
+    assert done.stdout.startswith("Step "), done.stderr
     assert done.stderr.endswith("next: tracekit analyze 'my traces'\n")
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.collect.support import manifest_of, one_each
+from tests.support.collected import SCHEDULES
 
 
 def test_collections_checkpoints_and_settings(job):
@@ -95,9 +96,7 @@ def test_batched_sends_name_their_group_and_global_peer(mesh):
         assert len(trace.spans("tracekit::wait")) == 3 * (6 + 2)
 
 
-@pytest.mark.parametrize(
-    "schedule", ["GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
-)
+@pytest.mark.parametrize("schedule", SCHEDULES)
 def test_pipelines(job, schedule):
     name = f"Schedule{schedule}"
     if job("has_schedule", schedule=name, expect=None).status:
@@ -159,7 +158,8 @@ def test_ranks_from_the_environment(job, environment):
 
 
 def test_holistic_trace_analysis_opens_the_files(mesh):
-    trace = pytest.importorskip("hta.common.trace")
+    from hta.common import trace
+
     files = trace.get_trace_files(str(mesh[0].path.parent))
     assert files == {rank: str(t.path) for rank, t in enumerate(mesh)}
     _, events, symbols = trace.parse_trace_file(files[2])

@@ -2,17 +2,10 @@
 
 import os
 import signal
-import time
 
+from tests.support.processes import wait_for
 from tracekit.errors import TracekitError
 from tracekit.read.limits import NotATrace
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
 
 
 def shout(path):

@@ -3,11 +3,11 @@
 import gzip
 import json
 import zlib
-from pathlib import Path
 
 import pytest
 
 from tests.read.traces import assert_same, codes, names, span, write
+from tests.support.places import ODD
 from tracekit.errors import TracekitError
 from tracekit.read import limits, reader
 from tracekit.read.limits import NotATrace
@@ -15,7 +15,6 @@ from tracekit.read.reader import read_trace
 
 pytestmark = pytest.mark.usefixtures("each_reader")
 
-ODD = Path(__file__).parent / "odd"
 CLEAN = (ODD / "clean.json").read_bytes()
 REFUSED = {"nested-too-deep": "nests", "nothing-inside": "empty", "pointer-file": "LFS"}
 WARNED = {"cut-off": "truncated", "kernel-at-time-zero": "dropped_events"} | dict.fromkeys(

@@ -3,7 +3,6 @@
 import json
 import os
 from decimal import Decimal
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -11,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.read.traces import assert_same, span, write
+from tests.support.places import ODD, ROOT, SAMPLES
 from tracekit.errors import TracekitError
 from tracekit.read import reader, reader_in_use
 from tracekit.read.events import Events
 
-ROOT = Path(__file__).parents[2]
 READERS = sorted({reader_in_use(), "Python"})
 needs_c = pytest.mark.skipif("C" not in READERS, reason="the C extension is not built")
 
@@ -151,7 +150,7 @@ def test_the_readers_agree_on_mangled_text(path, random, chunk_bytes):
 @needs_c
 @pytest.mark.parametrize(
     "file",
-    sorted([*ROOT.glob("tests/read/odd/*.json*"), *ROOT.glob("sample_traces/**/*.json.gz")]),
+    sorted([*ODD.glob("*.json*"), *SAMPLES.rglob("*.json.gz")]),
     ids=lambda file: file.name,
 )
 def test_the_readers_agree_on_every_committed_file(file):

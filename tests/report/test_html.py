@@ -6,7 +6,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tests.app.support import HOSTILE, SAMPLES, command, late_rank
+from tests.support.command import cli, output_of
+from tests.support.handmade import HOSTILE, late_rank
+from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, LostKernels, Model, Pipeline, simulate
 
 
@@ -34,7 +36,7 @@ class Page(HTMLParser):
 
 
 def report_of(run, folder):
-    assert command("analyze", run, "--html", folder / "report.html", "--jobs", 1) == 0
+    output_of("analyze", run, "--html", folder / "report.html", "--jobs", 1)
     return Page(folder / "report.html")
 
 
@@ -70,14 +72,14 @@ def test_a_real_cpu_run_is_not_called_simulated(tmp_path):
     assert "simulated" not in page.text
 
 
-def test_only_an_earlier_report_is_replaced(tmp_path, capsys):
+def test_only_an_earlier_report_is_replaced(tmp_path):
     late_rank(tmp_path)
     (tmp_path / "mine.html").write_text("<!doctype html><p>mine")
     (tmp_path / "link.html").symlink_to("rank0_trace.json")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for target in [*before, tmp_path]:
-        assert command("analyze", tmp_path, "--html", target) == 2
-        assert "left alone" in capsys.readouterr().err
+        status, _, err = cli("analyze", tmp_path, "--html", target)
+        assert status == 2 and "left alone" in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
     assert "2 ranks" in report_of(tmp_path, tmp_path).text

@@ -6,11 +6,12 @@ A run is made when a test first asks for it, and takes some seconds.
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.command import TRACEKIT
+from tests.support.places import ROOT
+
 SCHEDULES = ["GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
 SLOW_RANK, SLOW_MS = 1, 150
 
@@ -18,16 +19,7 @@ SLOW_RANK, SLOW_MS = 1, 150
 def collect_example(folder, example, ranks=2, options=""):
     """Run `tracekit collect` on "script.py ARGUMENTS", under torchrun unless `ranks` is None."""
     launcher = f"-m torch.distributed.run --standalone --nproc-per-node {ranks}" if ranks else ""
-    collect = [
-        sys.executable,
-        "-m",
-        "tracekit",
-        "collect",
-        "-o",
-        str(folder),
-        "--no-analyze",
-        *options.split(),
-    ]
+    collect = [*TRACEKIT, "collect", "-o", str(folder), "--no-analyze", *options.split()]
     command = [*collect, "--", sys.executable, *f"{launcher} examples/{example}".split()]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=240)

@@ -6,6 +6,7 @@ import tracekit
 
 GEMM = "sm90_xmma_gemm_bf16"
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
+HOSTILE = "=1`<img src=x onerror=window.hacked=1>![d](e)`</script><a href=http://127.0.0.1:9>b</a>"
 MAIN, AUTOGRAD = 1, 2
 _EPOCH = 1_000_000
 
@@ -72,3 +73,24 @@ def ledger_of(run, rank=0):
     """The causes that occur in a rank's mean step."""
     row = run.ledger().set_index("rank").loc[rank].drop("step_us")
     return {name.removesuffix("_us"): round(value, 3) for name, value in row.items() if value}
+
+
+def late_rank(folder, name="gemm", skew=0):
+    """Two ranks, two steps of 1,000 us. Rank 1's kernel runs 300 us longer, and rank 0 waits for it.
+
+    Rank 1's clock is ahead by `skew`.
+    """
+    for rank in (0, 1):
+        trace, zero = Handmade(rank, 2, host_name=f"{name}{rank}"), skew * rank
+        trace.steps(zero, zero + 1000, zero + 2000)
+        for at in (zero, zero + 1000):
+            computed = at + 400 + 300 * rank
+            trace.span(f"{name} block", at, at + 95).op(name, at + 10, at + 90).kernel(
+                at + 50, at + 100, computed, name
+            )
+            trace.all_reduce(at + 200, computed, at + 900)
+            copy = {"category": "gpu_memcpy", "args": {"bytes": 500_000}}
+            trace.kernel(at + 300, at + 900, at + 950, "Memcpy DtoH (Device -> Pinned)", **copy)
+            trace.call("cudaDeviceSynchronize", at + 310, at + 955)
+        trace.write(folder)
+    return folder

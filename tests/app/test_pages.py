@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.app.support import figures, open_page, url_of
-from tests.support.handmade import HOSTILE, late_rank
+from tests.support.handmade import HOSTILE, Handmade, late_rank
 from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, LostKernels, Model, Pipeline, SlowGpu, SlowHost, simulate
 from tracekit.run import TABLES
@@ -136,13 +136,10 @@ def test_many_ranks_are_sampled_with_the_slow_one_among_them(runs):
 
 
 def test_memory_is_drawn_where_it_was_recorded(tmp_path):
-    path = late_rank(tmp_path) / "rank1_trace.json"
-    trace = json.loads(path.read_text())
-    for at, change, total in ((20, 2**30, 3 * 2**30), (500, -(2**30), 2 * 2**30)):
-        args = {"Device Type": 1, "Device Id": 0, "Addr": 64, "Bytes": change, "Total Allocated": total}
-        instant = {"ph": "i", "cat": "cpu_instant_event", "name": "[memory]", "pid": 101, "tid": 1}
-        trace["traceEvents"].append(instant | {"ts": 1_000_000 + at, "args": args})
-    path.write_text(json.dumps(trace))
+    gib = 2**30
+    trace = Handmade(1, 2).steps(0, 1000, 2000).op("aten::mm", 10, 90).kernel(50, 100, 700)
+    trace.allocate(20, 64, gib, 3 * gib, reserved=-1).allocate(500, 64, -gib, 2 * gib, reserved=-1)
+    trace.write(late_rank(tmp_path))  # in rank 1's place, so that rank 0 has no memory events
     over_time, at_peak = figures(open_page("memory", tmp_path))
     assert over_time["layout"]["annotations"][0]["text"] == "3.0 GiB"
     assert at_peak["data"][0]["text"] == ["2.0 GiB", "1.0 GiB"]

@@ -148,9 +148,7 @@ def test_an_indexing_kernel_that_takes_the_step(tmp_path):
 def test_advice_never_names_what_is_already_on(tmp_path, operator, advised, not_advised):
     trace = Handmade().steps(0, 1000).span("Optimizer.step#Adam.step", 0, 1000).op(operator, 0, 900)
     advice = load(tmp_path, trace.kernel(890, 900, 1000)).findings()["advice"][0]
-    assert [words in advice for words in advised + not_advised] == [True] * len(advised) + [False] * len(
-        not_advised
-    )
+    assert [words for words in advised + not_advised if words in advice] == advised
 
 
 def test_a_real_slow_rank(slow_rank_run):
@@ -159,11 +157,3 @@ def test_a_real_slow_rank(slow_rank_run):
     assert (top["kind"], top["cause"], top["ranks"][0]) == ("straggler", "host_bound", SLOW_RANK)
     assert "`augment_batch`" in top["title"]
     assert run.host_sites().set_index("site")["host_us"]["augment_batch"].max() >= 1000 * SLOW_MS
-
-
-def test_real_layouts(ddp_run, fsdp_run, zero_run):
-    assert [tracekit.load(run).layout for run in (ddp_run, fsdp_run, zero_run)] == [
-        "DDP (2)",
-        "FSDP (2)",
-        "DDP (2) + ZeRO (2)",
-    ]

@@ -14,18 +14,33 @@ _EPOCH = 1_000_000
 class Handmade:
     def __init__(self, rank=0, world_size=1, backend="nccl", **top):
         self.top = {"distributedInfo": {"rank": rank, "world_size": world_size, "backend": backend}, **top}
-        self.rank, self.events, self._correlation = rank, [], 0
+        self.rank, self.events, self._correlation, self._zero = rank, [], 0, _EPOCH
 
     def _add(self, category, name, start, end, pid, tid, args):
         event = {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, "args": args}
-        self.events.append(event | {"ts": _EPOCH + start, "dur": end - start})
+        self.events.append(event | {"ts": self._zero + start, "dur": end - start})
         return self
 
     def span(self, name, start, end, tid=MAIN, category="user_annotation", **args):
         return self._add(category, name, start, end, 100 + self.rank, tid, args)
 
-    def op(self, name, start, end, tid=MAIN):
-        return self.span(name, start, end, tid, "cpu_op")
+    def op(self, name, start, end, tid=MAIN, **args):
+        return self.span(name, start, end, tid, "cpu_op", **args)
+
+    def frame(self, name, start, end):
+        return self.span(name, start, end, category="python_function")
+
+    def backward(self, name, start, end, number, maker=1):
+        """The autograd node of the operator with this sequence number, on the `maker`-th thread."""
+        args = {"Sequence number": number, "Fwd thread id": maker}
+        return self.op(f"autograd::engine::evaluate_function: {name}", start, end, AUTOGRAD, **args)
+
+    def allocate(self, at, address, size, total, tid=MAIN, reserved=9000):
+        args = {"Device Type": 1, "Device Id": 0, "Addr": address, "Bytes": size}
+        args |= {"Total Allocated": total, "Total Reserved": reserved}
+        event = {"ph": "i", "cat": "cpu_instant_event", "name": "[memory]", "pid": 100 + self.rank}
+        self.events.append(event | {"tid": tid, "ts": self._zero + at, "args": args})
+        return self
 
     def call(self, name, start, end, tid=MAIN):
         self._correlation += 1
@@ -35,6 +50,11 @@ class Handmade:
         for number, start in enumerate(edges[:-1]):
             self.span(f"ProfilerStep#{first + number}", start, edges[number + 1])
         return self
+
+    def step(self, number):
+        """Opens a step of 1,000 us. Later times count from its start."""
+        self._zero = _EPOCH + 1000 * number
+        return self.span(f"ProfilerStep#{number}", 0, 1000)
 
     def kernel(self, launch, start, end, name=GEMM, stream=7, tid=MAIN, category="kernel", args=None):
         """Its launch call takes 5 us. With `launch=None` it has none."""
@@ -67,6 +87,10 @@ class Handmade:
 
 def load(folder, *traces, **options):
     return tracekit.load([trace.write(folder) for trace in traces], cache=False, **options)
+
+
+def rows(frame, *columns):
+    return [tuple(row) for row in frame[list(columns)].to_numpy().tolist()]
 
 
 def ledger_of(run, rank=0):

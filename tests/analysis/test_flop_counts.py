@@ -1,30 +1,15 @@
-"""FLOP counts and detail tables on real CPU profiles, against torch's own counter."""
-
-from pathlib import Path
+"""FLOP counts on real CPU profiles, against torch's own counter."""
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-import tracekit
+from tests.analysis.profiled import profiled
 from tracekit.analysis.flop_counts import _CAUSAL_AT, count
 from tracekit.analysis.shapes import Inputs
-
-
-def rows(frame, *columns):
-    return [tuple(row) for row in frame[list(columns)].to_numpy().tolist()]
-
-
-def profiled(folder, step, **options):
-    step()
-    with torch.profiler.profile(record_shapes=True, **options) as profile:
-        step()
-    profile.export_chrome_trace(str(folder / "trace.json"))
-    return tracekit.load(folder)
 
 
 def backward_of(module, *shape):
@@ -101,47 +86,3 @@ def test_is_causal_is_read_where_torchs_schemas_put_it(name):
             for causal in (True, False)
         )
         assert masked.flops * 9 == full.flops * 6
-
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.block = nn.Linear(64, 128), nn.Sequential(nn.Linear(128, 256), nn.Tanh())
-
-    def forward(self, x):
-        with torch.profiler.record_function("stem"):
-            x = self.first(x)
-        return checkpoint(self.block, x, use_reentrant=False)
-
-
-def test_a_real_profile_with_stacks_and_memory(tmp_path):
-    net = Net()
-
-    def step():
-        net(torch.ones(32, 64)).sum().backward()
-        kept = torch.zeros(1000, 1000)
-        del kept
-
-    run = profiled(tmp_path, step, with_stack=True, profile_memory=True)
-    operators, modules = run.operators(), run.modules().set_index("module")
-    assert operators["total_us"].sum() == pytest.approx(run.ledger()["compute_us"][0])
-    (first,) = operators.query("operator == 'aten::linear' and shapes == '[32,64] [128,64] [128]'").to_dict(
-        "records"
-    )
-    assert first["backward_device_us"] > 0 and "aten::mm" not in set(operators["operator"])
-    assert modules["parent"].to_dict() == {
-        "Net_0": "",
-        "Linear_0": "Net_0",
-        "Sequential_0": "Net_0",
-        "Linear_1": "Sequential_0",
-        "Tanh_0": "Sequential_0",
-    }
-    assert modules["calls"][["Linear_0", "Linear_1"]].tolist() == [1, 2]
-    assert modules["total_us"]["Linear_0"] == pytest.approx(first["total_us"])
-    assert modules["total_us"]["Net_0"] == pytest.approx(modules["self_us"].sum())
-    stem = run.annotations().set_index("annotation").loc["stem"]
-    assert stem["device_us"] + stem["backward_device_us"] == pytest.approx(first["total_us"])
-    assert any(
-        f"{Path(__file__).name}(" in one and one.endswith("forward") for one in run.source_lines()["source"]
-    )
-    assert rows(run.memory_at_peak(), "operator", "size_bytes")[0] == ("aten::zeros", 4_000_000)

@@ -1,11 +1,8 @@
-"""The tables behind the timeline, the queue depth and the flame graph."""
-
 import pytest
 
 import tracekit
 from tests.support.handmade import Handmade, late_rank, load
-from tests.support.simulator import DDP, Job, Pipeline, Recording, SlowGpu, simulate
-from tracekit.analysis.rank_groupings import groupings
+from tests.support.simulator import DDP, Job, Recording, SlowGpu, simulate
 
 
 def spans(rows, rank, state):
@@ -57,36 +54,3 @@ def test_lanes_add_up_to_what_the_simulated_job_did(tmp_path):
         ):
             expected = sum(getattr(step, field) for step in steps)
             assert times[state].get(rank, 0) == pytest.approx(expected, abs=200)
-
-
-def test_queue_depth_is_a_mean_over_time(tmp_path):
-    trace = Handmade().steps(0, 400).kernel(0, 50, 100).kernel(50, 100, 300)
-    rows = load(tmp_path, trace).queue_depth(bins=2)
-    assert rows["mean_depth"].tolist() == [(50 + 2 * 50 + 100) / 200, 100 / 200]
-    assert rows["max_depth"].tolist() == [2, 1]
-
-
-def test_flame_graph_nests_calls_and_leaves_out_blocked_time(tmp_path):
-    trace = Handmade().steps(0, 1000).span("model", 0, 900).op("aten::add", 0, 100).op("aten::mm", 100, 400)
-    trace.kernel(395, 400, 900).call("cudaDeviceSynchronize", 500, 900)
-    rows = load(tmp_path, trace).flame()
-    assert rows[["depth", "name", "offset_us", "host_us", "exposed_us"]].to_numpy().tolist() == [
-        [0, "model", 0, 500, 400],
-        [1, "aten::mm", 0, 300, 300],
-        [2, "cudaLaunchKernel", 0, 5, 5],
-        [1, "aten::add", 300, 100, 100],
-        [0, "(refill after host syncs)", 500, 100, 100],
-    ]
-
-
-def test_ranks_group_by_host_stage_and_mesh_dimension(tmp_path):
-    simulate(Job(Pipeline(2, 2, dp=2, tp=2), steps=1, recording=Recording(gpus_per_host=2)), tmp_path)
-    found = groupings(tracekit.load(tmp_path, jobs=1)._job)
-    beside_5 = {way: [rank for rank in labels if labels[rank] == labels[5]] for way, labels in found.items()}
-    assert beside_5 == {
-        "host": [4, 5],
-        "stage": [4, 5, 6, 7],
-        "tp group": [4, 5],
-        "dp group": [5, 7],
-        "pp group": [1, 5],
-    }

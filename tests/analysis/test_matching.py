@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from tests.support.handmade import Handmade, load
+from tests.support.handmade import ALL_REDUCE, Handmade, load
 from tests.support.simulated import run_of
 from tests.support.simulator import DDP, FSDP, HSDP, TP, Job, Model, Pipeline, Recording, SlowGpu, SlowHost
 
@@ -89,3 +89,15 @@ def test_hiding_ranks_changes_no_figure_of_the_others(tmp_path):
 )
 def test_layout(tmp_path, layout, expected):
     assert run_of(Job(layout, steps=2), tmp_path)[0].layout == expected
+
+
+def test_in_sibling_groups_that_pass_for_one_a_rank_waits_for_its_own_peer(tmp_path):
+    """Ranks r and r + 2 close the step together, unnamed. Ranks 0 and 1 arrive 3 us apart, 5 ms late."""
+    ranks = [Handmade(rank, 4).steps(0, 6200) for rank in range(4)]
+    for rank, trace in enumerate(ranks):
+        trace.all_reduce(0, 10, 100, (rank % 2, rank % 2 + 2), f"pair{rank % 2}")
+        arrives = (6003, 6000, 1000, 1000)[rank]
+        trace.kernel(10, 100, arrives).kernel(20, arrives, 6100, ALL_REDUCE, stream=24)
+    run = load(tmp_path, *ranks)
+    assert [0, 1, 2, 3] in run.groups()["members"].tolist()
+    assert run.wait_matrix().set_index("rank")["waited_for"].to_dict() == {2: 0, 3: 1}

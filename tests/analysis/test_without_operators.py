@@ -51,6 +51,7 @@ def test_ranks_that_may_be_other_stages_are_no_stragglers(tmp_path, alike):
     early = [exchanging(rank, 4000, 1) for rank in (0, 1)]
     late = [exchanging(rank, 9000, 1 if alike else 2) for rank in (2, 3)]
     run = load(tmp_path, *early, *late)
-    assert run.findings().query("kind == 'straggler'")["ranks"].tolist() == [[2, 3]] * alike
+    stragglers = run.findings().query("kind == 'straggler'")["ranks"]
+    assert [set(ranks) for ranks in stragglers] == [{2, 3}] * alike
     assert ("possible_pipeline" in set(run.warnings()["code"])) != alike
     assert run.whatif(comm_speedup=2)["bound"][0] != alike

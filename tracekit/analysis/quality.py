@@ -2,6 +2,7 @@
 
 from tracekit.analysis.job import Job
 from tracekit.analysis.soundness import sound_part, unsound_files
+from tracekit.analysis.stages import may_hide_a_pipeline
 from tracekit.analysis.steps import slots
 from tracekit.analysis.waits import waits
 from tracekit.model.terms import Mode
@@ -47,6 +48,19 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
             "cut off, thinned, or without the others' steps."
         )
         found.append(TraceWarning("files_left_out", message))
+    if len(renumbered := steps["rank"][steps["step"] != steps["shared_number"]]):
+        message = (
+            f"The steps of {rank_list(renumbered)} bear other numbers than those that ran beside them, "
+            "so they are paired by time, and --steps takes the other ranks' numbers. "
+            "Call the profiler's `step` equally often on all ranks."
+        )
+        found.append(TraceWarning("step_numbers_differ", message))
+    if may_hide_a_pipeline(sound_part(job)):
+        message = (
+            "The ranks run different programs, and send or receive for reasons that are not recorded. "
+            "If this is a pipeline, its bubble counts as wait and transfer. Profile with CPU activity too."
+        )
+        found.append(TraceWarning("possible_pipeline", message))
     if several := [file.rank for file in job.files if file.summary.devices > 1]:
         message = (
             f"The work of several GPUs is merged on {rank_list(several)}: idle means that all were idle."

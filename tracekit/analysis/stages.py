@@ -6,6 +6,7 @@ import numpy as np
 
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
+from tracekit.model.arrays import group
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode
 
@@ -46,9 +47,26 @@ def stages(job: Job) -> Array:
     return stage
 
 
+@once
+def programs(job: Job) -> Array:
+    """For each file, a code for the program that it runs: 0 for all, unless a pipeline may be unrecognised.
+
+    Without its operator, a SendRecv kernel may be an all-to-all or a pipeline's send. Ranks that exchange
+    all-to-all launch equally many collectives a step; stages seldom do.
+    """
+    rows = [file.summary.collectives for file in job.files]
+    if pipelined(job) or not any("exchange" in own.kind[own.step >= 0] for own in rows):
+        return np.zeros(len(rows), int)
+    return group(np.array([np.bincount(own.step[own.step >= 0]).max(initial=0) for own in rows]))[0]
+
+
+def may_hide_a_pipeline(job: Job) -> bool:
+    return len(group(job.window, programs(job))[1]) > len(set(job.window))
+
+
 def stage_by_rank(job: Job) -> dict[int, int]:
     """Each rank of unknown stage has a negative code of its own."""
-    stage = np.where(stages(job) >= 0, stages(job), -1 - job.rank)
+    stage = np.where(stages(job) >= 0, stages(job) + programs(job), -1 - job.rank)
     return dict(zip(job.rank.tolist(), stage.tolist(), strict=True))
 
 
@@ -60,7 +78,7 @@ def stage_count(job: Job) -> int:
 @once
 def peer_groups(job: Job) -> Array:
     """For each file, a code that it shares with the files of its window that do the same work."""
-    stage = stages(job)
+    stage = stages(job) + programs(job)
     alone = -1 - np.arange(len(stage))
     return np.where(stage >= 0, job.window * (stage.max() + 1) + stage, alone)
 

@@ -5,8 +5,9 @@ import pandas as pd
 
 from tracekit.analysis.job import Job, once
 from tracekit.analysis.matching.match import matching
-from tracekit.analysis.stages import pipelined, stages
-from tracekit.model.arrays import max_by, min_by, pick, sum_by
+from tracekit.analysis.stages import may_hide_a_pipeline, pipelined, stages
+from tracekit.model.activity import LATENCY_NS
+from tracekit.model.arrays import group, max_by, min_by, pick, sum_by
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.nesting import flatten
@@ -31,8 +32,11 @@ def waits(job: Job) -> pd.DataFrame:
     group_size = np.where(direct, 2, pick(np.array([one.size for one in found.groups], int), group_id, 0))
     inferred = pick(np.array([one.inferred for one in found.groups], bool), group_id, False)
     complete = matched & ((np.bincount(code, minlength=size)[code] == group_size) | (inferred & job.complete))
+    if (doubtful := matched & inferred & (group_size == 0)).any():
+        last_row = _late_among_known_peers(rows, doubtful, last_row)
     # With members unrecorded, the last one seen is to blame only if it hardly waited itself.
     blamed = matched & (wait > 0) & (complete | (2 * duration[last_row] < duration))
+    blamed &= file[last_row] != file
 
     stage = stages(job)[file]
     crosses = matched & (min_by(code, stage, size) != max_by(code, stage, size))[code]
@@ -46,10 +50,37 @@ def waits(job: Job) -> pd.DataFrame:
     return rows
 
 
+def _late_among_known_peers(rows: pd.DataFrame, doubtful: Array, last_row: Array) -> Array:
+    """`last_row`, corrected for groups that were inferred from too few collectives to be sure of.
+
+    Sibling groups in lockstep pass for one. Each then has a last member of its own, and these start about as
+    close together as the groups end. Of them, a rank waited for one that it also meets elsewhere, if any.
+    """
+    rows = rows[["file", "instance", "group_id", "direct", "aligned_start", "aligned_end"]]
+    sure = rows[(rows["instance"] >= 0) & ~doubtful]
+    files = sure.groupby("instance")["file"]
+    pair = group(files.transform("min").to_numpy(), files.transform("max").to_numpy())[0]
+    circles = sure[["file"]].assign(circle=np.where(sure["direct"], -1 - pair, sure["group_id"]))
+
+    own = rows[doubtful].rename_axis("row").reset_index()
+    by_instance = own.groupby("instance")
+    ends = by_instance["aligned_end"]
+    margin = ends.transform("max") - ends.transform("min") + LATENCY_NS
+    own["late"] = own["aligned_start"] >= by_instance["aligned_start"].transform("max") - margin
+    own = own.merge(circles.drop_duplicates()).sort_values("aligned_start", kind="stable")
+    latest = own[own["late"]].drop_duplicates(["instance", "circle"], keep="last")
+    met = own[["row", "instance", "circle"]].merge(latest, on=["instance", "circle"], suffixes=("", "_met"))
+    met = met.sort_values("aligned_start", kind="stable").drop_duplicates("row", keep="last")
+    result = last_row.copy()
+    result[met["row"]] = met["row_met"]
+    return result
+
+
 def all_peers_seen(job: Job) -> bool:
     """Whether every rank is recorded and nearly every collective matched, so that waits are known."""
     rows = waits(job)
-    return job.complete and not rows["complete"][(rows["slot"] >= 0) & (rows["group_size"] != 1)].mean() < 0.9
+    share = rows["complete"][(rows["slot"] >= 0) & (rows["group_size"] != 1)].mean()
+    return job.complete and not share < 0.9 and not may_hide_a_pipeline(job)
 
 
 def _exposed_waits(job: Job, rows: pd.DataFrame) -> Array:

@@ -28,7 +28,7 @@ class HostWaitKind(IntEnum):
 @dataclass
 class HostWaits(Intervals):
     kind: Array
-    call: Array
+    call: Array  # -1 if it was not recorded
     work: Array  # the work whose end released the thread; -1 if none was recorded
 
 
@@ -78,8 +78,9 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> HostWaits:
 def _unmarked(calls: Calls, thread: Stretches, work: Work) -> HostWaits:
     """A driver call that blocks may go unrecorded: an operator stands still until a long kernel ends."""
     long = np.flatnonzero(thread.end - thread.start > LONG_NS)
-    long = long[calls.by_path("dispatches")[thread.path[long]]]
-    long = long[np.isin(calls.api[thread.call[long]], (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
+    if calls.by_path("operator").any():  # else any stretch may lie in one
+        long = long[calls.by_path("dispatches")[thread.path[long]]]
+    long = long[np.isin(pick(calls.api, thread.call[long], Api.NONE), (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
     start, end = thread.start[long], thread.end[long]
     last = last_before(work.end, end)
     ended, began = pick(work.end, last), pick(work.start, last)

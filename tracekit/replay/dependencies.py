@@ -93,12 +93,11 @@ def _consumers(activity: Activity) -> Pairs:
     rows = np.flatnonzero(main & (work.call >= 0))
     rows = rows[np.argsort(work.launch[rows], kind="stable")]
     side = np.flatnonzero(~main & (work.call >= 0))
-    stream_waits = calls.api == Api.STREAM_WAIT
     asked = [
-        calls.start[stream_waits & ~calls.communicates[calls.path]],
+        _waits_of_the_program(activity),
         activity.host_waits.end[activity.host_waits.kind != HostWaitKind.FULL_QUEUE],
     ]
-    if not stream_waits.any():
+    if not (calls.api == Api.STREAM_WAIT).any():
         asked.append(work.launch[side])
     point = np.zeros(len(rows) + 1, bool)
     point[np.searchsorted(work.launch[rows], np.concatenate(asked))] = True
@@ -110,6 +109,19 @@ def _consumers(activity: Activity) -> Pairs:
     target = pick(points, np.maximum(after_launch, after_end))
     last = len(side) - 1 - group(target[::-1], work.queue[side][::-1])[1]
     return side[last], target[last]
+
+
+def _waits_of_the_program(activity: Activity) -> Array:
+    """When a stream was told to wait, other than by a call that makes a collective wait for its input."""
+    work, calls = activity.work, activity.calls
+    times = calls.start[(calls.api == Api.STREAM_WAIT) & ~calls.communicates[calls.path]]
+    if calls.communicates.any():
+        return np.asarray(times)
+    # No such calls were recorded, so the waits that lead up to a collective's launch are taken for its own.
+    rows = np.flatnonzero(work.call >= 0)
+    rows = rows[np.argsort(work.launch[rows], kind="stable")]
+    following = pick(rows, np.searchsorted(work.launch[rows], times))
+    return np.asarray(times[pick(work.kind, following) != WorkKind.COMMUNICATION])
 
 
 def _released_by(activity: Activity, previous: Array) -> Pairs:

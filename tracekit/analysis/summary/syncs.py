@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.analysis.summary.moments import Moments
 from tracekit.analysis.summary.sites import plain_name
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, pick, strings, sum_by
+from tracekit.model.arrays import group, per_name, pick, strings, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.terms import Owner
@@ -46,14 +46,16 @@ def sync_rows(activity: Activity, moments: Moments) -> SyncRows:
     operator = np.where(full_queue, -1, calls.outer_operator[path])
     annotation = np.where(full_queue, -1, calls.paths.nearest_name(calls.by_path("annotation"))[path])
     call = np.where(full_queue, -1, pick(calls.name, waits.call))
-    codes, first = group(step, call, operator, annotation)
+    codes, first = group(step, full_queue, call, operator, annotation)
     where = [
         " in ".join(plain_name(names[name]) for name in pair if name >= 0)
         for pair in zip(operator[first].tolist(), annotation[first].tolist(), strict=True)
     ]
     return SyncRows(
         step[first],
-        strings([names[name] if name >= 0 else FULL_QUEUE for name in call[first].tolist()]),
+        np.where(
+            full_queue[first], FULL_QUEUE, per_name(names, call[first], lambda name: name or "(unrecorded)")
+        ),
         strings(where),
         full_queue[first],
         np.bincount(codes, minlength=len(first)),

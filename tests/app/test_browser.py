@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser import CHROMIUM, chromium, serving
+from tests.support.browser import CHROMIUM, chromium, serving
 from tests.support.command import output_of
 from tests.support.handmade import HOSTILE, late_rank
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate

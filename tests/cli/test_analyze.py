@@ -1,27 +1,17 @@
-"""`analyze` and `whatif` as users run them."""
+"""`analyze` as users run it."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.support.command import TRACEKIT, cli, output_of
+from tests.support.command import cli, output_of
 from tests.support.handmade import Handmade
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
 from tracekit.report.json_report import KEYS
 from tracekit.run import TABLES
 
 MARKUP = "\x1b[2J[bold]<img src=x> | **x** [a](http://b)\n"
-
-
-@pytest.fixture(scope="module")
-def slow(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a folder, труд")
-    simulate(Job(DDP(2), faults=[SlowHost(40, ranks=[1], label="tokenise")]), folder)
-    return folder
 
 
 def test_the_verdict_comes_first(slow):
@@ -89,17 +79,16 @@ def test_names_from_a_trace_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("options", "message"),
     [
-        (["analyze", "--show", "nothing"], "Choose among"),
-        (["analyze", "--ranks", "1-"], "no number or range"),
-        (["analyze", "--steps", "99"], "no step 99"),
-        (["analyze", "--json", "--markdown"], "Choose one"),
-        (["whatif", "--speedup", "gemm"], "gemm=2"),
+        (["--show", "nothing"], "Choose among"),
+        (["--ranks", "1-"], "no number or range"),
+        (["--steps", "99"], "no step 99"),
+        (["--json", "--markdown"], "Choose one"),
     ],
 )
-def test_bad_usage_is_one_clear_message(slow, words, message):
-    status, out, err = cli(*words, slow)
+def test_bad_usage_is_one_clear_message(slow, options, message):
+    status, out, err = cli("analyze", *options, slow)
     assert (status, out) == (2, "")
     assert message in err
 
@@ -121,41 +110,3 @@ def test_an_exported_trace_is_not_taken_for_a_rank(slow, tmp_path):
 
 def test_the_cache_changes_no_answer(slow):
     assert len({output_of("analyze", slow, "--json", *flag) for flag in ([], [], ["--no-cache"])}) == 1
-
-
-def test_whatif_json(slow):
-    found = json.loads(output_of("whatif", slow, "--fix-rank", 1, "--json"))
-    assert found["replayed_step_us"] - found["predicted_step_us"] == pytest.approx(40_000, rel=0.02)
-    assert {"measured_step_us", "unexplained_us"} < set(found)
-
-
-def test_a_closed_pipe_is_no_error(slow):
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = subprocess.run(
-        [*TRACEKIT, "analyze", slow, "--json"], stdout=writer, stderr=subprocess.PIPE, text=True
-    )
-    os.close(writer)
-    assert done.stderr.splitlines() == ["warning: These traces are simulated. They did not run on a GPU."]
-    assert done.returncode == 141
-
-
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_a_full_disk_is_one_message(slow):
-    with open("/dev/full", "w") as full:
-        done = subprocess.run([*TRACEKIT, "analyze", slow], stdout=full, stderr=subprocess.PIPE, text=True)
-    assert done.returncode == 2
-    assert "No space left" in done.stderr.splitlines()[-1]
-    assert "Traceback" not in done.stderr
-
-
-def test_help_imports_nothing_heavy_and_analysis_no_torch(slow):
-    script = "import sys\nfrom tracekit.cli.main import main\ntry: main()\nfinally: print(*sys.modules)"
-    for words, absent in (
-        (["--help"], {"numpy", "pandas", "torch"}),
-        (["analyze", slow], {"torch", "streamlit"}),
-    ):
-        out = subprocess.run(
-            [sys.executable, "-c", script, *words], capture_output=True, text=True, check=True
-        ).stdout
-        assert not absent & set(out.splitlines()[-1].split())

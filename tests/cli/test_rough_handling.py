@@ -171,14 +171,6 @@ def test_ctrl_c_while_exporting_keeps_the_earlier_export():
     assert Path("run.perfetto.gz").read_bytes() == before[Path("run.perfetto.gz")]
 
 
-@pytest.mark.parametrize("words", ["--help", "diff run run --fail-if step>5%"])
-def test_a_closed_pipe_is_silent_and_fails_no_gate(words):
-    reader, writer = os.pipe()
-    os.close(reader)
-    with open(writer, "w") as pipe:
-        assert tracekit(*words.split(), stdout=pipe) == (141, None, "")
-
-
 def test_an_error_that_cannot_be_printed_keeps_its_status():
     assert tracekit("diff", "run", "run", "--json", "--markdown", command=after("exec 2>/dev/full"))[0] == 2
 

@@ -1,29 +1,26 @@
-"""The output folder, the packed file and the recorded command."""
+"""The output folder: several runs and nodes in it, and files that are not ours."""
 
-import gzip
-import json
-import shlex
+from pathlib import Path
 
 import pytest
 
 from tests.collect.support import manifest_of, traces_in
-from tracekit.collect import folder, pack
+from tracekit.collect import folder
 from tracekit.collect.publish import Publisher
-from tracekit.collect.redact import redact
 from tracekit_collectors.options import Options
 from tracekit_collectors.status import Status
 
 
-def staged(output, ranks, run_id=None, ready=True):
+def staged(output, ranks, run_id=None):
     """A collector whose ranks have each left one window."""
     publisher = Publisher(output, Options(active=1), ["job"], lambda message: None, run_id)
     publisher.make_room()
     for rank in ranks:
         status = Status(str(publisher.staging.path), "2.0")
         window = {"iteration": 4, "trained": True, "steps": [3], "spans": [], "metadata": {}}
-        status.add_window(window, lambda path: type(output)(path).write_text('{"traceEvents": []}'))
+        status.add_window(window, lambda path: Path(path).write_text('{"traceEvents": []}'))
         status.fields.update(rank=rank, world_size=2, job_key="key", steps=4, step_rule="optimizer")
-        status.fields.update(unprofiled_step_us=[], ready=int(ready), needed=4, calls={})
+        status.fields.update(unprofiled_step_us=[], ready=1, needed=4, calls={})
         status.write()
     return publisher
 
@@ -89,55 +86,3 @@ def test_a_dead_collectors_lock_is_broken(tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "STALE_LOCK_SECONDS", 0.05)
     (tmp_path / ".tracekit.lock").touch()
     assert staged(tmp_path, [0]).finish(0).files
-
-
-@pytest.mark.parametrize("base_first", [True, False])
-@pytest.mark.parametrize("count", [1, 40, 41, 500])
-def test_packing_adds_metadata_and_spans_and_changes_nothing_else(tmp_path, monkeypatch, base_first, count):
-    monkeypatch.setattr(pack, "_CHUNK", 256)
-    base, events = {"baseTimeNanoseconds": 10**18}, {"traceEvents": [{"n": n} for n in range(count)]}
-    (tmp_path / "plain").write_text(json.dumps(base | events if base_first else events | base))
-    spans = [("tracekit::wait", 7, 10**18 + 1_002_003, 10**18 + 1_002_053)]
-    assert pack.pack(tmp_path / "plain", tmp_path / "packed", {"rank": 1}, spans, pid=5)
-    span = {"ph": "X", "cat": "user_annotation", "name": "tracekit::wait", "pid": 5, "tid": 7, "args": {}}
-    assert json.loads(gzip.decompress((tmp_path / "packed").read_bytes())) == {
-        "tracekit": {"rank": 1},
-        "traceEvents": [span | {"ts": 1002.003, "dur": 0.05}, *events["traceEvents"]],
-        **base,
-    }
-
-
-def test_packing_notices_a_cut(tmp_path):
-    (tmp_path / "plain").write_text('{"traceEvents": [{"name": "a", "dims": [1]}, {"name": "b"}')
-    assert not pack.pack(tmp_path / "plain", tmp_path / "packed", {"rank": 0}, [], pid=5)
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "train --token HIDE --lr 3",
-        "train --wandb-api-key=HIDE",
-        "train --apiKey HIDE",
-        "train '--password=two HIDE'",
-        "env AWS_SECRET_ACCESS_KEY=HIDE train",
-        "train +logger.auth=HIDE",
-        "train --data https://user:HIDE@example.com/data",
-        "train --data 'https://example.com/data?X-Sig=HIDE&a=1'",
-        "train --header 'Authorization: Bearer HIDE'",
-        """train --config '{"hub": {"api_key": "a HIDE"}}'""",
-        """sh -c 'export HF_TOKEN="a HIDE"; train --secret HIDE'""",
-        "sh -c 'wandb login HIDE && train'",
-        "train hf_HIDE" + "a1" * 15,
-        "train HIDE" + "0f" * 18,
-    ],
-)
-def test_secrets_are_hidden(command):
-    assert "HIDE" not in " ".join(redact(shlex.split(command), {}))
-
-
-def test_ordinary_words_are_kept():
-    command = shlex.split(
-        "torchrun --rdzv-endpoint=node:29400 /data/runs/a_long_name_of_an_experiment_2024/train.py "
-        "--tokenizer gpt2 --max-tokens 100 --path x --author me --passes 2 lr=3e-4 https://example.com/data"
-    )
-    assert redact(command, {"HOME": "/data/runs"}) == command

@@ -16,7 +16,6 @@ from tests.support.simulator import (
     SlowGpu,
     SlowHost,
 )
-from tracekit.replay import solver
 from tracekit.replay.critical_path import critical_path, critical_segments
 from tracekit.replay.simulate import Edit
 
@@ -52,21 +51,3 @@ def test_a_speed_up_never_lengthens_the_window_and_the_path_spans_it(tmp_path_fa
         assert critical_path(replay, after)["time_us"].sum() == pytest.approx(window_us, rel=1e-3)
         assert critical_segments(replay, after)["end_us"].max() == after.time[starts + 1].max() / 1000
         before = after
-
-
-@given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7), st.integers(-3, 9))), st.booleans())
-def test_longest_paths_against_recursion(found, native):
-    edges = [(a, b, length) for a, b, length in found if a > b]
-    source, target = (np.array([edge[side] for edge in edges], np.int32) for side in (0, 1))
-
-    def longest(node):
-        return max([0, *(longest(a) + length for a, b, length in set(edges) if b == node)])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(solver, "NATIVE", native and solver.NATIVE)
-        order, stuck = solver.edge_order(source, target, 8)
-        time = np.zeros(8, np.int64)
-        solver.relax(
-            source[order], target[order], np.array([edge[2] for edge in edges], np.int64)[order], time
-        )
-    assert (time.tolist(), stuck) == ([longest(node) for node in range(8)], 0)

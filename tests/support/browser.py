@@ -1,4 +1,4 @@
-"""The real command, and Chromium to drive it."""
+"""The real dashboard, and Chromium to drive it."""
 
 import os
 import shutil

@@ -8,7 +8,7 @@ import urllib.request
 import psutil
 import pytest
 
-from tests.app.browser import serving
+from tests.support.browser import serving
 from tests.support.command import cli
 from tests.support.places import SAMPLES
 from tracekit.cli.dashboard import offered_runs

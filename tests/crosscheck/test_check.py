@@ -4,22 +4,17 @@ import json
 import subprocess
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 
 import tracekit
-from tests.read.traces import span, write
+from tests.crosscheck.runs import JOB, quiet_hta
 from tests.support import simulator as sim
 from tests.support.command import TRACEKIT
 from tests.support.places import CORPUS, needs_corpus
-from tracekit.crosscheck import answers
 from tracekit.crosscheck.check import crosscheck
 from tracekit.report.crosscheck import crosscheck_json, crosscheck_text
 
-pytestmark = pytest.mark.filterwarnings("ignore:::hta", "ignore:With pandas 3")
-
-PANDAS = int(pd.__version__.partition(".")[0])
-JOB = sim.Job(sim.FSDP(ranks=2), steps=3, recording=sim.Recording(gzip=False, decorations=False))
+pytestmark = quiet_hta
 
 
 def figures(checked):
@@ -31,23 +26,6 @@ def rewrite(path, change):
     trace = json.loads(path.read_text())
     change(trace["traceEvents"])
     path.write_text(json.dumps(trace))
-
-
-def test_with_its_last_step_hta_agrees_but_for_rounding(tmp_path):
-    sim.simulate(JOB, tmp_path)
-    run = tracekit.load(tmp_path, ranks=[1])
-    analysis = run.to_hta(include_last_profiler_step=True)
-    (theirs,), (ours,) = (
-        analysis.get_temporal_breakdown(False).to_dict("records"),
-        run.device_time().to_dict("records"),
-    )
-    rounding = 2 * int(run.kernels()["count"].sum())  # less than a microsecond at each end of each kernel
-    assert theirs["rank"] == 1 and rounding < 0.001 * ours["span_us"]
-    assert theirs["kernel_time(us)"] == pytest.approx(ours["span_us"], abs=2)
-    assert theirs["compute_time(us)"] == pytest.approx(ours["compute_us"], abs=rounding)
-    assert theirs["idle_time(us)"] == pytest.approx(ours["idle_us"], abs=rounding)
-    overlap = analysis.get_comm_comp_overlap(False)["comp_comm_overlap_pctg"][0] / 100
-    assert overlap == pytest.approx(run.ranks()["overlap"][0], abs=0.001)
 
 
 def test_each_injected_difference_gets_its_cause(tmp_path):
@@ -111,13 +89,6 @@ def test_a_crash_is_reported_and_the_other_files_go_on(tmp_path):
         tracekit.load(tmp_path, ranks=[0]).to_hta()
 
 
-def test_a_process_that_dies_is_reported(tmp_path, monkeypatch):
-    (tmp_path / "dies.py").write_text("import os; os._exit(9)")
-    monkeypatch.setattr(answers, "_CHILD", tmp_path / "dies.py")
-    found = answers.answers([tmp_path / "a.json", tmp_path / "b.json"])
-    assert [answer.crashes for answer in found] == [["its process ended with exit status 9"]] * 2
-
-
 def test_hta_loads_what_collect_writes(ddp_run):
     run = tracekit.load(ddp_run)
     assert [(one.rank, one.hta_events > 100, one.crashes) for one in crosscheck(run)] == [
@@ -125,26 +96,6 @@ def test_hta_loads_what_collect_writes(ddp_run):
         (1, True, []),
     ]
     assert run.select(ranks=[0]).to_hta(True).get_profiler_steps() == [3, 4, 5]
-
-
-@pytest.mark.skipif(PANDAS >= 3, reason="HTA needs pandas 2 for this, as the `hta` extra says")
-def test_cupti_counters_come_through_hta(tmp_path):
-    events = [
-        span("ProfilerStep#1", "user_annotation", 0, 100),
-        span("aten::mm", "cpu_op", 10, 20),
-        span("cudaLaunchKernel", "cuda_runtime", 15, 5, correlation=1),
-        span("gemm", "cuda_profiler_range", 40, 10, pid=0, tid=0, dram__bytes_read=123),
-    ]
-    write(tmp_path / "trace.json", events, distributedInfo={"rank": 0})
-    (counters,) = tracekit.load(tmp_path).to_hta().get_cupti_counter_data_with_operators()
-    assert counters[["bottom_level_op", "dram__bytes_read"]].to_numpy().tolist() == [["aten::mm", 123]]
-
-
-def test_several_windows_need_a_choice(tmp_path):
-    sim.simulate(JOB, tmp_path / "iteration_4")
-    sim.simulate(replace(JOB, warmup=6), tmp_path / "iteration_9")
-    with pytest.raises(tracekit.TracekitError, match=r"select\(window=1\)"):
-        tracekit.load(tmp_path, jobs=1).to_hta()
 
 
 @needs_corpus

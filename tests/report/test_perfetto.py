@@ -1,22 +1,14 @@
-"""`tracekit export`."""
+"""The trace that `tracekit export` writes."""
 
-import csv
 import gzip
-import io
 import json
 from collections import Counter, defaultdict
 from itertools import combinations
 
-import pandas as pd
-import pytest
-
-import tracekit
-from tests.support.command import cli, output_of
+from tests.support.command import output_of
 from tests.support.handmade import HOSTILE, Handmade, late_rank
 from tests.support.places import SAMPLES
-from tests.support.simulator import DDP, Job, LostKernels, simulate
-from tracekit.report.table_files import csv_bytes
-from tracekit.run import TABLES
+from tests.support.simulator import DDP, Job, simulate
 
 
 class Exported:
@@ -105,55 +97,3 @@ def test_windows_follow_each_other_and_simulated_traces_say_so(tmp_path):
     first, second = (trace.having(name=f"ProfilerStep#{step}", cat="user_annotation") for step in (1, 5))
     assert max(one["ts"] + one["dur"] for one in first) < min(one["ts"] for one in second)
     assert all("simulated" in name for name in trace.process.values())
-
-
-def test_only_an_earlier_export_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.chdir(late_rank(tmp_path))
-    (tmp_path / "ledger.csv").write_text("mine\n")
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    for options, message in [
-        (["-o", "rank0_trace.json"], "left alone"),
-        (["-o", ".", "--format", "csv"], "left alone"),
-        (["-o", "ledger.csv/below"], "Cannot write"),
-    ]:
-        status, _, err = cli("export", ".", *options)
-        assert status == 2 and message in err
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-    for options in (
-        [],
-        ["-o", "out.perfetto"],
-        ["--table", "steps"],
-        ["--table", "steps", "--format", "parquet"],
-    ):
-        assert [cli("export", ".", *options).status for _ in range(2)] == [0, 0]
-
-
-def test_an_export_is_not_put_where_it_would_be_taken_for_a_trace(tmp_path):
-    status, _, err = cli("export", late_rank(tmp_path), "-o", tmp_path / "below/all.json")
-    assert status == 2 and "all.perfetto" in err
-    output_of("export", tmp_path, "-o", tmp_path / "below/all.perfetto")
-    assert not len(tracekit.load(tmp_path).warnings())
-
-
-@pytest.mark.parametrize(("kind", "read"), [("csv", pd.read_csv), ("parquet", pd.read_parquet)])
-def test_every_table_is_written(tmp_path, kind, read):
-    output_of("export", late_rank(tmp_path), "--format", kind, "-o", tmp_path / "out")
-    for name, table in TABLES.items():
-        assert list(read(tmp_path / "out" / f"{name}.{kind}").columns) == list(table.columns)
-    assert read(tmp_path / "out" / f"ledger.{kind}")["comm_wait_us"].tolist() == [300, 0]
-
-
-def test_tables_that_need_replay_are_skipped_with_the_reason(tmp_path):
-    simulate(Job(DDP(1), faults=[LostKernels(0, 1)], steps=1), tmp_path)
-    status, _, err = cli("export", tmp_path, "--table", "whatif", "--table", "steps", "-o", tmp_path / "out")
-    assert status == 0 and "cannot be replayed" in err
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["steps.csv"]
-    assert cli("export", tmp_path, "--table", "whatif", "-o", tmp_path / "out").status == 2
-
-
-def test_no_name_becomes_a_formula():
-    names = ["=1+1", "+a", "-a", "@a", "  =a", "\t=a", "a\n=b", "a;=b", "a-b"]
-    text = csv_bytes(pd.DataFrame({"name": names, "change_us": -1.5})).decode()
-    rows = list(csv.reader(io.StringIO(text)))[1:]
-    assert [row[0] for row in rows] == ["'=1+1", "'+a", "'-a", "'@a", "'  =a", "?=a", "a?=b", "a;'=b", "a-b"]
-    assert {row[1] for row in rows} == {"-1.5"}

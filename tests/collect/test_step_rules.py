@@ -1,0 +1,52 @@
+"""The automatic rule on sequences of calls, without torch."""
+
+import pytest
+
+from tracekit_collectors.step_rules import PATIENCE, Automatic
+
+
+class Optimizer:
+    pass
+
+
+def announced(calls):
+    """Plays calls (b: backward, capitals: optimizers); shows each step's end as | and missed ones as !."""
+    heard = []
+
+    class Listener:
+        def step_ended(self):
+            heard.append("|")
+
+        def steps_missed(self, count, last_ended_at):
+            heard.append("!")
+
+        def count_again(self):
+            heard.append("0")
+
+    rule = Automatic(Listener())
+    optimizers = {name: Optimizer() for name in calls if name.isupper()}
+    for optimizer in optimizers.values():
+        rule.optimizer_built(optimizer)
+    for call in calls:
+        heard.append(call)
+        rule.returned("backward" if call == "b" else "optimizer", optimizers.get(call))
+    return "".join(heard)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "bA|AbAA|bAA|",  # one step call for each parameter group, as in DeepSpeed
+        "bAM|bMbA|M!bM|bAM|bM|",  # one optimizer steps in even iterations only
+        "bMbA|M!bM|bAM|bM|",  # in odd ones
+        "bDbG|bDbD!|bD|bGbD|bD|",  # a generator that is updated now and then
+        "A|A|A|",  # gradients set by hand
+        "bAbA!|bA|bB|bB|",  # both built at the start, and the second takes over
+    ],
+)
+def test_irregular_optimizers(expected):
+    assert announced("".join(filter(str.isalpha, expected))) == expected
+
+
+def test_an_optimizer_that_falls_silent_hands_over_to_backward():
+    assert announced("bA" + "b" * (PATIENCE + 2)) == "bA|" + "b" * PATIENCE + "b!|b|"

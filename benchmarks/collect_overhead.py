@@ -7,6 +7,7 @@ tiny, so that the cost, which does not depend on the model, stands out. They tak
 the same load, and the figure is the median difference between turns. Exits 1 above 1%.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -64,4 +65,6 @@ def take_turn(job: subprocess.Popen) -> float:
 
 
 if __name__ == "__main__":
-    work() if "--work" in sys.argv else main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--work", action="store_true", help=argparse.SUPPRESS)
+    work() if parser.parse_args().work else main()

@@ -16,7 +16,7 @@ import time
 import psutil
 from playwright.sync_api import Page
 
-from tests.app.browser import chromium, serving
+from tests.support.browser import chromium, serving
 from tracekit_app.shell import PAGES
 
 _PATIENCE_MS = 900_000

@@ -6,10 +6,8 @@ Each round collects examples/dispatch_bound.py, then times the same operations o
 tensors. The median round's ratio is judged. Rounds present in the folder are reused.
 """
 
-import argparse
 import subprocess
 import sys
-from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.workloads import harness
@@ -35,11 +33,8 @@ def collect(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", type=Path)
+    parser = harness.work_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--recollect", action="store_true", help="collect afresh")
-    parser.add_argument("--collect-only", action="store_true", help="do not judge")
     args = parser.parse_args()
     folders = [args.work.resolve() / f"round-{number}" for number in range(args.rounds)]
     for folder in folders:

@@ -14,10 +14,6 @@ from benchmarks.workloads.fault_cases import CASES, FAULTS, HEALTHY, LOST_KERNEL
 TARGET = 0.95
 
 
-def folder_of(case, work):
-    return work / ("simulated" if case.simulated else "real") / case.name
-
-
 def is_right(case, report):
     findings = report["findings"]
     if case in LOST_KERNELS:
@@ -38,7 +34,7 @@ def describe(kind, cause, ranks):
 
 def judge(case, work):
     try:
-        report = harness.ask("analyze", folder_of(case, work) / "traces")
+        report = harness.ask("analyze", harness.folder_of(case, work) / "traces")
     except Exception as error:  # one crash should not hide the other cases
         right, found = False, repr(error)
     else:
@@ -57,7 +53,7 @@ def judge(case, work):
 
 def main():
     args, cases = harness.parse_args(__doc__, CASES)
-    harness.collect({folder_of(case, args.work): case.job for case in cases}, args.recollect)
+    harness.collect({harness.folder_of(case, args.work): case.job for case in cases}, args.recollect)
     if args.collect_only:
         return 0
     results = [(case, judge(case, args.work)) for case in cases]

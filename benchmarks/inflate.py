@@ -53,23 +53,8 @@ def copies_for(source: Path, megabytes: float) -> int:
     return max(1, math.ceil(megabytes * 1e6 / len(_text(source))))
 
 
-def repeat(
-    source: Path,
-    target: Path,
-    megabytes: float | None = None,
-    *,
-    copies: int | None = None,
-    period: Period | None = None,
-) -> int:
-    """Writes at least `megabytes` of text, or `copies` copies; gzipped if `target` ends in .gz.
-
-    Gives the number of copies.
-    """
-    if copies is None:
-        if megabytes is None:
-            raise ValueError("give megabytes or copies")
-        copies = copies_for(source, megabytes)
-    period = period or shared_period([source])
+def repeat(source: Path, target: Path, copies: int, period: Period) -> None:
+    """Writes the events `copies` times; gzipped if `target` ends in .gz."""
     head, body, tail = _split(_text(source))
     template, values, kinds = _template(body)
     # Ids of different meaning share one step, because old profilers use the correlation as `External id`.
@@ -85,7 +70,6 @@ def repeat(
             file.write(b",")
             file.write(template % tuple((values + copy * steps).tolist()))
         file.write(tail)
-    return copies
 
 
 def repeat_run(sources: list[Path], folder: Path, megabytes: float, *, gzipped: bool = False) -> list[Path]:
@@ -95,7 +79,7 @@ def repeat_run(sources: list[Path], folder: Path, megabytes: float, *, gzipped: 
     if {target.resolve() for target in targets} & {source.resolve() for source in sources}:
         raise ValueError("the copies would replace the originals; give another folder")
     for source, target in zip(sources, targets, strict=True):
-        repeat(source, target, copies=copies, period=period)
+        repeat(source, target, copies, period)
     return targets
 
 

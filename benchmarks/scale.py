@@ -22,6 +22,7 @@ from pathlib import Path
 
 import psutil
 
+import tracekit
 from benchmarks import inflate
 from tests.support.simulator import Job, Model, Pipeline, SlowGpu, simulate
 from tracekit.read.discover import discover
@@ -129,8 +130,6 @@ def more_ranks(work, _):
 
 
 def summary_size(_, run):
-    import tracekit
-
     files = tracekit.load(run)._job.files
     text = sum(os.path.getsize(file.summary.info.path) for file in files)
     kept = sum(len(pickle.dumps(file.summary)) for file in files)
@@ -154,4 +153,6 @@ if __name__ == "__main__":
     parser.add_argument("benchmark", choices=BENCHMARKS)
     parser.add_argument("source", type=Path, nargs="?")
     arguments = parser.parse_args()
+    if arguments.source is None and arguments.benchmark != "ranks":
+        parser.error(f"`{arguments.benchmark}` needs real traces as its source")
     BENCHMARKS[arguments.benchmark](arguments.work, arguments.source)

@@ -18,7 +18,7 @@ MEAN_TARGET, WORST_TARGET = 0.03, 0.10
 
 
 def folder_of(pair, work, side):
-    return work / ("simulated" if pair.simulated else "real") / pair.name / side
+    return harness.folder_of(pair, work) / side
 
 
 def judge(pair, work):

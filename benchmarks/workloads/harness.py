@@ -15,16 +15,22 @@ from tests.support.places import ROOT
 from tests.support.simulator import Job, simulate
 
 
-def parse_args(description, cases):
-    """Return the command line's arguments, and the cases that it selects."""
+def work_parser(description):
+    """The options of a benchmark that collects into a work folder and then judges."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path, help="where the traces are kept; those present are reused")
+    parser.add_argument("--recollect", action="store_true", help="collect afresh")
+    parser.add_argument("--collect-only", action="store_true", help="do not judge")
+    return parser
+
+
+def parse_args(description, cases):
+    """Return the command line's arguments, and the cases that it selects."""
+    parser = work_parser(description)
     parser.add_argument("--only", default="", metavar="PATTERN", help="cases whose name matches this regex")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--real", action="store_true", help="only the real gloo runs")
     source.add_argument("--simulated", action="store_true", help="only the simulated GPU runs")
-    parser.add_argument("--recollect", action="store_true", help="collect the selected cases afresh")
-    parser.add_argument("--collect-only", action="store_true", help="do not judge")
     args = parser.parse_args()
     chosen = [
         case
@@ -60,6 +66,10 @@ def _holds(folder, job):
     ranks = job.layout.ranks if isinstance(job, Job) else job.ranks
     finished = len(list(folder.glob("clock-*.json"))) == ranks
     return finished and (folder / "job.txt").read_text() == repr(job)
+
+
+def folder_of(case, work):
+    return work / ("simulated" if case.simulated else "real") / case.name
 
 
 def mean_step_us(folder):

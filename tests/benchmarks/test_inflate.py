@@ -1,6 +1,6 @@
 import numpy as np
 
-from benchmarks.inflate import repeat, repeat_run
+from benchmarks.inflate import repeat_run
 from tests.read.traces import span, write
 from tracekit.read.reader import read_trace
 
@@ -24,5 +24,6 @@ def test_ranks_repeat_in_step_with_fresh_ids(tmp_path):
 
 
 def test_one_copy_is_the_original(tmp_path):
-    repeat(source(tmp_path / "a.json", 50), tmp_path / "b.json", copies=1)
-    assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b.json").read_bytes()
+    original = source(tmp_path / "a.json", 50)
+    (copy,) = repeat_run([original], tmp_path / "out", megabytes=0)
+    assert copy.read_bytes() == original.read_bytes()

@@ -92,8 +92,8 @@ class Pipeline(Layout):
     """Each stage runs the whole `Model` on each microbatch; rank = (stage * dp + replica) * tp + shard.
 
     1F1B batches a send with the receive from the same neighbour, as Megatron and torch do, and that
-    kernel has no arguments. After the last backward come one all-reduce a layer over `dp` and, with
-    `clip_grad_norm`, a tiny one across the stages. `annotated` adds the collector's spans and metadata.
+    kernel has no arguments. After the last backward come one all-reduce a layer over `dp` and, for the
+    gradient's norm, a tiny one across the stages. `annotated` adds the collector's spans and metadata.
     """
 
     stages: int = 4
@@ -102,7 +102,6 @@ class Pipeline(Layout):
     dp: int = 1
     tp: int = 1
     annotated: bool = True
-    clip_grad_norm: bool = True
     p2p_ms: float = 0.1
     dp_ms: float = 2
     tp_ms: float = 0.2
@@ -141,7 +140,6 @@ class Recording:
     collective_args: Literal["seq", "group", "none"] = "seq"
     sync_events: bool = False
     decorations: bool = True
-    step_markers: bool = True
     clock_offset_us: Mapping[int, float] = field(default_factory=dict)
     clock_drift_ppm: Mapping[int, float] = field(default_factory=dict)
     ranks: Sequence[int] | None = None

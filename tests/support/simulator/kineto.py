@@ -86,9 +86,8 @@ class Events:
         return flow | {"bp": "e"} if end == "f" else flow
 
     def _host(self):
-        hidden = set() if self.recording.step_markers else set(self.host.markers)
         for span in self.host.spans:
-            if span.start >= self.start and span not in hidden:
+            if span.start >= self.start:
                 thread = self.threads[span.thread]
                 yield self._complete(
                     span.category, span.name, self.pid, thread, span.start, span.end, span.args
@@ -119,7 +118,7 @@ class Events:
             yield self._flow("f", work, *row, work.start)
             if work.annotation:
                 yield self._complete("gpu_user_annotation", work.annotation, *row, work.start, work.end, {})
-            elif work.call.thread == "main" and self.recording.step_markers:
+            elif work.call.thread == "main":
                 marked.setdefault((work.call.step, row), [work.start, 0])[1] = work.end
         for (step, row), (start, end) in marked.items():
             yield self._complete("gpu_user_annotation", f"ProfilerStep#{step}", *row, start, end, {})

@@ -39,7 +39,7 @@ class Stage:
         if "dp" in host.groups:
             for _ in range(host.job.model.layers):
                 nccl.blocking_all_reduce(host, host.groups["dp"], layout.dp_ms)
-        if layout.clip_grad_norm and "pp" in host.groups:
+        if "pp" in host.groups:
             host.phase = "optimizer"
             layers.helper(host, "aten::_foreach_norm", "void at::native::lpnorm_cleanup<float>()")
             nccl.blocking_all_reduce(host, host.groups["pp"])

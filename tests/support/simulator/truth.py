@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,12 @@ class Phase:
 class Step:
     """A step ends with the later of its host and its device work, and begins where the last one ended.
 
-    `compute_us` and `comm_us` are unions. `wait_us` and `transfer_us` are sums over the step's
-    `collectives` (send/recv included), hidden or not.
+    `compute_us` is a union. `wait_us` and `transfer_us` are sums over the step's `collectives`
+    (send/recv included), hidden or not.
     """
 
-    number: int
     duration_us: float
     compute_us: float
-    comm_us: float
     exposed_comm_us: float
     collectives: int
     wait_us: float
@@ -43,10 +41,6 @@ class Truth:
     def mean_step_us(self):
         return fmean(step.duration_us for rank in self.steps for step in rank)
 
-    @property
-    def typical_step_us(self):
-        return median(step.duration_us for rank in self.steps for step in rank)
-
 
 def measure(host):
     by_step = defaultdict(list)
@@ -58,11 +52,11 @@ def measure(host):
         start = max(end, marker.start) if number == host.job.warmup else end
         end = max(marker.end, *(work.end for work in launched))
         if number >= host.job.warmup:
-            steps.append(_step(number, end - start, launched))
+            steps.append(_step(end - start, launched))
     return steps
 
 
-def _step(number, duration, launched):
+def _step(duration, launched):
     compute = [work for work in launched if work.kind == "kernel" and not work.meeting]
     comm = [work for work in launched if work.meeting]
     computing = _covered_us(compute)
@@ -75,10 +69,8 @@ def _step(number, duration, launched):
             exposed_comm_us=_covered_us(compute + [work for work in comm if work.phase == name]) - computing,
         )
     return Step(
-        number=number,
         duration_us=duration / 1000,
         compute_us=computing,
-        comm_us=_covered_us(comm),
         exposed_comm_us=_covered_us(compute + comm) - computing,
         collectives=len(comm),
         wait_us=sum(work.waited for work in comm) / 1000,

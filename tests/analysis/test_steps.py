@@ -99,3 +99,8 @@ def test_a_rank_that_was_recorded_a_step_later_keeps_its_numbers(tmp_path):
     run = load(tmp_path, meeting(0, 5), meeting(1, 6, since=1000), meeting(2, 5))
     assert "step_numbers_differ" not in set(run.warnings()["code"])
     assert run.select(steps=[6]).ledger()["comm_wait_us"].tolist() == pytest.approx([600, 0, 600])
+
+def test_without_steps_a_thread_that_only_polls_does_not_lengthen_the_trace(tmp_path):
+    trace = Handmade().kernel(0, 5, 90).call("cudaDeviceSynchronize", 10, 100)
+    trace.call("cudaEventQuery", 5000, 5010, tid=9)
+    assert load(tmp_path, trace).steps()["duration_us"].tolist() == [100]

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tracekit.analysis.details import number_in, per_args
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import number_in, per_args
 from tracekit.model.arrays import group, last_before, per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.nesting import enclosing, innermost, parents

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.details import counted, number_in, per_args, summed
+from tracekit.analysis.details import counted
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.steps import per_step
+from tracekit.analysis.sums import summed
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import number_in, per_args
 from tracekit.model.arrays import per_name
 from tracekit.model.kernel_names import copy_direction
 from tracekit.model.table import Table

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted
 from tracekit.analysis.flop_counts import FAMILIES, count, family
 from tracekit.analysis.gpu_peaks import Peaks, checked, peaks_of
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.ranks import ranks
 from tracekit.analysis.shapes import Inputs
+from tracekit.analysis.sums import summed
 from tracekit.analysis.tensor_cores import tensor_cores
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, per_name, pick, sum_by

@@ -53,6 +53,7 @@ def layout(job: Job) -> dict[str, int]:
     reductions = late[late["kind"] == "all_reduce"]
     regathered = late[(late["kind"] == "all_gather") & late["phase"].isin([Phase.OPTIMIZER, Phase.OTHER])]
 
+    regathered = regathered[regathered["launch"] >= 0]  # without its launch, the phase is unknown
     if sharded:
         gathers = rest[(rest["kind"] == "all_gather") & (rest["module"] != "")]
         across = rest[

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.analysis.details import number_in
 from tracekit.model import work
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import number_in
 from tracekit.model.arrays import per_name
 from tracekit.model.columns import Array, Columns
 from tracekit.model.kernel_names import copy_direction

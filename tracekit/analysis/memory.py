@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import from_files, number_in, stacked, summed
+from tracekit.analysis.details import from_files
 from tracekit.analysis.job import Each, Job
+from tracekit.analysis.sums import stacked, summed
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import number_in
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table

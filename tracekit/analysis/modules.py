@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import averaged, counted, stacked, summed
+from tracekit.analysis.details import averaged, counted
 from tracekit.analysis.job import Each, Job
+from tracekit.analysis.sums import stacked, summed
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array

@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import averaged, counted, number_in, per_args, summed
+from tracekit.analysis.details import averaged, counted
 from tracekit.analysis.flop_counts import FAMILIES, count
 from tracekit.analysis.flops import counted_calls
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.shapes import Inputs
 from tracekit.analysis.summary.device import kernel_keys
+from tracekit.analysis.sums import summed
 from tracekit.analysis.tensor_cores import tensor_cores
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import number_in, per_args
 from tracekit.model.arrays import group, pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.table import Table

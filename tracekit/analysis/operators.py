@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import NO_OPERATOR, Attribution
-from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted, per_args, stacked, summed
+from tracekit.analysis.details import DEVICE_US_MEANING, averaged, counted
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.shapes import Inputs
+from tracekit.analysis.sums import stacked, summed
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import per_args
 from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.details import averaged, counted, stacked, summed
+from tracekit.analysis.details import averaged, counted
 from tracekit.analysis.flop_counts import FAMILIES
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.summary.device import kernel_keys
+from tracekit.analysis.sums import stacked, summed
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group
 from tracekit.model.columns import Array

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.attribution import Attribution
-from tracekit.analysis.details import averaged, counted, per_args, summed
+from tracekit.analysis.details import averaged, counted
 from tracekit.analysis.job import Each, Job
 from tracekit.analysis.summary.sites import LIBRARY_FRAME
+from tracekit.analysis.sums import summed
 from tracekit.model.activity import Activity
+from tracekit.model.arguments import per_args
 from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table

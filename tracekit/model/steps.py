@@ -10,7 +10,7 @@ from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import union
 from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP
 from tracekit.model.trace import STEP_MARKER, HostCategory, Trace
-from tracekit.model.work import Work
+from tracekit.model.work import Work, launch_rows
 
 WHOLE_TRACE = "the whole trace"  # the source of steps where nothing marks any
 
@@ -58,9 +58,19 @@ def find_markers(trace: Trace, step_marker: str | None) -> tuple[Markers, str]:
         if (host.start[host.category == HostCategory.OPERATOR] > ends[-1]).any():
             ends = np.append(ends, host.end.max())
         return _numbered(np.append(first, ends[:-1]), ends), "optimizer steps"
-    launches = (host.category == HostCategory.RUNTIME).any()
-    end = host.end[host.category != HostCategory.OVERHEAD].max() if launches else trace.info.length_ns
-    return _numbered(np.zeros(1, np.int64), np.array([max(end, 1)])), WHOLE_TRACE
+    return _numbered(np.zeros(1, np.int64), np.array([max(_end_of_program(trace), 1)])), WHOLE_TRACE
+
+
+def _end_of_program(trace: Trace) -> int:
+    """The end of its last call. NCCL's watchdog goes on polling the runtime while the profiler shuts down."""
+    host = trace.host
+    if not (host.category == HostCategory.RUNTIME).any():
+        return trace.info.length_ns
+    works = host.category <= HostCategory.ANNOTATION
+    launches = launch_rows(trace)
+    works[launches[launches >= 0]] = True
+    own = np.isin(host.thread, host.thread[works]) | ~works.any()
+    return int(host.end[own & (host.category != HostCategory.OVERHEAD)].max())
 
 
 def _marker_number(name: str) -> int:

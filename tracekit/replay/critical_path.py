@@ -149,6 +149,10 @@ def critical_segments(replay: Replay, outcome: Outcome) -> pd.DataFrame:
     rows["start_ns"] = np.maximum(outcome.time[graph.edges.source[edge]], opening)
     rows["end_ns"] = outcome.time[graph.edges.target[edge]]
     rows = rows[rows["end_ns"] > rows["start_ns"]].sort_values(["window", "start_ns"])
+    # After a negative edge the path runs over the same time again. That time is listed once.
+    reached = rows.groupby("window")["end_ns"].cummax().groupby(rows["window"]).shift(fill_value=-NEVER)
+    rows["start_ns"] = np.maximum(rows["start_ns"], reached)
+    rows = rows[rows["end_ns"] > rows["start_ns"]]
     same = rows[["window", "rank", "cause"]]
     merged = rows.groupby((same != same.shift()).any(axis=1).cumsum()).agg(
         {"window": "first", "rank": "first", "cause": "first", "start_ns": "min", "end_ns": "max"}

@@ -1,0 +1,27 @@
+"""Reading the events' arguments, any of which may be absent or of the wrong type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracekit.model.activity import Activity
+from tracekit.model.arrays import strings
+from tracekit.model.columns import Array
+
+
+def per_args(activity: Activity, ids: Array, function: Callable[[dict[str, Any]], Any], dtype: Any) -> Array:
+    """`function` of each event's arguments, called once for each distinct set."""
+    used, index = np.unique(ids, return_inverse=True)
+    results = [function(activity.trace.args[one]) for one in used.tolist()]
+    return np.asarray((strings(results) if dtype is object else np.array(results, dtype))[index])
+
+
+def number_in(key: str) -> Callable[[dict[str, Any]], float]:
+    """Reads a positive argument; NaN for anything else."""
+
+    def read(args: dict[str, Any]) -> float:
+        value = args.get(key)
+        return float(value) if isinstance(value, int | float) and 0 < value < 2**62 else np.nan
+
+    return read

@@ -62,6 +62,7 @@ def main():
 
     if rank == 0:
         print(f"final loss {loss.item():.6f}")
+    del model  # gloo can deadlock if DDP outlives its process group
     dist.destroy_process_group()
 
 

@@ -80,6 +80,7 @@ def main():
                     senders.submit(send_metrics, step, loss.item())
                 else:
                     send_metrics(step, loss.item())
+    del model  # gloo can deadlock if DDP outlives its process group
     dist.destroy_process_group()
 
 

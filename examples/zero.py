@@ -55,7 +55,7 @@ def main():
         states = getattr(optimizer, "optim", optimizer).state.values() if optimizer else []
         size = sum(tensor.nbytes for state in states for tensor in state.values())
         print(f"final loss {loss.item():.6f}, optimizer state on rank 0: {size / 1e6:.2f} MB")
-    dist.barrier()  # gloo can deadlock if DDP is freed straight after a backward pass
+    del model  # gloo can deadlock if DDP outlives its process group
     dist.destroy_process_group()
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tracekit.analysis.job import File, Job
 from tracekit.analysis.quality import abridged
+from tracekit.analysis.renumbering import renumbered
 from tracekit.analysis.summary.collectives import collective_rows
 from tracekit.analysis.summary.file import Summary, summarise
 from tracekit.analysis.summary.sites import sites
@@ -91,11 +92,9 @@ class Sources:
         if not summaries:
             raise TracekitError("\n".join(failure.message for failure in failures))
         arranged = arrange([summary.info for summary in summaries.values()])
-        files = [
-            File(rank, number, summaries[info.path])
-            for number, by_rank in enumerate(arranged.windows, 1)
-            for rank, info in by_rank.items()
-        ]
+        files = []
+        for number, by_rank in enumerate(arranged.windows, 1):
+            files += renumbered([File(rank, number, summaries[info.path]) for rank, info in by_rank.items()])
         return Job(files, arranged.world_size), failures + arranged.warnings
 
     def _summaries(self, paths: Sequence[Path]) -> list[Summary | TracekitError]:

@@ -58,13 +58,13 @@ def chart(
     return draw(kept(function, run, *arguments, **options))
 
 
-def table(run: Run, name: str, heading: str | None = None) -> None:
+def table(run: Run, name: str, caption: str | None = None) -> None:
     """One of the run's tables, or why it is empty."""
-    grid(kept(Run.table, run, name), TABLES[name], heading)
+    grid(kept(Run.table, run, name), TABLES[name], caption)
 
 
-def grid(rows: pd.DataFrame, about: Table, heading: str | None = None) -> None:
-    st.markdown(f"**{prose(heading or about.name.replace('_', ' ').capitalize())}**")
+def grid(rows: pd.DataFrame, about: Table, caption: str | None = None) -> None:
+    st.markdown(f"**{prose(caption or about.name.replace('_', ' ').capitalize())}**")
     if not len(rows):
         st.caption(prose(about.needs or "There is nothing to list."))
         return
@@ -85,7 +85,7 @@ def grid(rows: pd.DataFrame, about: Table, heading: str | None = None) -> None:
         )
         st.caption(prose(about.description + more))
         for kind, label in (("csv", "CSV"), ("parquet", "Parquet")):
-            data, key = partial(ENCODERS[kind], rows), f"{kind} {about.name} {heading}"
+            data, key = partial(ENCODERS[kind], rows), f"{kind} {about.name} {caption}"
             st.download_button(
                 label,
                 data,

@@ -8,10 +8,11 @@ import streamlit as st
 
 from tracekit.errors import TracekitError
 from tracekit.report.markdown_text import prose
+from tracekit.report.overview import check_chosen
 from tracekit.run import Run
 from tracekit.text import numbers, printable, ranges
 from tracekit_app import blocks, url
-from tracekit_app.loading import kept, loaded, progress_shown, ranks_shown, selected
+from tracekit_app.loading import kept, loaded, progress_shown, selected
 from tracekit_app.views import (
     communication,
     compare,
@@ -113,6 +114,5 @@ def _filtered(run: Run) -> Run:
         }
     chosen = {name: tuple(numbers(name.capitalize(), text) or ()) for name, text in texts.items() if text}
     run = selected(selected(run, window or None, chosen.get("steps")), ranks=chosen.get("ranks"))
-    if not ranks_shown(run):
-        raise TracekitError("The chosen ranks did not record the chosen steps. Clear one of the two filters.")
+    kept(check_chosen, run)
     return run

@@ -100,4 +100,4 @@ def test_in_sibling_groups_that_pass_for_one_a_rank_waits_for_its_own_peer(tmp_p
         trace.kernel(10, 100, arrives).kernel(20, arrives, 6100, ALL_REDUCE, stream=24)
     run = load(tmp_path, *ranks)
     assert [0, 1, 2, 3] in run.groups()["members"].tolist()
-    assert run.wait_matrix().set_index("rank")["waited_for"].to_dict() == {2: 0, 3: 1}
+    assert run.wait_matrix().set_index("rank")["waited_for"].to_dict() == {1: 0, 2: 0, 3: 1}

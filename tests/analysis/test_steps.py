@@ -79,28 +79,12 @@ def test_choosing_what_is_not_there_lists_what_is(tmp_path, choice):
         load(tmp_path, busy(0, 100), **choice)
 
 
-def meeting(rank, first, since=0):
-    """Three steps of 1 ms, each closed by an all-reduce. Rank 1 arrives 600 us after the others."""
-    trace = Handmade(rank, 3).steps(*range(since, since + 4000, 1000), first=first)
-    for at in range(since, since + 3000, 1000):
-        arrives = at + (900 if rank == 1 else 300)
-        trace.kernel(at, at + 5, arrives).all_reduce(at + 10, arrives, at + 1000, (0, 1, 2))
-    return trace
-
-
-def test_steps_that_run_together_are_one_whatever_their_numbers(tmp_path):
-    run = load(tmp_path, meeting(0, 5), meeting(1, 6), meeting(2, 5))
-    assert run.ledger()["comm_wait_us"].tolist() == pytest.approx([600, 0, 600])
-    assert run.warnings()["code"].tolist() == ["step_numbers_differ"]
-    assert run.select(steps=[5]).steps()["step"].tolist() == [5, 6, 5]
-
-
-def test_a_rank_that_was_recorded_a_step_later_keeps_its_numbers(tmp_path):
-    run = load(tmp_path, meeting(0, 5), meeting(1, 6, since=1000), meeting(2, 5))
-    assert "step_numbers_differ" not in set(run.warnings()["code"])
-    assert run.select(steps=[6]).ledger()["comm_wait_us"].tolist() == pytest.approx([600, 0, 600])
-
 def test_without_steps_a_thread_that_only_polls_does_not_lengthen_the_trace(tmp_path):
     trace = Handmade().kernel(0, 5, 90).call("cudaDeviceSynchronize", 10, 100)
     trace.call("cudaEventQuery", 5000, 5010, tid=9)
     assert load(tmp_path, trace).steps()["duration_us"].tolist() == [100]
+
+
+def test_without_steps_a_thread_whose_kernels_are_lost_lengthens_the_trace(tmp_path):
+    trace = Handmade().kernel(0, 5, 90, tid=2).call("cudaLaunchKernel", 995, 1000)
+    assert load(tmp_path, trace).steps()["duration_us"].tolist() == [1000]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import tracekit
-from tests.support.handmade import Handmade, load
+from tests.support.handmade import ALL_REDUCE, Handmade, load
 from tests.support.simulator import DDP, Job, Recording, SlowHost, simulate
 
 SEND_RECV = "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage<4096ul>)"
@@ -28,10 +28,27 @@ def test_a_collectives_wait_for_its_input_is_not_taken_for_a_wait_for_the_collec
     assert saving == pytest.approx(gain, rel=0.01)
 
 
-def test_a_host_that_stands_still_until_a_kernel_ends_was_blocked(tmp_path):
-    run = load(tmp_path, Handmade().steps(0, 9000).kernel(0, 5, 8005).kernel(8020, 8025, 9000))
-    assert run.syncs()[["call", "blocked_us"]].to_numpy().tolist()[0] == ["(unrecorded)", 8000]
-    assert run.whatif(compute_speedup=2)["saving_us"][0] >= 4000
+def test_a_wait_before_a_prefetch_stays_the_programs(tmp_path):
+    """The main stream waits for one collective, the next is launched, and then the consumer of the first."""
+    trace = Handmade(0, 2).steps(0, 10_000).kernel(0, 10, 2000)
+    trace.call("cudaStreamWaitEvent", 10, 12).all_reduce(15, 2000, 2500).kernel(30, 2000, 4000)
+    trace.call("cudaStreamWaitEvent", 40, 42).call("cudaStreamWaitEvent", 45, 47).all_reduce(50, 4000, 4100)
+    trace.kernel(60, 4000, 9990).call("cudaDeviceSynchronize", 70, 9995)
+    slowed = load(tmp_path, trace).whatif(comm_speedup=1 / 8)["predicted_step_us"][0]
+    assert slowed == pytest.approx(2000 + 8 * 500 + 6000, abs=10)
+
+
+def test_a_host_that_stands_still_for_long_until_a_kernel_ends_was_blocked(tmp_path):
+    run = load(tmp_path, Handmade().steps(0, 90_000).kernel(0, 5, 80_005).kernel(80_020, 80_025, 90_000))
+    assert run.syncs()[["call", "blocked_us"]].to_numpy().tolist() == [["(unrecorded)", 80_000]]
+    assert run.whatif(compute_speedup=2)["saving_us"][0] >= 40_000
+
+
+def test_a_host_that_is_just_slower_than_its_kernels_was_not(tmp_path):
+    trace = Handmade().steps(0, 50_000)
+    for at in range(0, 50_000, 5000):
+        trace.kernel(at, at + 10, at + 4910)
+    assert load(tmp_path, trace).whatif(compute_speedup=2)["saving_us"][0] == 0
 
 
 def exchanging(rank, compute_us, more_collectives):
@@ -42,6 +59,7 @@ def exchanging(rank, compute_us, more_collectives):
             trace.all_reduce(at + 10 * extra, at + 10 * extra + 5, at + 10 * extra + 10, pair, str(pair))
         trace.kernel(at + 40, at + 50, at + compute_us)
         trace.kernel(at + 60, at + compute_us, at + 10_000, SEND_RECV, stream=24)
+        trace.call("cudaDeviceSynchronize", at + 70, at + 10_000)
     return trace
 
 
@@ -55,3 +73,10 @@ def test_ranks_that_may_be_other_stages_are_no_stragglers(tmp_path, alike):
     assert [set(ranks) for ranks in stragglers] == [{2, 3}] * alike
     assert ("possible_pipeline" in set(run.warnings()["code"])) != alike
     assert run.whatif(comm_speedup=2)["bound"][0] != alike
+
+
+def test_lost_kernels_or_one_odd_step_make_no_other_program(tmp_path):
+    ranks = [exchanging(rank, 4000, 1) for rank in range(4)]
+    ranks[0].all_reduce(10_030, 10_035, 10_040, (0, 1), "log")
+    ranks[3].events = [event for event in ranks[3].events if event["name"] != ALL_REDUCE]
+    assert "possible_pipeline" not in set(load(tmp_path, *ranks).warnings()["code"])

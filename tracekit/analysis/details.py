@@ -15,21 +15,22 @@ DEVICE_US_MEANING = (
 )
 
 
-def from_files(job: Job, each: Each, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
-    """The rows of the chosen ranks' files, with `file`, `rank` and `window`."""
-    chosen = job.shown_files
-    parts = each([job.files[index] for index in chosen], function, *arguments)
+def from_files(
+    job: Job, each: Each, files: list[int], function: Callable[..., pd.DataFrame], *arguments: Any
+) -> pd.DataFrame:
+    """The rows of some of the job's files, with `file`, `rank` and `window`."""
+    parts = each([job.files[index] for index in files], function, *arguments)
     filled = [
         part.assign(file=index, rank=job.rank[index], window=job.window[index])
-        for index, part in zip(chosen, parts, strict=True)
+        for index, part in zip(files, parts, strict=True)
         if len(part)
     ]
     return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
 
 
 def counted(job: Job, each: Each, function: Callable[[Activity], pd.DataFrame]) -> pd.DataFrame:
-    """Those of them in counted steps. Their `step`, a place in the file, becomes a `slot`."""
-    rows = from_files(job, each, function)
+    """The chosen ranks' rows in counted steps. Their `step`, a place in the file, becomes a `slot`."""
+    rows = from_files(job, each, job.shown_files, function)
     if not len(rows):
         return rows
     rows["slot"] = np.where(rows["step"] >= 0, job.first_slot[rows["file"]] + rows["step"], -1)

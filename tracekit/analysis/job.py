@@ -23,6 +23,7 @@ class File:
     rank: int
     window: int  # counted from 1
     summary: Summary
+    numbers_ahead: int = 0  # by how much the trace's own step numbers exceed those in the summary
 
 
 @dataclass(eq=False)

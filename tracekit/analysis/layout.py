@@ -51,9 +51,9 @@ def layout(job: Job) -> dict[str, int]:
     rest = rows[~rows["group_id"].isin(tensor["group_id"][tensor["group_id"] >= 0]) & ~rows["bubble"]]
     late = rest[(rest["phase"] != Phase.FORWARD) & ~(rest["size_bytes"] < _LARGE)]
     reductions = late[late["kind"] == "all_reduce"]
-    regathered = late[(late["kind"] == "all_gather") & late["phase"].isin([Phase.OPTIMIZER, Phase.OTHER])]
+    after_backward = late["phase"].isin([Phase.OPTIMIZER, Phase.OTHER]) & (late["launch"] >= 0)
+    regathered = late[(late["kind"] == "all_gather") & after_backward]
 
-    regathered = regathered[regathered["launch"] >= 0]  # without its launch, the phase is unknown
     if sharded:
         gathers = rest[(rest["kind"] == "all_gather") & (rest["module"] != "")]
         across = rest[

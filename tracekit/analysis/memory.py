@@ -175,7 +175,13 @@ def live_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame
 def _rows(job: Job, each: Each, function: Callable[..., pd.DataFrame]) -> pd.DataFrame:
     if "memory" not in job.features:
         return pd.DataFrame()
-    return from_files(job, each, function, job.chosen_steps and tuple(sorted(job.chosen_steps)))
+    parts = []
+    for ahead in sorted({file.numbers_ahead for file in job.files}):  # each trace goes by its own numbers
+        files = [index for index in job.shown_files if job.files[index].numbers_ahead == ahead]
+        steps = job.chosen_steps and tuple(sorted(number + ahead for number in job.chosen_steps))
+        rows = from_files(job, each, files, function, steps)
+        parts.append(rows.assign(step=rows["step"] - ahead) if "step" in rows else rows)
+    return _joined(parts)
 
 
 def memory(job: Job, each: Each) -> pd.DataFrame:

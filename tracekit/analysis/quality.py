@@ -48,11 +48,10 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
             "cut off, thinned, or without the others' steps."
         )
         found.append(TraceWarning("files_left_out", message))
-    if len(renumbered := steps["rank"][steps["step"] != steps["shared_number"]]):
+    if renumbered := [file.rank for file in job.files if file.numbers_ahead]:
         message = (
             f"The steps of {rank_list(renumbered)} bear other numbers than those that ran beside them, "
-            "so they are paired by time, and --steps takes the other ranks' numbers. "
-            "Call the profiler's `step` equally often on all ranks."
+            "and are shown with the others' numbers. Call the profiler's `step` equally often on all ranks."
         )
         found.append(TraceWarning("step_numbers_differ", message))
     if may_hide_a_pipeline(sound_part(job)):

@@ -1,6 +1,7 @@
 """Which pipeline stage does each rank run? Ranks of one stage do the same work, and can be compared."""
 
 from collections import defaultdict, deque
+from statistics import median_low
 
 import numpy as np
 
@@ -48,25 +49,34 @@ def stages(job: Job) -> Array:
 
 
 @once
-def programs(job: Job) -> Array:
+def _programs(job: Job) -> Array:
     """For each file, a code for the program that it runs: 0 for all, unless a pipeline may be unrecognised.
 
     Without its operator, a SendRecv kernel may be an all-to-all or a pipeline's send. Ranks that exchange
-    all-to-all launch equally many collectives a step; stages seldom do.
+    all-to-all launch equally many collectives in a usual step; stages seldom do.
     """
-    rows = [file.summary.collectives for file in job.files]
-    if pipelined(job) or not any("exchange" in own.kind[own.step >= 0] for own in rows):
+    summaries = [file.summary for file in job.files]
+    rows = [summary.collectives.take(summary.collectives.step >= 0) for summary in summaries]
+    whole = np.array([not summary.steps.lost_launches.any() for summary in summaries])
+    if pipelined(job) or not whole.any() or not any("exchange" in own.kind for own in rows):
         return np.zeros(len(rows), int)
-    return group(np.array([np.bincount(own.step[own.step >= 0]).max(initial=0) for own in rows]))[0]
+    count = np.array([median_low(np.bincount(own.step, minlength=1).tolist()) for own in rows])
+    # A file that lost kernels runs the program whose count is nearest to its own.
+    known = np.unique(count[whole])
+    return np.asarray(np.abs(count[:, None] - known).argmin(axis=1))
+
+
+def _stage_or_program(job: Job) -> Array:
+    return stages(job) if pipelined(job) else _programs(job)
 
 
 def may_hide_a_pipeline(job: Job) -> bool:
-    return len(group(job.window, programs(job))[1]) > len(set(job.window))
+    return len(group(job.window, _programs(job))[1]) > len(set(job.window))
 
 
 def stage_by_rank(job: Job) -> dict[int, int]:
     """Each rank of unknown stage has a negative code of its own."""
-    stage = np.where(stages(job) >= 0, stages(job) + programs(job), -1 - job.rank)
+    stage = np.where(stages(job) >= 0, _stage_or_program(job), -1 - job.rank)
     return dict(zip(job.rank.tolist(), stage.tolist(), strict=True))
 
 
@@ -78,7 +88,7 @@ def stage_count(job: Job) -> int:
 @once
 def peer_groups(job: Job) -> Array:
     """For each file, a code that it shares with the files of its window that do the same work."""
-    stage = stages(job) + programs(job)
+    stage = _stage_or_program(job)
     alone = -1 - np.arange(len(stage))
     return np.where(stage >= 0, job.window * (stage.max() + 1) + stage, alone)
 

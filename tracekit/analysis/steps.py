@@ -16,14 +16,13 @@ def slots(job: Job) -> pd.DataFrame:
     """Every step of every file. All ranks count the same steps."""
     steps = job.gather("steps")
     steps["duration_ns"] = steps["end"] - steps["start"]
-    steps["shared_number"] = steps["step"] - _renumbering(job)[steps["file"]]
     steps["key"] = _shared_step(steps)
     steps["first_step"] = _odd_first_steps(steps)
     flagged = steps[list(_FLAGS)].to_numpy()
     words = [[flag for flag, is_set in zip(_FLAGS, row, strict=True) if is_set] for row in flagged.tolist()]
     steps["flags"] = pd.Series(words, dtype=object)
 
-    steps["chosen"] = True if job.chosen_steps is None else steps["shared_number"].isin(job.chosen_steps)
+    steps["chosen"] = True if job.chosen_steps is None else steps["step"].isin(job.chosen_steps)
     unfit = steps.groupby("key")[list(_FLAGS)].transform("max").to_numpy() @ np.array(list(_FLAGS.values()))
     # Where every step is flagged, the least flawed count.
     least = pd.Series(np.where(steps["chosen"], unfit, 99)).groupby(steps["rank"]).transform("min")
@@ -32,33 +31,12 @@ def slots(job: Job) -> pd.DataFrame:
     return steps
 
 
-def _renumbering(job: Job) -> Array:
-    """For each file, by how much its step numbers are ahead of most other ranks' for the same steps.
-
-    A rank that calls the profiler's `step` more often counts differently. One that was recorded later has
-    other numbers too, so they are set aside only if the steps also end together on the uncorrected clocks.
-    """
-    origin = np.array([file.summary.info.origin_ns for file in job.files])
-    first = np.array([file.summary.steps.step[0] for file in job.files])
-    ahead = np.zeros(len(job.files), np.int64)
-    for files in pd.Series(job.window).groupby(job.window).indices.values():
-        usual = pd.Series(first[files]).mode().iloc[0]
-        reference = files[first[files] == usual][0]
-        theirs = job.files[reference].summary.steps
-        for file in files[first[files] != usual]:
-            own = job.files[file].summary.steps
-            count = min(len(own), len(theirs))
-            apart = own.end[:count] - theirs.end[:count] + (origin[file] - origin[reference])
-            if np.median(np.abs(apart)) < np.median(theirs.end - theirs.start) / 4:
-                ahead[file] = first[file] - usual
-    return ahead
-
-
 def _shared_step(steps: pd.DataFrame) -> "pd.Series[int]":
     """One code for the same step on all ranks: by its number, or by its place where ranks share none."""
-    sharing = steps.groupby(["window", "shared_number"])["file"].transform("size")
-    by_number = sharing.groupby(steps["window"]).transform("max") > 1
-    label = steps["shared_number"].where(by_number, steps.groupby("file").cumcount())
+    sharing = (
+        steps.groupby(["window", "step"])["file"].transform("size").groupby(steps["window"]).transform("max")
+    )
+    label = steps["step"].where(sharing > 1, steps.groupby("file").cumcount())
     return label.groupby([steps["window"], label]).ngroup()
 
 

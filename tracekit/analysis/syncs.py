@@ -11,7 +11,8 @@ SYNCS = Table(
     "The calls in which the host waited for the device.",
     {
         "rank": "The rank.",
-        "call": "The blocking call; `launch queue full` is back-pressure, and costs nothing.",
+        "call": "The blocking call; `launch queue full` is back-pressure, and costs nothing; "
+        "`(unrecorded)` is inferred from timing.",
         "site": "The operator and annotation that made it.",
         "calls": "Calls a counted step.",
         "blocked_us": "Time a step that the host was blocked.",

@@ -36,7 +36,6 @@ def waits(job: Job) -> pd.DataFrame:
         last_row = _late_among_known_peers(rows, doubtful, last_row)
     # With members unrecorded, the last one seen is to blame only if it hardly waited itself.
     blamed = matched & (wait > 0) & (complete | (2 * duration[last_row] < duration))
-    blamed &= file[last_row] != file
 
     stage = stages(job)[file]
     crosses = matched & (min_by(code, stage, size) != max_by(code, stage, size))[code]
@@ -71,6 +70,7 @@ def _late_among_known_peers(rows: pd.DataFrame, doubtful: Array, last_row: Array
     latest = own[own["late"]].drop_duplicates(["instance", "circle"], keep="last")
     met = own[["row", "instance", "circle"]].merge(latest, on=["instance", "circle"], suffixes=("", "_met"))
     met = met.sort_values("aligned_start", kind="stable").drop_duplicates("row", keep="last")
+    met = met[met["row"] != met["row_met"]]
     result = last_row.copy()
     result[met["row"]] = met["row_met"]
     return result

@@ -43,6 +43,7 @@ def analyze(
     from tracekit.analysis.gpu_peaks import parse_peaks
     from tracekit.report import json_report, json_values, plain_text, terminal
     from tracekit.report.markdown import report_markdown
+    from tracekit.report.overview import check_chosen
     from tracekit.run import TABLES, table_named
 
     show = show and show.replace("-", "_")
@@ -56,6 +57,8 @@ def analyze(
         raise TracekitError("--peaks goes with `--show flops` or `--show utilisation`.")
     table_options = {} if peaks is None else {"peaks": parse_peaks(peaks)}
     run = reading.open(paths)
+    if reading.ranks and (html or not show):
+        check_chosen(run)
     if as_json:
         options.check_unicode_paths(run, "JSON")
     if html:

@@ -78,8 +78,10 @@ def _blocking_copies(trace: Trace, calls: Calls, work: Work) -> HostWaits:
 def _unmarked(calls: Calls, thread: Stretches, work: Work) -> HostWaits:
     """A driver call that blocks may go unrecorded: an operator stands still until a long kernel ends."""
     long = np.flatnonzero(thread.end - thread.start > LONG_NS)
-    if calls.by_path("operator").any():  # else any stretch may lie in one
+    if calls.by_path("operator").any():
         long = long[calls.by_path("dispatches")[thread.path[long]]]
+    else:  # any stretch may lie in one, but a host just slower than its kernels also resumes as they end
+        long = long[thread.end[long] - thread.start[long] > 10 * LONG_NS]
     long = long[np.isin(pick(calls.api, thread.call[long], Api.NONE), (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
     start, end = thread.start[long], thread.end[long]
     last = last_before(work.end, end)

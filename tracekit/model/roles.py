@@ -124,6 +124,10 @@ def _first(
     return next((int(term) for term, pattern in table if re.search(pattern, name)), -1)
 
 
+def api_of(name: str) -> Api:
+    return Api(max(_first(_APIS, name), 0))
+
+
 @lru_cache(maxsize=4096)
 def collective_kind(name: str) -> str:
     """`all_reduce` for any spelling of it in an argument, operator or kernel name; '' if there is none."""
@@ -133,7 +137,7 @@ def collective_kind(name: str) -> str:
 @lru_cache(maxsize=65536)
 def role_of(name: str, category: int, rules: Rules) -> Role:
     if category in (HostCategory.RUNTIME, HostCategory.DRIVER):
-        api = Api(max(_first(_APIS, name), 0))
+        api = api_of(name)
         return Role(api, owner=Owner.ALLOCATOR if api in (Api.FREE, Api.ALLOCATE) else -1, dispatches=True)
     if name.startswith("aten::"):
         return Role(operator=True, computes=True, dispatches=True)

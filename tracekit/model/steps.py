@@ -8,10 +8,11 @@ from tracekit.errors import TracekitError
 from tracekit.model.arrays import count_until, max_by, min_by, per_name
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import union
-from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP
+from tracekit.model.roles import AUTOGRAD_NODE, OPTIMIZER_STEP, Api, api_of
 from tracekit.model.trace import STEP_MARKER, HostCategory, Trace
-from tracekit.model.work import Work, launch_rows
+from tracekit.model.work import Work
 
+PROFILER_STEPS = "ProfilerStep"
 WHOLE_TRACE = "the whole trace"  # the source of steps where nothing marks any
 
 
@@ -51,7 +52,7 @@ def find_markers(trace: Trace, step_marker: str | None) -> tuple[Markers, str]:
     if len(rows):
         rows = rows[np.argsort(host.start[rows], kind="stable")]
         rows = rows[np.sort(np.unique(number[rows], return_index=True)[1])]
-        return Markers(number[rows], host.start[rows], np.maximum.accumulate(host.end[rows])), "ProfilerStep"
+        return Markers(number[rows], host.start[rows], np.maximum.accumulate(host.end[rows])), PROFILER_STEPS
     ends = _optimizer_step_ends(trace)
     if len(ends):
         first = host.start[host.category != HostCategory.OVERHEAD].min()
@@ -67,8 +68,7 @@ def _end_of_program(trace: Trace) -> int:
     if not (host.category == HostCategory.RUNTIME).any():
         return trace.info.length_ns
     works = host.category <= HostCategory.ANNOTATION
-    launches = launch_rows(trace)
-    works[launches[launches >= 0]] = True
+    works[~works] = per_name(trace.names, host.name[~works], lambda name: api_of(name) != Api.NONE, bool)
     own = np.isin(host.thread, host.thread[works]) | ~works.any()
     return int(host.end[own & (host.category != HostCategory.OVERHEAD)].max())
 

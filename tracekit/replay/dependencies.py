@@ -7,7 +7,7 @@ contradicts the recording: its source was launched earlier, and had ended by the
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, Activity
-from tracekit.model.arrays import find, group, last_before, marked, min_by, pick
+from tracekit.model.arrays import find, group, last_before, marked, min_by, pick, position_in
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.host_waits import HostWaitKind, clock_error
 from tracekit.model.roles import Api
@@ -117,11 +117,15 @@ def _waits_of_the_program(activity: Activity) -> Array:
     times = calls.start[(calls.api == Api.STREAM_WAIT) & ~calls.communicates[calls.path]]
     if calls.communicates.any():
         return np.asarray(times)
-    # No such calls were recorded, so the waits that lead up to a collective's launch are taken for its own.
+    # No such calls were recorded. The waits that lead up to every collective's launch count as its own.
     rows = np.flatnonzero(work.call >= 0)
     rows = rows[np.argsort(work.launch[rows], kind="stable")]
-    following = pick(rows, np.searchsorted(work.launch[rows], times))
-    return np.asarray(times[pick(work.kind, following) != WorkKind.COMMUNICATION])
+    times = np.sort(times)[::-1]
+    following = np.searchsorted(work.launch[rows], times)
+    communicates = work.kind[rows] == WorkKind.COMMUNICATION
+    leading = np.bincount(following, minlength=len(rows) + 1)[:-1][communicates]
+    own = pick(communicates, following, False) & (position_in(following) < leading.min(initial=len(times)))
+    return np.asarray(times[~own])
 
 
 def _released_by(activity: Activity, previous: Array) -> Pairs:

@@ -8,11 +8,18 @@ import pandas as pd
 from tracekit.analysis.ledger import mean_ns
 from tracekit.analysis.soundness import cannot_tell, sound_part
 from tracekit.analysis.steps import mean_step_ns
+from tracekit.errors import TracekitError
 from tracekit.findings.suspect import SMALLEST_SHARE
-from tracekit.model.steps import WHOLE_TRACE
+from tracekit.model.steps import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
 from tracekit.run import Run, job_of
 from tracekit.text import duration, plural, ranges
+
+
+def check_chosen(run: Run) -> None:
+    """There is nothing to report on no step."""
+    if not len(run.ledger()):
+        raise TracekitError("The chosen ranks did not record the chosen steps. Clear one of the two filters.")
 
 
 def verdict(run: Run) -> str:
@@ -68,7 +75,7 @@ def _steps_text(run: Run) -> str:
     steps = run.steps()
     counted, left_out = steps[steps["counted"]], steps[~steps["counted"]]
     text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
-    if job_of(run).step_source != "ProfilerStep":
+    if job_of(run).step_source != PROFILER_STEPS:
         text += f" by {job_of(run).step_source}"
     if steps["window"].nunique() > 1:
         text += f" in {steps['window'].nunique()} windows"

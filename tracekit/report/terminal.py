@@ -77,7 +77,8 @@ def _ledger(run: Run, width: int) -> str:
     ]
     short = {f"{cause}_us": words.heading for cause, words in CAUSE_WORDS.items()}
     headings = [short.get(column, heading(column)) for column in ledger.columns]
-    some = f"; {len(ledger) - 1} of {len(run.ranks()):,} ranks" if len(ledger) < len(run.ranks()) else ""
+    shown, count = int((ledger["rank"] != "mean").sum()), len(run.ranks())
+    some = f"; {shown} of {count:,} ranks" if shown < count else ""
     return f"Where the mean step goes ({unit}{some})\n" + grid(headings, rows, [True] * len(headings), width)
 
 

@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
 from tests.support import simulator as sim  # noqa: E402
-from tests.support.collected import collect_example  # noqa: E402
+from tests.support.collected import TORCHRUN, collect_example  # noqa: E402
 
 LIMIT_BYTES = 5_000_000
 ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])/(?:[\w.@+-]+/)+(?=[\w.@+-])")
@@ -62,7 +62,7 @@ def main():
         fresh = Path(scratch)
         for name, (example, ranks) in REAL.items():
             print(f"collecting {name}")
-            scrub(collect_example(fresh / name, example, ranks))
+            scrub(collect_example(fresh / name, example, ranks, launcher=TORCHRUN))
         sim.simulate(SIMULATED, fresh / "simulated_fsdp_8gpu")
         size = sum(path.stat().st_size for path in fresh.rglob("*") if path.is_file())
         if size > LIMIT_BYTES:

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -25,3 +26,9 @@ def own_main_module():
     main = sys.modules["__main__"]
     yield
     sys.modules["__main__"] = main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the processes that tests send it to."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

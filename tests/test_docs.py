@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.command import output_of
 from tests.support.places import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("sample_traces/*.md")])
@@ -41,12 +42,14 @@ def clone(tmp_path, monkeypatch):
 
 
 def run(words):
+    if words[0] == "tracekit" and words[1] != "collect":
+        assert output_of(*words[1:]).strip()
+        return
     done = subprocess.run(words, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, f"{shlex.join(words)}\n{done.stderr}"
     assert done.stdout.strip()
     # `collect` passes on the job's status, whatever became of the traces.
     assert "tracekit: warning" not in done.stderr
-    return done.stdout
 
 
 def start_and_stop(words):

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.command import TRACEKIT
+from tests.support.command import TRACEKIT, cli, output_of
 from tests.support.handmade import Handmade
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and mounts")
@@ -26,7 +26,6 @@ import runpy, signal, sys
 
 how, kind, text = sys.argv[1:4]
 del sys.argv[1:4]
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 class Finalised:
     def __del__(self):
@@ -164,7 +163,7 @@ def test_ctrl_c_ends_it_silently_and_leaves_nothing(how, kind, text, words):
 
 
 def test_ctrl_c_while_exporting_keeps_the_earlier_export():
-    assert tracekit("export", "run", "--ranks", "0")[0] == 0
+    output_of("export", "run", "--ranks", "0")
     before = files(".")
     assert interrupted("plainly", "os.rename", ".tracekit-", "export", "run") == (-signal.SIGINT, "", "")
     assert sorted(os.listdir()) == ["cache", "run", "run.perfetto.gz"]
@@ -218,7 +217,16 @@ def test_analyses_share_an_empty_cache():
             out, err = process.communicate(timeout=120)
             check_report((process.returncode, out, err))
     assert files("cache")
-    check_report(tracekit("analyze", "run", "--json"))
+    check_report(cli("analyze", "run", "--json"))
+
+
+def test_symlink_loops():
+    shutil.copytree("run", "loops")
+    os.symlink(".", "loops/again")
+    os.symlink("rank2.json", "loops/rank2.json")
+    check_report(cli("analyze", "loops", "--json"), warnings=["unreadable_file"])
+    check_refusal(cli("export", "loops/rank2.json", "-o", "out.json"), "rank2.json")
+    check_refusal(cli("export", "run", "-o", "loops/rank2.json/out.gz"), "out.gz")
 
 
 def test_a_folder_that_is_still_being_written():
@@ -226,9 +234,9 @@ def test_a_folder_that_is_still_being_written():
     text = Path("run/rank1.json").read_bytes()
     Path("live/rank1.json.tmp").write_bytes(text[:100])
     with open("live/rank1.json", "wb") as growing:
-        check_report(tracekit("analyze", "live", "--json"), [0], ["unreadable_file", "missing_ranks"])
+        check_report(cli("analyze", "live", "--json"), [0], ["unreadable_file", "missing_ranks"])
         growing.write(text)
-    check_report(tracekit("analyze", "live", "--json"))
+    check_report(cli("analyze", "live", "--json"))
 
 
 def test_spaces_other_scripts_and_stray_bytes_in_paths():
@@ -253,15 +261,6 @@ def test_a_name_that_the_locale_cannot_show():
     status, out, _ = tracekit("analyze", path, command=after("export PYTHONIOENCODING=latin-1"))
     assert status == 0
     assert r"\u8bad\u7ec3" in out
-
-
-def test_symlink_loops():
-    shutil.copytree("run", "loops")
-    os.symlink(".", "loops/again")
-    os.symlink("rank2.json", "loops/rank2.json")
-    check_report(tracekit("analyze", "loops", "--json"), warnings=["unreadable_file"])
-    check_refusal(tracekit("export", "loops/rank2.json", "-o", "out.json"), "rank2.json")
-    check_refusal(tracekit("export", "run", "-o", "loops/rank2.json/out.gz"), "out.gz")
 
 
 def test_a_bomb_costs_little_and_spares_the_other_files():

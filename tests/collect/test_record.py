@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.collect.support import manifest_of, one_each
+from tests.crosscheck.runs import quiet_hta
 from tests.support.collected import SCHEDULES
 
 
@@ -157,6 +158,7 @@ def test_ranks_from_the_environment(job, environment):
     assert (trace.path.name, trace.metadata["world_size"]) == ("rank5_trace.json.gz", 8)
 
 
+@quiet_hta
 def test_holistic_trace_analysis_opens_the_files(mesh):
     from hta.common import trace
 

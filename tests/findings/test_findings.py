@@ -6,6 +6,7 @@ import tracekit
 from tests.support import simulator as sim
 from tests.support.collected import SLOW_MS, SLOW_RANK
 from tests.support.handmade import Handmade, load
+from tests.support.raw import RawTrace
 from tests.support.simulated import run_of
 from tests.support.simulator import DDP, FSDP, HSDP, TP, Job, Model, Pipeline
 from tracekit.report.overview import verdict
@@ -156,4 +157,7 @@ def test_a_real_slow_rank(slow_rank_run):
     top = run.findings().iloc[0]
     assert (top["kind"], top["cause"], top["ranks"][0]) == ("straggler", "host_bound", SLOW_RANK)
     assert "`augment_batch`" in top["title"]
-    assert run.host_sites().set_index("site")["host_us"]["augment_batch"].max() >= 1000 * SLOW_MS
+    # On busy cores gloo may close its last span some milliseconds into the stall, which is then its time.
+    slept = RawTrace(next(slow_rank_run.rglob(f"rank{SLOW_RANK}_*"))).spans("augment_batch")
+    (stall_us,) = run.host_sites().query("site == 'augment_batch'")["host_us"]
+    assert 0.75 * 1000 * SLOW_MS < stall_us <= max(span["dur"] for span in slept)

@@ -14,11 +14,13 @@ from tests.support.places import ROOT
 
 SCHEDULES = ["GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
 SLOW_RANK, SLOW_MS = 1, 150
+TORCHRUN = "-m torch.distributed.run --standalone --nproc-per-node"
+FORKING = "-m tests.support.forking"
 
 
-def collect_example(folder, example, ranks=2, options=""):
-    """Run `tracekit collect` on "script.py ARGUMENTS", under torchrun unless `ranks` is None."""
-    launcher = f"-m torch.distributed.run --standalone --nproc-per-node {ranks}" if ranks else ""
+def collect_example(folder, example, ranks=2, options="", launcher=FORKING):
+    """Run `tracekit collect` on "script.py ARGUMENTS", under `launcher` unless `ranks` is None."""
+    launcher = f"{launcher} {ranks}" if ranks else ""
     collect = [*TRACEKIT, "collect", "-o", str(folder), "--no-analyze", *options.split()]
     command = [*collect, "--", sys.executable, *f"{launcher} examples/{example}".split()]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -38,8 +40,10 @@ def collect_schedules(folder, schedules, arguments="", ranks=2):
 
 @pytest.fixture(scope="session")
 def ddp_run(tmp_path_factory):
-    """Two ranks, steps 3 to 5. Rank 0 saves a checkpoint in step 4."""
-    return collect_example(tmp_path_factory.mktemp("ddp"), "ddp.py --steps 7 --save-every 4")
+    """Two ranks under torchrun, steps 3 to 5. Rank 0 saves a checkpoint in step 4."""
+    return collect_example(
+        tmp_path_factory.mktemp("ddp"), "ddp.py --steps 7 --save-every 4", launcher=TORCHRUN
+    )
 
 
 @pytest.fixture(scope="session")

@@ -59,8 +59,7 @@ def test_a_failing_worker(paths, action, error, message):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_outlives_a_script_without_a_main_guard(tmp_path, ending):
     (tmp_path / "script.py").write_text(
-        "import functools, os, pathlib, signal, sys\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "import functools, os, pathlib, sys\n"
         f"sys.path.insert(0, {str(ROOT)!r})\n"
         "from tests.workers import tasks\n"
         "from tracekit.workers import map_files\n"

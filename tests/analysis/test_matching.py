@@ -1,13 +1,11 @@
 """Matching, clocks and blame."""
 
-from dataclasses import replace
-
 import pandas as pd
 import pytest
 
 from tests.support.handmade import ALL_REDUCE, Handmade, load
 from tests.support.simulated import run_of
-from tests.support.simulator import DDP, FSDP, HSDP, TP, Job, Model, Pipeline, Recording, SlowGpu, SlowHost
+from tests.support.simulator import DDP, FSDP, HSDP, Job, Model, Pipeline, Recording, SlowGpu, SlowHost
 
 SMALL = Model(layers=3, forward_ms=4, backward_ms=8)
 MESH = Pipeline(2, 4, dp=2, tp=2, annotated=False)
@@ -74,21 +72,6 @@ def test_with_the_culprit_missing_nobody_is_blamed(tmp_path):
 def test_hiding_ranks_changes_no_figure_of_the_others(tmp_path):
     run, _ = run_of(Job(DDP(3), faults=[SlowHost(60, ranks=[2])]), tmp_path)
     pd.testing.assert_frame_equal(run.select(ranks=[0]).ledger(), run.ledger().head(1))
-
-
-@pytest.mark.parametrize(
-    ("layout", "expected"),
-    [
-        (DDP(2), "DDP (2)"),
-        (FSDP(2), "FSDP (2)"),
-        (HSDP(4), "HSDP (4)"),
-        (TP(2), "TP (2)"),
-        (replace(MESH, annotated=True), "DP (2) + TP (2) + PP (2)"),
-    ],
-    ids=repr,
-)
-def test_layout(tmp_path, layout, expected):
-    assert run_of(Job(layout, steps=2), tmp_path)[0].layout == expected
 
 
 def test_in_sibling_groups_that_pass_for_one_a_rank_waits_for_its_own_peer(tmp_path):

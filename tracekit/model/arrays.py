@@ -64,8 +64,9 @@ def marked(ids: Array, size: int) -> Array:
 
 
 def sum_by(codes: Array, values: Array, size: int) -> Array:
-    """Integer sums, exact below 2**53 (104 days of nanoseconds)."""
-    return np.bincount(codes, values, size).astype(np.int64)
+    result = np.zeros(size, np.int64)
+    np.add.at(result, codes, np.asarray(values, np.int64))  # `bincount` would copy both, and round
+    return result
 
 
 def max_by(codes: Array, values: Array, size: int, empty: int = -1) -> Array:

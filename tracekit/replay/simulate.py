@@ -12,6 +12,8 @@ from tracekit.model.columns import Array
 from tracekit.replay.graph import UNREACHED, Graph
 from tracekit.replay.solver import relax
 
+_PARTS_AT_ONCE = 2**18  # bounds the memory that an edit takes
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -54,15 +56,16 @@ class Replay:
         return Edit(result)
 
     def run(self, edit: Edit | None = None) -> Outcome:
-        graph, parts = self.graph, self.graph.parts
+        graph = self.graph
         weight, factor = graph.weight, np.ones(len(self.labels))
         if edit is not None:
             factor = np.where(self.labels.step >= 0, edit.factor, 1.0)
-            changed = np.flatnonzero((factor != 1)[parts.label])
-            # A negative part stands for clock error or overlap on a stream; no change makes that go away.
-            change = np.maximum(parts.time_ns[changed], 0) * (factor - 1)[parts.label[changed]]
-            weight = weight.copy()
-            np.add.at(weight, parts.edge[changed], np.rint(change).astype(np.int64))
+            weight, gain = weight.copy(), factor - 1
+            for first in range(0, len(graph.parts), _PARTS_AT_ONCE):
+                parts = graph.parts.take(slice(first, first + _PARTS_AT_ONCE))
+                # A negative part stands for clock error or overlap on a stream; no change makes that go away.
+                change = np.maximum(parts.time_ns, 0) * gain[parts.label]
+                np.add.at(weight, parts.edge, np.rint(change).astype(np.int64))
             if edit.no_syncs:
                 weight[graph.edges.sync] = UNREACHED // 2
         time = graph.initial.copy()

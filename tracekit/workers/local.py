@@ -17,7 +17,7 @@ from typing import Any
 
 from tracekit.read import reader_in_use
 from tracekit.workers.process import Worker, attempt
-from tracekit.workers.resources import default_jobs, text_bytes
+from tracekit.workers.resources import default_jobs, return_freed_memory, text_bytes
 
 _MOST_THREADS = 4  # more would queue for the GIL
 _LARGE_BYTES = 8 * 2**20
@@ -73,6 +73,8 @@ class LocalMap:
                 self._receive()
         finally:
             self._stop(lanes)
+        if self._threaded:
+            return_freed_memory()
         return [self._results[index] for index in range(len(self._paths))]
 
     def _claims(self) -> Iterator[int]:

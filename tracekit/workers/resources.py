@@ -1,7 +1,9 @@
-"""How many files this process may work on at once."""
+"""The CPUs and the memory that this process may use."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -68,3 +70,9 @@ def _words(path: Path) -> list[str]:
 def _figure(path: Path, label: str) -> int | None:
     words = _words(path)
     return int(words[words.index(label) + 1]) if label in words else None
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what threads have freed in pools of their own, which no other thread then uses."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tracekit_collectors.frames import current_frames
+from tracekit_collectors.gil_turns import GilTurns
 from tracekit_collectors.plugins import WindowProbe
 
 if TYPE_CHECKING:
@@ -46,19 +47,21 @@ class StackSampler(WindowProbe):
         self._samples: list[tuple[int, int]] = []  # the wall clock in nanoseconds, and a code in `_seen`
         self._seen: dict[Stack, int] = {}
         self._stopped = False
+        self._turns = GilTurns()
         if session.options.lines:
             threading.Thread(target=self._run, name="tracekit-sampler", daemon=True).start()
 
     def _run(self) -> None:
         began, taken = time.thread_time(), 0
-        time.sleep(self._interval)
+        self._turns.sleep(self._interval)
         while not self._stopped and self._sample():
             taken += 1
             if len(self._samples) >= MOST_SAMPLES:
                 self._samples = self._samples[::2]
                 self._interval *= 2
             seconds_per_sample = (time.thread_time() - began) / taken
-            time.sleep(max(self._interval, min(REST_FACTOR * seconds_per_sample, LONGEST_REST_SECONDS)))
+            rest = min(REST_FACTOR * seconds_per_sample, LONGEST_REST_SECONDS)
+            self._turns.sleep(max(self._interval, rest))
 
     def _sample(self) -> bool:
         """False once the training thread is gone. No frame is kept, since it would keep tensors alive."""
@@ -78,6 +81,7 @@ class StackSampler(WindowProbe):
     def stop(self) -> dict[str, Any]:
         # The thread is not joined: it ends by itself after its sleep, and this may run in a signal handler.
         self._stopped = True
+        self._turns.end()
         samples = list(self._samples)
         seen = list(self._seen)
         if not samples:

@@ -51,6 +51,21 @@ def no_lines():
     slow_python("no_lines", lines=False, active=1, wait=0)
 
 
+def short_pieces():
+    """Python that calls a short operator every 2 ms, and so never holds the GIL for a switch interval."""
+
+    def prepare():
+        for _ in range(100):
+            until = time.thread_time() + 0.002
+            while time.thread_time() < until:  # short pieces
+                pass
+            torch.empty(0)
+
+    interval = sys.getswitchinterval()
+    train("short_pieces", small_model(layers=1), lambda _: torch.ones(4, 32), prepare, wait=0)
+    assert sys.getswitchinterval() == interval
+
+
 def anomaly():
     with torch.autograd.set_detect_anomaly(True):
         train("anomaly", small_model(), lambda _: torch.ones(4, 32))
@@ -99,7 +114,16 @@ def needed_search():
     data_parallel("needed_search", find_unused=True, unused=True)
 
 
-MISTAKES = [slow_python, no_lines, anomaly, recompiles, compiled, needless_search, needed_search]
+MISTAKES = [
+    slow_python,
+    no_lines,
+    short_pieces,
+    anomaly,
+    recompiles,
+    compiled,
+    needless_search,
+    needed_search,
+]
 if sys.platform == "linux":
     MISTAKES.append(busy_neighbours)
 

@@ -34,6 +34,10 @@ class Adopter:
         self._adopted = {True: 0, False: 0}
         self._unexported: list[_Recording] = []
 
+    @property
+    def has_unexported(self) -> bool:
+        return bool(self._unexported)
+
     def started(self) -> None:
         self.detach()
         self.spans = Spans(profiled_thread=None)

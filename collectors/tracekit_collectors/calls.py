@@ -16,6 +16,8 @@ from tracekit_collectors.spans import recording
 
 _PASSES = ("backward", "grad")
 _SET_UP = "set-up"  # a call that runs passes, but does not train
+_HIDE_THEIR_CALLS = frozenset({*_PASSES, _SET_UP})
+_IN_CLOSURE = ["optimizer"]
 
 
 def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
@@ -23,13 +25,14 @@ def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
     session = current()
     if session is None:
         return None
-    inside = session.inside
-    if kind == "optimizer" and (inside or torch_compat.inside_backward()):
+    inside, in_backward = session.inside, torch_compat.inside_backward()
+    if kind == "optimizer" and (inside or in_backward):
         session.rule.inner_optimizer_stepped(subject)
         return None
-    if not _is_training_call(session):
+    # On a GPU, the parts of a backward pass, such as recomputation, run on autograd's device thread.
+    if in_backward or not _HIDE_THEIR_CALLS.isdisjoint(inside) or not claim_thread(session):
         return None
-    in_closure = inside == ["optimizer"]
+    in_closure = inside == _IN_CLOSURE
     counts = not inside or in_closure or (kind == "backward" and session.options.step_on.startswith(kind))
     end_span = _span("tracekit::backward") if recording and kind in _PASSES else None
     inside.append(kind)
@@ -46,26 +49,18 @@ def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
     return leave
 
 
-def _is_training_call(session: Session) -> bool:
-    """False for a call that is part of a backward pass, as recomputation is, or on another thread.
-
-    On a GPU, the parts of a backward pass run on autograd's device thread, which never trains.
-    """
-    inside = session.inside
-    if "backward" in inside or "grad" in inside or _SET_UP in inside or torch_compat.inside_backward():
-        return False
-    return claim_thread(session)
-
-
 def _report(session: Session, kind: str, subject: Any, in_closure: bool) -> None:
-    if session.active and not cuda_graphs.defer_to_replay(kind, subject, in_closure):
-        session.register()
+    if cuda_graphs.capturing:
+        cuda_graphs.defer_to_replay(kind, subject, in_closure)
+    elif session.active:
+        if not session.registered:
+            session.register()
         session.rule.returned(kind, subject, in_closure)
 
 
 def graph_replayed(graph: Any) -> None:
     session = current()
-    if session is None or session.inside or not _is_training_call(session):
+    if session is None or session.inside or torch_compat.inside_backward() or not claim_thread(session):
         return
     for call in cuda_graphs.calls_by_graph.get(graph, ()):
         optimizer = None if call.optimizer is None else call.optimizer()
@@ -117,7 +112,7 @@ def schedule_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
 
 def module_call(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     session = current()
-    if session is None or session.inside not in ([], ["optimizer"]):
+    if session is None or session.inside not in ([], _IN_CLOSURE):
         return None
     if not session.options.step_on.startswith("forward") or next(args[0].parameters(), None) is None:
         return None  # A loss or a transform is no model.

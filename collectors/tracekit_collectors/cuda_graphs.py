@@ -33,15 +33,12 @@ def capture_ends(args: Any, kwargs: Any) -> None:
     capturing.discard(args[0])
 
 
-def defer_to_replay(kind: str, optimizer: Any, in_closure: bool) -> bool:
-    """Notes a call that has just returned, if it was only captured. False outside a capture."""
-    if not capturing:
-        return False
+def defer_to_replay(kind: str, optimizer: Any, in_closure: bool) -> None:
+    """Notes a call that has just returned, but was only captured."""
     for graph in capturing:
         # A strong reference would keep the optimizer's state on the GPU for as long as the graph lives.
         reference = None if optimizer is None else weakref.ref(optimizer)
         calls_by_graph.setdefault(graph, []).append(CapturedCall(kind, reference, in_closure))
-    return True
 
 
 def release_all() -> None:

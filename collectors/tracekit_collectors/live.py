@@ -34,15 +34,22 @@ class RankFolder:
 
     def append(self, name: str, content: bytes) -> None:
         # Closing the file each time is what shows the new bytes to other hosts on NFS.
-        with open(name, "ab", opener=self.open) as file:
-            file.write(content)
+        self._write(name, os.O_APPEND, content)
 
     def replace(self, name: str, content: bytes) -> None:
         """A reader sees either the old content or the new."""
         part = f".{name}.part"
-        with open(part, "wb", opener=self.open) as file:
-            file.write(content)
+        self._write(part, os.O_TRUNC, content)
         os.replace(part, name, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
+
+    def _write(self, name: str, mode: int, content: bytes) -> None:
+        """Each system call hands the GIL back and forth with the training thread, and `open` makes more."""
+        file = self.open(name, os.O_WRONLY | os.O_CREAT | mode)
+        try:
+            while content:
+                content = content[os.write(file, content) :]
+        finally:
+            os.close(file)
 
     def write_json(self, name: str, value: Any) -> None:
         self.replace(name, json.dumps(value).encode())

@@ -81,7 +81,7 @@ class Monitor(StepObserver):
         self._request = None
         in_time = first_step - max(self._session.options.warmup, 1) >= next_step
         if in_time:
-            self._session.schedule.request_window(first_step, steps)
+            self._session.request_window(first_step, steps)
         self._answer = {"first_step": first_step, "accepted": in_time}
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ Every rank follows the schedule, even one that records nothing, so that all agre
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from tracekit_collectors.options import Options
@@ -41,9 +42,14 @@ class Schedule:
         self._repeats_left = 0
         del self._planned[1 if self.recording else 0 :]
 
+    @property
+    def next_warm_up(self) -> float:
+        """The upcoming window's first warm-up step; infinite when all windows are done."""
+        return self._planned[0].first_step - self._options.warmup if self._planned else math.inf
+
     def warm_up_is_due(self, step: int) -> bool:
         """True from the upcoming window's first warm-up step until it ends."""
-        return bool(self._planned) and step >= self._planned[0].first_step - self._options.warmup
+        return step >= self.next_warm_up
 
     def start_is_due(self, step: int) -> bool:
         return bool(self._planned) and not self.recording and step >= self._planned[0].first_step

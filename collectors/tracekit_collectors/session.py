@@ -21,7 +21,7 @@ from tracekit_collectors.spans import Spans
 from tracekit_collectors.status import Status, warn
 from tracekit_collectors.step_parts import StepParts
 from tracekit_collectors.step_rules import StepRule, rule_for
-from tracekit_collectors.step_timer import StepTimer
+from tracekit_collectors.step_timer import MOST_TIMED, StepTimer
 from tracekit_collectors.stopping import Stopper
 from tracekit_collectors.window import Window
 
@@ -31,6 +31,8 @@ MOST_RETAKES = 3
 OTHER_THREAD_SECONDS = 60.0
 # An error's text goes into the manifest, and some of torch's hold a whole C++ stack.
 LONGEST_ERROR = 500
+# Steps are timed from this many before a window. The timer leaves some out, such as those that compile.
+TIMED_AHEAD = 2 * MOST_TIMED
 
 
 class Session:
@@ -52,6 +54,7 @@ class Session:
         self._guard = SigtermGuard(lambda: self.finish(ending=True))
         self.stopper = Stopper(self.status, lambda: self._guard.busy > 0) if options.stop else None
         self._step = 0  # the one now running
+        self._quiet_until = 0.0  # Steps before this one are only counted and logged.
         self._timer = StepTimer()
         self._handover = Handover(self.status, self._timer)
         self._observers = Plugins((), self)
@@ -85,12 +88,16 @@ class Session:
     # What the step rule tells us.
 
     def step_ended(self) -> None:
-        now = time.perf_counter()
-        self._timer.end_step()
-        ended = EndedStep(number=self._step, ended_at=now, disturbed=self._disturbed)
-        self._probes.step_ended(ended)
+        ended = EndedStep(self._step, time.perf_counter(), self._disturbed)
         self._observers.step_ended(ended)
         self._step += 1
+        if self._step >= self._quiet_until:
+            self._attend_to(ended)
+
+    def _attend_to(self, ended: EndedStep) -> None:
+        """What is due at the end of a step in or near a window."""
+        self._timer.end_step()
+        self._probes.step_ended(ended)
         self._disturbed = False
         schedule = self.schedule
         if self.window is not None or schedule.warm_up_is_due(self._step):
@@ -103,19 +110,29 @@ class Session:
             self._report()  # Should the job be killed, the parent can still say how far it got.
         if self.adopter.export_abandoned():
             self._trace_exported()
-        if self._handover.is_due(self._step, now):
+        if self._handover.is_due(self._step, ended.ended_at):
             self._release()
         if self.stopper is not None:
-            self.stopper.step_ended(now)
+            self.stopper.step_ended(ended.ended_at)
             if not schedule.upcoming and not self.stopper.has_stopped:
                 self._release()
                 self.stopper.stop()
+        self._prepare_next_step()
+
+    def _prepare_next_step(self) -> None:
+        timed_from = self.schedule.next_warm_up - TIMED_AHEAD
         if self._disturbed or self.window is not None or self.adopter.live:
             self._disturb_step()
-        elif schedule.upcoming or self._handover.holding:
+        elif self._step >= timed_from or self._handover.holding:
             self._timer.begin_step()
         else:
             self._timer.clear()  # By the time of a further window, these would be out of date.
+            if self.stopper is None and not self.adopter.has_unexported:
+                self._quiet_until = min(timed_from, _next_power_of_two(self._step))
+
+    def request_window(self, first_step: int, steps: int) -> None:
+        self.schedule.request_window(first_step, steps)
+        self._quiet_until = 0
 
     def steps_missed(self, count: int, *, inside_last_step: bool) -> None:
         self._step += count
@@ -142,6 +159,7 @@ class Session:
     def _disturb_step(self) -> None:
         """The time of the step now running says nothing about the job's own speed."""
         self._disturbed = True
+        self._quiet_until = 0
         self._timer.discard_running_step()
 
     # The schedule.
@@ -184,6 +202,7 @@ class Session:
 
     def _retake(self, starts_at: int) -> None:
         self.schedule.restart_at(starts_at)
+        self._quiet_until = 0
         self._close_window(keep=False)
 
     def _close_window(self, *, keep: bool = True, ending: bool = False) -> None:
@@ -261,6 +280,7 @@ class Session:
 
     def script_records(self) -> None:
         self.register()
+        self._quiet_until = 0
         if self.options.records(self.status.fields["rank"]):
             self._window_begins()
             self.adopter.started()
@@ -350,3 +370,7 @@ class Session:
 
 def _is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
+
+
+def _next_power_of_two(number: int) -> int:
+    return 1 << number.bit_length()

@@ -100,10 +100,14 @@ class Automatic(StepRule):
         self._passes = 0  # since the last optimizer step
         self._most_passes = 0
         self._gradients_unused = False  # whether `zero_grad` came before any optimizer used them
+        # Set while each iteration is some backward passes and then this optimizer. Such an iteration teaches
+        # the rule nothing, so it takes a short cut.
+        self._sole_optimizer: weakref.ref[Any] | None = None
 
     def optimizer_built(self, optimizer: Any) -> None:
         if optimizer not in self._numbers:
             self._unused.add(optimizer)
+            self._sole_optimizer = None
 
     def inner_optimizer_stepped(self, optimizer: Any) -> None:
         self._unused.discard(optimizer)
@@ -112,13 +116,22 @@ class Automatic(StepRule):
         self._gradients_unused = self._passes > 0
 
     def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
-        if kind == "optimizer":
+        sole, passes = self._sole_optimizer, self._passes
+        if sole and kind == "backward" and passes < PATIENCE:
+            self._passes += 1
+        elif sole and kind == "optimizer" and 0 < passes <= self._most_passes and sole() is subject:
+            self._passes, self._gradients_unused = 0, False
+            self._listener.step_ended()
+        elif kind == "optimizer":
+            self._sole_optimizer = None
             self._optimizer_stepped(subject)
         elif kind != "forward":
+            self._sole_optimizer = None
             self._passed(kind, in_closure)
 
     def _forget(self, kind: str) -> None:
         if self.name == kind:
+            self._sole_optimizer = None
             self.name, self._passes = "auto", 0
             self._regular, self._earlier, self._latest = set(), set(), set()
             self._announced = False
@@ -181,6 +194,8 @@ class Automatic(StepRule):
             if self._unused:
                 self._unused.clear()
             self._announced = True
+            if self._seen_pass and self._regular == calls_so_far == {(number, 0)} and not self._earlier:
+                self._sole_optimizer = weakref.ref(optimizer)
             self._listener.step_ended()
 
     def _learn(self) -> None:

@@ -1,6 +1,8 @@
 """The automatic rule on sequences of calls, without torch."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tracekit_collectors.step_rules import PATIENCE, Automatic
 
@@ -9,7 +11,7 @@ class Optimizer:
     pass
 
 
-def announced(calls):
+def announced(calls, rule_class=Automatic):
     """Plays calls (b: backward, capitals: optimizers); shows each step's end as | and missed ones as !."""
     heard = []
 
@@ -23,7 +25,7 @@ def announced(calls):
         def count_again(self):
             heard.append("0")
 
-    rule = Automatic(Listener())
+    rule = rule_class(Listener())
     optimizers = {name: Optimizer() for name in calls if name.isupper()}
     for optimizer in optimizers.values():
         rule.optimizer_built(optimizer)
@@ -50,3 +52,12 @@ def test_irregular_optimizers(expected):
 
 def test_an_optimizer_that_falls_silent_hands_over_to_backward():
     assert announced("bA" + "b" * (PATIENCE + 2)) == "bA|" + "b" * PATIENCE + "b!|b|"
+
+
+@given(st.lists(st.sampled_from(["bA", "bA", "bAbAbA", "bbA", "A", "b", "B", "bB", "b" * PATIENCE])))
+def test_the_short_cut_for_a_sole_optimizer_changes_no_answer(pieces):
+    class WithoutShortCut(Automatic):
+        _sole_optimizer = property(lambda self: None, lambda self, value: None)
+
+    calls = "".join(pieces)
+    assert announced(calls) == announced(calls, WithoutShortCut)

@@ -16,11 +16,11 @@ def register(pages: Mapping[str, Any]) -> None:
     st.session_state["pages"] = pages
 
 
-def link(page: str, label: str, settings: Mapping[str, str]) -> None:
+def link(page: str, label: str, settings: Mapping[str, str], icon: str | None = None) -> None:
     """A link that keeps the filters, unless `settings` gives them another value, or an empty one."""
     filters = {name: st.query_params.get(name, "") for name in FILTERS}
     query = {name: value for name, value in {**filters, **settings}.items() if value}
-    st.page_link(st.session_state["pages"][page], label=label, query_params=query)
+    st.page_link(st.session_state["pages"][page], label=label, icon=icon, query_params=query)
 
 
 def follow_old_link() -> None:

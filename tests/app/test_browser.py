@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+import shlex
 import shutil
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from tests.support.command import output_of
 from tests.support.handmade import HOSTILE, late_rank
 from tests.support.live_job import LiveJob
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
+from tracekit.text import duration
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH, such as Debian's package")
 PATIENCE_MS = 90_000
@@ -113,6 +115,21 @@ def test_from_a_finding_to_its_evidence_and_its_fix(page, address):
     page.reload()
     expect(saving).to_contain_text("9.00 ms")
     expect(page.get_by_role("textbox", name="Steps")).to_have_value("2")
+
+
+def test_the_command_that_what_if_prints_gives_its_number(page, address):
+    page.goto(f"{address}/what-if?steps=2")
+    settled(page)
+    enter(page, "Only on these ranks", "1")
+    page.wait_for_url(re.compile("on=1"))
+    settled(page)
+    enter(page, "Compute speed", "13.0000001")
+    expect(page.get_by_test_id("stCode")).to_contain_text(
+        "--steps 2 --compute-speedup 13.0000001 --on-ranks 1"
+    )
+    words = shlex.split(page.get_by_test_id("stCode").inner_text())
+    predicted_us = json.loads(output_of(*words[1:], "--json"))["predicted_step_us"]
+    expect(page.get_by_test_id("stMetricValue").nth(2)).to_have_text(duration(predicted_us))
 
 
 def test_dragging_loads_a_range_until_all_is_shown_again(page, address):

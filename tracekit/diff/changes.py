@@ -69,7 +69,7 @@ COLLECTIVES = Table(
 )
 HOST = Table(
     "host",
-    "The ledger's `host_dispatch`, by where the host was.",
+    "The time for which the device waited for the host, by where the host was.",
     {"site": "The operator or the place in the program.", **_CHANGE},
 )
 OWNERS = Table("owners", "The same time by owner.", {"owner": "As in the `dispatch` table.", **_CHANGE})

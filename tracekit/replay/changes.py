@@ -50,16 +50,23 @@ class Change(Configuration):
             if value is True:
                 words.append(flag)
             elif isinstance(value, dict):
-                words += [word for pattern, by in value.items() for word in (flag, f"{pattern}={by:g}")]
+                words += [
+                    word for pattern, by in value.items() for word in (flag, f"{pattern}={_exactly(by)}")
+                ]
             elif isinstance(value, tuple):
                 words += [flag, ",".join(map(str, value))] if value else []
             elif value is not None and value is not False:
-                words += [flag, f"{value:g}" if isinstance(value, float) else str(value)]
+                words += [flag, _exactly(value) if isinstance(value, float) else str(value)]
         return [] if words[:1] == ["--on-ranks"] else words
 
     def __str__(self) -> str:
         """The options as a shell would need them."""
         return shlex.join(self.arguments())
+
+
+def _exactly(number: float) -> str:
+    """The shortest text that reads back as the same number."""
+    return repr(float(number)).removesuffix(".0")
 
 
 def _flag(name: str) -> str:

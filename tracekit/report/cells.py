@@ -9,7 +9,13 @@ from tracekit.model.terms import CAUSE_WORDS, OWNER_TITLES
 from tracekit.text import duration, printable, ranges, size
 
 _SHARES = ("share", "overlap", "imbalance", "utilisation", "occupancy")
-_FIXED_WORDS = ("cause", "state", "flags", "exposure")  # columns whose values are not names from a trace
+_FIXED_WORDS = (
+    "cause",
+    "state",
+    "flags",
+    "exposure",
+    "kind",
+)  # columns whose values are not names from a trace
 
 
 def heading(column: str) -> str:
@@ -61,11 +67,19 @@ def cell(column: str, value: Any) -> str:
 def readable_cell(column: str, value: Any) -> str:
     """As `cell`, with tracekit's own fixed words spelled out, for a page."""
     text = cell(column, value)
-    if column in ("cause", "state") and text in CAUSE_WORDS:
+    if column in ("cause", "state", "mostly") and text in CAUSE_WORDS:
         return CAUSE_WORDS[text].title
+    if column == "next_bottleneck":
+        return bottleneck_text(text)
     if column == "owner":
         return OWNER_TITLES.get(text, text)
     return text.replace("_", " ") if column in _FIXED_WORDS else text
+
+
+def bottleneck_text(next_bottleneck: str) -> str:
+    """`host_dispatch 40%: ...` becomes `host dispatch 40%: ...`."""
+    cause, space, rest = next_bottleneck.partition(" ")
+    return CAUSE_WORDS[cause].title + space + rest if cause in CAUSE_WORDS else next_bottleneck
 
 
 def as_text(frame: pd.DataFrame) -> list[list[str]]:

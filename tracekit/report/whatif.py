@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from tracekit.report.cells import bottleneck_text
 from tracekit.report.plain_text import table_text, wrap
 from tracekit.run import Run, job_of
 from tracekit.text import duration, shorten
@@ -48,7 +49,9 @@ def _table(predictions: pd.DataFrame, width: int) -> str:
     # A change is there to be copied, so only the last column is cut to fit.
     room = width - max(map(len, table_text(pd.DataFrame(table)).splitlines())) - len("  ")
     if room >= len(_LAST_HEADING):
-        table[_LAST_HEADING] = predictions["next_bottleneck"].map(lambda text: shorten(text, room))
+        table[_LAST_HEADING] = predictions["next_bottleneck"].map(
+            lambda text: shorten(bottleneck_text(text), room)
+        )
     return table_text(pd.DataFrame(table))
 
 
@@ -72,5 +75,5 @@ def consequences(row: "pd.Series[Any]") -> list[str]:
             f"Throughput is {row['throughput_ratio']:,.2f} times today's, which is a scaling efficiency of "
             f"{row['scaling_efficiency']:.0%}."
         )
-    sentences.append(f"Next bottleneck: {row['next_bottleneck']}.")
+    sentences.append(f"Next bottleneck: {bottleneck_text(row['next_bottleneck'])}.")
     return sentences + ([f"Memory: {row['memory']}"] if row["memory"] else [])

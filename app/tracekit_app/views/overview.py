@@ -57,7 +57,7 @@ def _finding(run: Run, number: int, finding: dict[Hashable, Any]) -> None:
         gain.markdown(f"**A fix {overview.saving_text(whole, finding)}**")
         page, settings = evidence(run, finding)
         with gain:
-            url.link(page, "See the evidence", settings)
+            url.link(page, "See the evidence", settings, icon=":material/arrow_forward:")
 
 
 def _hang(run: Run) -> None:

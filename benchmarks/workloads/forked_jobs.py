@@ -23,8 +23,8 @@ from tracekit import profile
 
 WARM_STEPS = 3  # the first steps build buckets and optimizer state, and are neither traced nor timed
 TRACED_STEPS = 4
-TURNS = 5
-STEPS_PER_TURN = 2  # a ragged job alternates between two kinds of step
+TURNS = 7
+STEPS_PER_TURN = 4  # even, since a ragged job alternates between two kinds of step
 TIMEOUT_S = 120
 FORK = multiprocessing.get_context("fork")
 

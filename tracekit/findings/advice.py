@@ -210,6 +210,10 @@ def _batched_optimizer(job: Job) -> str:
     return ""
 
 
+def could_fuse_adam(job: Job) -> bool:
+    return not _optimizer_option_is_on(job, "fused") and bool(_optimizer_among(job, ("Adam", "AdamW")))
+
+
 def _for_optimizer(job: Job) -> str:
     if _optimizer_option_is_on(job, "fused"):
         return "The optimizer is already fused or compiled, so give it fewer, larger tensors."

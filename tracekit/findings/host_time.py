@@ -1,12 +1,15 @@
 """What the rules about host time share: their rows, and figures that are net of the profiler's own cost."""
 
+from typing import Any
+
 import pandas as pd
 
 from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job
 from tracekit.findings.suspect import matters
-from tracekit.model.terms import Owner
+from tracekit.model.sites import NO_SITE
+from tracekit.model.terms import Mode, Owner
 from tracekit.text import duration
 
 # The cost per event comes from a tight loop or from another model, and a real model's colder caches raise it.
@@ -31,6 +34,15 @@ def rank_means(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     for column in ("host_ns", "exposed_ns"):
         means[f"net_{column}"] = (means[column] - means["profiler_ns"]).clip(lower=0)
     return means
+
+
+def python_ns_at(job: Job, lines: "pd.Series[Any]") -> float:
+    """A CPU job's time in Python and dispatch at these lines, per step and rank. A GPU may hide its own."""
+    if job.mode != Mode.CPU:
+        return 0.0
+    rows = rows_of(job, Owner.PYTHON, Owner.OPERATOR, Owner.DTENSOR)
+    rows = rows[rows["line"].isin(set(lines) - {NO_SITE})]
+    return float(rank_means(job, rows)["net_exposed_ns"].mean())
 
 
 def worst_rank(means: pd.DataFrame, column: str) -> "pd.Series[float]":

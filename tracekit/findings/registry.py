@@ -30,6 +30,7 @@ from tracekit.findings.detectors import (
     stage_imbalance,
     straggler,
     uneven_work,
+    unfused_optimizer,
 )
 from tracekit.findings.large_jobs import for_replay
 from tracekit.findings.suspect import Suspect
@@ -61,6 +62,7 @@ RULES: tuple[Callable[[Job], list[Suspect]], ...] = (
     pipeline_bubble.find,
     math_precision.find,
     attention_backend.find,
+    unfused_optimizer.find,
 )
 
 FINDINGS = Table(

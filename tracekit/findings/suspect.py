@@ -59,6 +59,7 @@ class Suspect:
     sites: tuple[LineTime, ...] = ()  # from `costliest_lines`
     settings: Settings | None = None
     symptoms: tuple[str, ...] = ()  # the kinds whose bounds hold this fault's time as well
+    beyond_repair_ns: float = 0  # per step: what the fix also saves, and `repair` has no label for
 
 
 def of_step(job: Job, ns: float) -> str:

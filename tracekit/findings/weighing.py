@@ -20,6 +20,7 @@ Row = dict[str, Any]
 
 _MOST_PAIRED = 3  # each pair costs a replay, so only the largest suspects are tried in pairs
 _TOO_LARGE_TO_CLEAR = 0.15  # of the step: a ceiling this high is reported even if replay finds no gain
+_MOSTLY = 0.5
 _NOTICEABLY_MORE = 1.05  # a saving within this factor of the time that is named reads as the same figure
 
 
@@ -71,6 +72,8 @@ def _one_after_another(suspects: list[Suspect], replay: Replay | None, smallest_
     unmodelled_ns = 0.0  # the savings of causes that replay cannot take out of their symptoms
     explained_ns: Counter[str] = Counter()  # by kind of symptom
     for suspect in suspects:
+        if explained_ns[suspect.kind] > _MOSTLY * suspect.named_ns:
+            continue  # Its title would describe the cause once more.
         suspect = replace(suspect, bound_ns=suspect.bound_ns - explained_ns[suspect.kind])
         basis = suspect.basis
         if repairs and suspect.repair:
@@ -151,11 +154,13 @@ class _Repairs:
         # only the rank that saves shows its cost.
         measure = "slowest rank" if "checkpoint" in (suspect.kind, suspect.cause) else "mean"
         after = _step_lengths(self.replay.run(edit))
-        saving_ns = self._unchanged[measure] - after[measure]
+        saving_ns = self._unchanged[measure] - after[measure] + suspect.beyond_repair_ns
         if self._accepted and saving_ns >= smallest_ns:
             edit = edit * self._accepted
             after = _step_lengths(self.replay.run(edit))
-            saving_ns = min(saving_ns, self._after_accepted[measure] - after[measure])
+            saving_ns = min(
+                saving_ns, self._after_accepted[measure] - after[measure] + suspect.beyond_repair_ns
+            )
         if saving_ns >= smallest_ns:
             self._accepted, self._after_accepted = edit, after
         return saving_ns

@@ -44,8 +44,16 @@ def test_what_shared_cores_do_to_a_rank_is_not_blamed(tmp_path, slow_rank):
         ([layers(), layers(stall=Stall(40), before=2)] * 3, "host_bound"),
         ([layers(), layers(stall=Stall(40, "write_summary")), layers()], "host_bound"),
         ([layers(ms) for ms in (18, 19, 18)], "slow_kernel"),
+        ([layers(ms, stall=Stall(12), before=2) for ms in (7.2, 10, 7.2, 10)], "host_bound"),
     ],
-    ids=["one place", "one place, varying", "every other step", "once, with a name", "steadily slower"],
+    ids=[
+        "one place",
+        "one place, varying",
+        "every other step",
+        "once, with a name",
+        "steadily slower",
+        "one place, beside quicker compute",
+    ],
 )
 def test_what_repeats_or_has_a_cause_is_blamed(tmp_path, slow_rank, cause):
     run = data_parallel(tmp_path, [[layers(), program] for program in slow_rank])

@@ -96,3 +96,15 @@ def test_a_sync_and_a_loader_get_their_lines(tmp_path):
     assert places(findings.loc["data_loading"]) == [(9, 2000)]
     assert places(findings.loc["host_sync"]) == [(30, 1000)]
     assert run.syncs()["site"].tolist() == ["train.py(30): log"]
+
+
+@pytest.mark.parametrize(("each_us", "kind"), [(10, "host_bound"), (1000, "slow_kernel")])
+def test_on_the_cpu_the_time_of_tiny_operators_is_overhead(tmp_path, each_us, kind):
+    """A line spends 4 ms in one operator, before a matrix product of 6 ms."""
+    trace = Handmade(backend="gloo", tracekit={"samples": sampled((1, at(7)), (3999, at(7)), (5000, at(9)))})
+    for start in range(0, 4000, each_us):
+        trace.op("aten::mul_", start, start + each_us)
+    findings = load(tmp_path, trace.op("aten::mm", 4000, STEP).steps(0, STEP)).findings()
+    assert findings["kind"].tolist() == [kind]
+    assert findings["saving_us"][0] == pytest.approx(4000, rel=0.01)
+    assert "train.py:7" in findings["title"][0]

@@ -10,9 +10,10 @@ from tracekit.report.overview import verdict
 STEP = 100_000
 
 
-def job(folder, operator, each_us, lines=(7, 7), on_gpu=False):
+def job(folder, operator, each_us, lines=(7, 7), on_gpu=False, function="train"):
     calls = [(operator, 0, each_us), (operator, each_us, 2 * each_us), ("aten::mm", 2 * each_us, STEP)]
-    samples = [(start + 20, at(line)) for (_, start, _), line in zip(calls, (*lines, 9), strict=True)]
+    stacks = [*(at(line, function=function) for line in lines), at(9)]
+    samples = [(start + 20, stack) for (_, start, _), stack in zip(calls, stacks, strict=True)]
     trace = Handmade(backend="nccl" if on_gpu else "gloo", tracekit={"samples": sampled(*samples)})
     for name, start, end in calls:
         trace.op(name, start + 10, start + 40 if on_gpu else end)
@@ -47,3 +48,12 @@ def test_ordinary_work_is_no_finding(tmp_path, operator, each_us, lines):
 
 def test_a_compute_bound_job_is_told_the_line_of_its_leading_operator(tmp_path):
     assert "`aten::mm` runs mostly in `train` (train.py:9)." in verdict(job(tmp_path, "aten::div", 1000))
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_function_that_does_only_side_work_counts_as_a_whole(tmp_path, on_gpu):
+    """Each of its lines takes 12%, which alone is no finding."""
+    run = job(tmp_path, "aten::div", 12_000, lines=(7, 8), on_gpu=on_gpu, function="log_statistics")
+    finding = finding_of(run, "slow_kernel")
+    assert "in `log_statistics`" in finding["title"] and "No gradient" in finding["evidence"]
+    assert finding["saving_us"] == pytest.approx(24_000, rel=0.01)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.distributed.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
-from tracekit.analysis.distributed.peers import baseline_steps, own_times
+from tracekit.analysis.distributed.peers import HOST_DELAY, baseline_steps, own_times
 from tracekit.analysis.host.cpu_use import time_off_core
 from tracekit.analysis.job.counted_steps import job_steps, mean_step_ns
 from tracekit.analysis.job.job import Job, once
@@ -131,13 +131,23 @@ def _often_far_behind(job: Job) -> Array:
     return np.asarray(far_behind.to_numpy() & (steps["key"][far_behind].nunique() > 1))
 
 
+def _most_lost_ns(job: Job) -> Array:
+    """By step index, the most that stalls can have cost. On the CPU, compute that was quicker than the
+    baseline's is chance, and does not make up for a stall.
+    """
+    if job.mode != Mode.CPU:
+        return _unexcused_ns(job)
+    host_ns = own_times(job)[:, HOST_DELAY] - time_off_core(job)["lost_ns"].to_numpy()
+    return np.asarray(np.maximum(_unexcused_ns(job), host_ns - host_ns[baseline_steps(job)]))
+
+
 def _stalls(job: Job) -> pd.DataFrame:
     """The sites, by counted step, at which a rank spent far longer than its baseline and lost time by it."""
     steps, proof = job_steps(job), proof_needed(job)
     rows = sites_by_step(job)
     rows = rows[rows["host_ns"] >= _STALL_FACTOR * rows["baseline_host_ns"]]
     rows = rows.join(steps[["rank", "key", "counted", "duration_ns"]], on="step_index")
-    lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _unexcused_ns(job)[rows["step_index"]])
+    lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _most_lost_ns(job)[rows["step_index"]])
     rows = rows.assign(lost_ns=lost_ns, share=lost_ns / rows["duration_ns"].clip(lower=1))
     rows = rows[rows["counted"] & (rows["lost_ns"] >= proof.short_ns) & (rows["share"] >= proof.steady_share)]
     if job.mode == Mode.CPU:  # starting a collective wakes gloo's threads, which then take the core

@@ -28,7 +28,8 @@ _SMALLEST_LISTED = 0.02  # of all the owners' time
 def find(job: Job) -> list[Suspect]:
     rows, ordinary = overhead_rows(job), ordinary_ranks(job)
     by_rank = rank_means(job, rows)
-    if not matters(job, by_rank["exposed_ns"].mean()):
+    on_cpu = job.mode == Mode.CPU  # where tiny operators add overhead that the ledger counts as compute
+    if not (on_cpu or matters(job, by_rank["exposed_ns"].mean())):
         return []
     mean = by_rank.loc[ordinary].mean()
     found = leader(job)
@@ -36,14 +37,16 @@ def find(job: Job) -> list[Suspect]:
         found = None
 
     # The devices of the ordinary ranks may be busy waiting for a straggler, with the host as slow as ever.
-    device_idles = matters(job, mean["exposed_ns"])
+    device_idles = on_cpu or matters(job, mean["exposed_ns"])
     column = "exposed_ns" if device_idles else "host_ns"
     device_ns = 0 if device_idles else mean_ns(job, Cause.COMPUTE, Cause.MEMORY)
     if not (found or beyond_profiler(job, mean[column] - device_ns, mean["profiler_ns"])):
         return []
     # The profiler's cost elsewhere in the step cannot explain what one place holds.
-    time_ns = max(mean[f"net_{column}"], found.net_ns if found else 0)
-    if job.mode == Mode.CPU and not _unusual_on_cpu(job, time_ns, found):
+    computing_ns = found.computing_ns if found else 0
+    on_host_ns = max(mean[f"net_{column}"], found.net_ns - computing_ns if found else 0)
+    time_ns = on_host_ns + computing_ns
+    if on_cpu and not _unusual_on_cpu(job, time_ns, found):
         return []
 
     rows = rows[rows["rank"].isin(ordinary)]
@@ -55,13 +58,14 @@ def find(job: Job) -> list[Suspect]:
             title=_title(job, time_ns, device_ns, found),
             evidence=sentences(
                 found.evidence if found else "",
-                _by_owner(job, rows, column, time_ns),
-                profiler_note(job, mean[column], mean[column] - time_ns),
+                "" if computing_ns else _by_owner(job, rows, column, time_ns),
+                profiler_note(job, mean[column], mean[column] - on_host_ns),
                 "" if has_operators else "No operators were recorded, so their time counts as Python's.",
             ),
             advice=found.advice if found else advice.fewer_launches(job),
-            bound_ns=max(by_rank["net_exposed_ns"].max(), time_ns - device_ns),
+            bound_ns=max(by_rank["net_exposed_ns"].max() + computing_ns, time_ns - device_ns),
             repair=_without_overhead,
+            beyond_repair_ns=computing_ns,
             basis=Basis.BOUND,  # no real change takes all of the host's time away
             named_ns=time_ns,
             why_more="all ranks wait for the one whose CPU is slowest",
@@ -83,7 +87,9 @@ def _title(job: Job, time_ns: float, device_ns: float, found: Leader | None) -> 
             f"The CPU needs {duration(time_ns / 1000)} to launch a step that the GPU computes in "
             f"{duration(device_ns / 1000)}"
         )
-    opening = "Work outside compute takes" if job.mode == Mode.CPU else "The GPU waits for the CPU for"
+    opening = "The GPU waits for the CPU for"
+    if job.mode == Mode.CPU:
+        opening = "Overhead takes" if found and found.computing_ns else "Work outside compute takes"
     if not found:
         return f"{opening} {of_step(job, time_ns)}, spread over many small calls"
     part = duration(found.net_ns / 1000)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from tracekit.analysis.code.places import with_places
 from tracekit.analysis.code.user_lines import LineTime, costliest_lines, kernel_lines, with_kernel_keys
 from tracekit.analysis.distributed.slow_ranks import ordinary_ranks
 from tracekit.analysis.host.cpu_use import time_off_core
@@ -13,8 +14,8 @@ from tracekit.analysis.job.job import Job, once
 from tracekit.findings import advice
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import at_site, quoted
-from tracekit.model.sites import COMPILATION, NO_SITE, Site
-from tracekit.model.terms import OWNER_TITLES, Owner
+from tracekit.model.sites import COMPILATION, Site
+from tracekit.model.terms import OWNER_TITLES, Mode, Owner
 from tracekit.model.vocabulary.host_time import makes_many_views
 from tracekit.text import duration
 
@@ -29,6 +30,8 @@ _SLOW_CALL_NS = 100_000  # ordinary dispatch takes 5 to 30 us
 # A line that calls a model runs dozens of different operators; a loop's body runs a few, over and over.
 _MOST_OPERATORS_IN_LOOP = 8
 _FEWEST_CALLS_IN_LOOP = 100
+# On the CPU, calling an operator on a few numbers takes 2 to 20 us. A model's operators take ten times that.
+_TINY_CALL_NS = 40_000
 _TIME_SLICE_NS = 4_000_000  # one tick of Linux's scheduler, as most kernels are built
 
 _VECTORISE = (
@@ -46,6 +49,8 @@ class Leader:
     advice: str
     sites: tuple[LineTime, ...]
     is_owner: bool = False  # and not a place in the program
+    computing_ns: float = 0  # the part of `net_ns` that the ledger counts as compute
+    place: Site | None = None  # of a loop
 
 
 @once
@@ -71,14 +76,16 @@ def _means(job: Job, rows: pd.DataFrame, by: str, columns: list[str]) -> pd.Data
     return means.sort_values(columns[0], ascending=False, kind="stable")
 
 
-def _holds_much(job: Job, net_ns: float) -> bool:
-    return bool(net_ns > _MUCH * _means(job, _ordinary_rows(job), "owner", ["net_ns"])["net_ns"].sum())
+def _holds_much(job: Job, net_ns: float, not_in_rows_ns: float = 0) -> bool:
+    total_ns = _means(job, _ordinary_rows(job), "owner", ["net_ns"])["net_ns"].sum() + not_in_rows_ns
+    return bool(net_ns > _MUCH * total_ns)
 
 
 def leader(job: Job) -> Leader | None:
-    return (
-        python_stall(job) or _slow_operator(job) or _slow_launch(job) or _busy_loop(job) or _costly_owner(job)
-    )
+    loop = busy_place(job)
+    if loop and loop.computing_ns and not python_stall(job):  # The other figures leave that time out.
+        return loop
+    return python_stall(job) or _slow_operator(job) or _slow_launch(job) or loop or _costly_owner(job)
 
 
 @once
@@ -175,27 +182,57 @@ def _slow_launch(job: Job) -> Leader | None:
     )
 
 
-def _busy_loop(job: Job) -> Leader | None:
-    """One line of the user's that calls the same few operators over and over."""
+@once
+def busy_place(job: Job) -> Leader | None:
+    """A place in the user's code that calls the same few operators over and over, or does side work."""
     rows = _ordinary_rows(job)
-    rows = rows[rows["owner"].isin(_GENERAL) & (rows["line"] != NO_SITE)]
-    by_line = _means(job, rows, "line", ["net_ns", "profiler_ns", "calls"])
-    if not len(by_line) or not _holds_much(job, by_line["net_ns"].iloc[0]):
+    rows = with_places(job, rows[rows["owner"].isin((*_GENERAL, Owner.DTENSOR))])
+    by_place = _means(job, rows, "place", ["net_ns", "profiler_ns", "calls"])
+    by_place["tiny_ns"] = _in_tiny_operators_ns(job, by_place["calls"])
+    by_place["net_ns"] += by_place["tiny_ns"]
+    if not len(by_place):
         return None
-    line, own = by_line.index[0], by_line.iloc[0]
-    rows = rows[rows["line"] == line]
-    operators = _means(job, rows[rows["operator"]], "site", ["calls"]).index
-    if len(operators) > _MOST_OPERATORS_IN_LOOP or own["calls"] < _FEWEST_CALLS_IN_LOOP:
+    best = int(by_place["net_ns"].argmax())
+    place, own = by_place.index[best], by_place.iloc[best]
+    if not _holds_much(job, own["net_ns"], not_in_rows_ns=own["tiny_ns"]):
         return None
+    rows = rows[rows["place"] == place]
+    computed = with_places(job, kernel_lines(job))
+    computed = computed[(computed["place"] == place) & bool(own["tiny_ns"])]
+    operators = pd.concat([rows["site"][rows["operator"]].map(str), computed["operator"]])
+    is_side_work = rows["side_work"].all()
+    if own["calls"] < _FEWEST_CALLS_IN_LOOP or (
+        operators.nunique() > _MOST_OPERATORS_IN_LOOP and not is_side_work
+    ):
+        return None
+    times = pd.concat([rows, computed.rename(columns={"time_ns": "net_ns"})])
+    sites = costliest_lines(job, times, "net_ns")
+    commonest = _means(job, rows[rows["operator"]], "site", ["calls"]).index[0]
     return Leader(
-        what=at_site(line),
+        what=at_site(sites[0].site if sites else rows["line"].iloc[0]),
         net_ns=own["net_ns"],
         profiler_ns=own["profiler_ns"],
-        evidence=f"That code calls {own['calls']:,.0f} operators per step, "
-        f"most often {quoted(str(operators[0]))}.",
-        advice=_VECTORISE,
-        sites=costliest_lines(job, rows, "net_ns"),
+        evidence=sentences(
+            f"That code calls {own['calls']:,.0f} operators per step, most often {quoted(str(commonest))}.",
+            "They are so small that their own time counts as overhead." if own["tiny_ns"] else "",
+        ),
+        advice=sentences(
+            _VECTORISE, "If it only logs or keeps books, run it less often." * bool(is_side_work)
+        ),
+        sites=sites,
+        computing_ns=own["tiny_ns"],
+        place=place,
     )
+
+
+def _in_tiny_operators_ns(job: Job, calls: "pd.Series[float]") -> "pd.Series[float]":
+    """By place, a CPU's compute in operators so small that it is the cost of calling them."""
+    if job.mode != Mode.CPU:
+        return 0 * calls
+    rows = with_places(job, kernel_lines(job))
+    rows = rows[rows["rank"].isin(ordinary_ranks(job))]
+    compute_ns = _means(job, rows, "place", ["time_ns"])["time_ns"].reindex(calls.index, fill_value=0)
+    return compute_ns.where(compute_ns < _TINY_CALL_NS * calls, 0)
 
 
 def _costly_owner(job: Job) -> Leader | None:

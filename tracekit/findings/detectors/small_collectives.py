@@ -3,17 +3,20 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.analysis.code.places import with_places
 from tracekit.analysis.code.user_lines import costliest_lines, with_collective_lines
 from tracekit.analysis.distributed.collective_costs import collective_costs
 from tracekit.analysis.distributed.layout import layout
+from tracekit.analysis.host.cpu_use import time_off_core
 from tracekit.analysis.job.counted_steps import per_step, weights
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.step.ledger import mean_ns
 from tracekit.findings import advice, comm_advice
+from tracekit.findings.host_time import python_ns_at
 from tracekit.findings.remedy import now, sentences
 from tracekit.findings.suspect import Basis, Settings, Suspect, of_step, worst_first
-from tracekit.model.terms import Cause, Phase
-from tracekit.replay.edits import caused_by
+from tracekit.model.terms import Cause, Mode, Owner, Phase
+from tracekit.replay.edits import caused_by, owned_by
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, size
 
@@ -38,10 +41,14 @@ def find(job: Job) -> list[Suspect]:
     def one_in_place_of_all(replay: Replay) -> Edit:
         launching = replay.labels.communicates & caused_by(replay, Cause.HOST_DISPATCH)
         transfers = replay.scaled_transfers(np.where(is_small, 1 / calls, 1))
+        if _are_shards(job, counted):  # Fewer groups also run fewer hooks.
+            launching |= owned_by(replay, Owner.FSDP)
         return transfers * replay.scaled(launching, share_of_large)
 
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
     fix = _advice(job, counted, comm_advice.inside_layers(rows)[counted.index])
+    with_lines = with_collective_lines(job, counted)
+    side_effects_ns = _side_effects_ns(job, with_lines, share_of_small=1 - share_of_large)
     settings = None
     if _are_buckets(counted):
         # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
@@ -59,15 +66,32 @@ def find(job: Job) -> list[Suspect]:
             f"{of_step(job, exposed_ns)}",
             evidence=evidence,
             advice=fix,
-            sites=costliest_lines(job, with_collective_lines(job, counted), "exposed_ns"),
-            bound_ns=by_rank["exposed_ns"].max() + mean_ns(job, Cause.HOST_DISPATCH),
+            sites=costliest_lines(job, with_lines, "exposed_ns"),
+            bound_ns=by_rank["exposed_ns"].max() + mean_ns(job, Cause.HOST_DISPATCH) + side_effects_ns,
             repair=one_in_place_of_all,
+            beyond_repair_ns=side_effects_ns,
             basis=Basis.BOUND,
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
             settings=settings,
         )
     ]
+
+
+def _side_effects_ns(job: Job, small: pd.DataFrame, share_of_small: float) -> float:
+    """What else they cost on the CPU. gloo's threads take the training thread's core for each of them, the
+    ranks wait for each other at each, and a loop of the script's own has its Python.
+    """
+    if job.mode != Mode.CPU:
+        return 0.0
+    off_core_ns = per_step(job, time_off_core(job), ["rank"], ["lost_ns"])["lost_ns"].mean()
+    waiting_ns = per_step(job, small, ["rank"], ["lost_ns"])["lost_ns"].mean()
+    own_loop = with_places(job, small[small["module"] == ""]).query("side_work")
+    return float(share_of_small * off_core_ns + waiting_ns + python_ns_at(job, own_loop["line"]))
+
+
+def _are_shards(job: Job, small: pd.DataFrame) -> bool:
+    return bool(layout(job).keys() & {"FSDP", "HSDP"} and (small["module"] != "").mean() > 0.5)
 
 
 def _are_buckets(small: pd.DataFrame) -> bool:
@@ -87,7 +111,7 @@ def _advice(job: Job, small: pd.DataFrame, inside_layers: "pd.Series[bool]") -> 
 
     if _are_buckets(small):
         return comm_advice.LARGER_BUCKETS.for_job(job, now=now(job, "bucket_cap_mb"))
-    if layout(job).keys() & {"FSDP", "HSDP"} and most(small["module"] != ""):
+    if _are_shards(job, small):
         return advice.for_owner(job, "fsdp")
     # A script's own loop over tensors also counts as forward, but has no counterpart in backward.
     if most(inside_layers) and (small["phase"][inside_layers] == Phase.BACKWARD).any():

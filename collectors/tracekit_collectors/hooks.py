@@ -128,7 +128,6 @@ def _install_c10d(c10d: Any) -> None:
         c10d, "destroy_process_group", stopping.destroying_group, torch.distributed, gate=stopping.under_way
     )
     patch_native(getattr(c10d, "Work", None), "wait", calls.wait, recording)
-    patch_native(getattr(c10d, "Work", None), "wait", transfers.wait, transfers.in_use)
     for direction, peer_name in (("send", "dstRank"), ("recv", "srcRank")):
         on_call, on_result = (partial(hook, direction, peer_name) for hook in (calls.p2p, transfers.post))
         patch_native(c10d.ProcessGroup, direction, on_call, recording, on_result)

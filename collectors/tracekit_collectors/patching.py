@@ -19,14 +19,18 @@ failure_handlers: list[Callable[[Exception], None]] = []
 _wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def _failed(error: Exception) -> None:
+    for handler in failure_handlers:
+        handler(error)
+
+
 def shielded(function: Callable[..., Any], *args: Any) -> Any:
     """Runs our own code out of torch.compile's sight. If it fails, the job hears a warning and no more."""
     compiler = set_eval_frame(None)
     try:
         return function(*args)
     except Exception as error:
-        for handler in failure_handlers:
-            handler(error)
+        _failed(error)
         return None
     finally:
         set_eval_frame(compiler)
@@ -42,16 +46,29 @@ def wrap(function: Any, enter: Enter, gate: object = True) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_being_traced() or not gate:  # Inside a compiled graph we add nothing, not even a graph break.
             return function(*args, **kwargs)
-        leave = shielded(enter, args, kwargs)
+        # `shielded` is written out twice here, since this runs several times in every step.
+        compiler, leave = set_eval_frame(None), None
+        try:
+            leave = enter(args, kwargs)
+        except Exception as error:
+            _failed(error)
+        finally:
+            set_eval_frame(compiler)
         if leave is None:
             return function(*args, **kwargs)
+        returned = False
         try:
             result = function(*args, **kwargs)
-        except BaseException:
-            shielded(leave, False)
-            raise
-        shielded(leave, True)
-        return result
+            returned = True
+            return result
+        finally:
+            compiler = set_eval_frame(None)
+            try:
+                leave(returned)
+            except Exception as error:
+                _failed(error)
+            finally:
+                set_eval_frame(compiler)
 
     never_compile(wrapper.__code__)  # type: ignore[attr-defined]
     _wrappers.add(wrapper)

@@ -6,6 +6,7 @@ These can change in any release of torch. When one does, this is the only file t
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType
@@ -23,7 +24,7 @@ CREATE_GROUP = "_new_process_group_helper"  # of torch.distributed.distributed_c
 # torch.compile
 
 _eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-_tracing_context = getattr(getattr(torch, "_guards", None), "TracingContext", None)
+_compiler_state = getattr(getattr(torch, "_guards", None), "_TLS", threading.local())
 
 # These two are torch's own functions: Dynamo would try to compile a Python function of ours around them.
 set_eval_frame = getattr(_eval_frame, "set_eval_frame", lambda callback: None)
@@ -40,7 +41,8 @@ def never_compile(code: CodeType) -> None:
 
 
 def compiler_is_deriving_a_graph() -> bool:
-    return _tracing_context is not None and _tracing_context.try_get() is not None
+    """As `TracingContext.try_get`, which raises and catches an error on a thread that never compiled."""
+    return _compiler_state.__dict__.get("tracing_context") is not None
 
 
 def compilations() -> int:

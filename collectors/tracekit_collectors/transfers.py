@@ -9,10 +9,7 @@ from typing import Any
 import torch
 
 from tracekit_collectors import torch_compat
-from tracekit_collectors.patching import argument
-
-# While this list is empty, no transfer has been posted and `Work.wait` needs no look.
-in_use: list[bool] = []
+from tracekit_collectors.patching import argument, patch_native
 
 _transfer_of: weakref.WeakKeyDictionary[Any, tuple[str, str | None, int]] = weakref.WeakKeyDictionary()
 _awaited: list[tuple[str, str | None, int]] = []  # direction, the group's name, and the peer within the group
@@ -26,10 +23,11 @@ def post(direction: str, peer_name: str, args: Any, kwargs: Any, work: Any) -> N
     if isinstance(group_peer, int) and isinstance(work, torch.distributed.Work):
         _transfer_of[work] = (direction, torch_compat.group_names().get(group), group_peer)
         _posted += 1
-        in_use[:] = [True]
+        if _posted == 1:  # Most jobs never get here, and their waits stay cheaper.
+            patch_native(torch.distributed.Work, "wait", _wait, gate=True)
 
 
-def wait(args: Any, _kwargs: Any) -> Callable[[bool], None] | None:
+def _wait(args: Any, _kwargs: Any) -> Callable[[bool], None] | None:
     transfer = _transfer_of.get(args[0])
     if transfer is None:
         return None

@@ -13,7 +13,9 @@ demo: $(VENV)/.demo
 gpu-check: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.gpu_check
 
+# Hundreds of tests start a process. Where Python may not write bytecode, each would compile the source again.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q tracekit collectors app
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.dev

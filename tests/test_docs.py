@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.collected import FORKING
 from tests.support.command import output_of
 from tests.support.places import ROOT
 
@@ -72,11 +73,15 @@ def test_the_readme(clone):
     assert len(list(Path("profilers").glob("iteration_*/rank*"))) == 3
 
 
-def test_the_tutorial(clone):
+def test_the_tutorial(clone, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     for words in commands("docs/tutorial.md"):
         if words[1] == "collect":  # five steps instead of twenty
             words[words.index("--skip") + 1], words[words.index("--active") + 1] = "0", "2"
             words += ["--steps", "5"]
+        if words[1] == "collect" and "run1" not in words:  # A real torchrun imports torch three times.
+            at = words.index("torchrun")
+            words[at : words.index("--nproc-per-node") + 1] = [sys.executable, *FORKING.split()]
         run(words)
     assert len(list(Path().glob("run[1-4]/iteration_*/rank*"))) == 4 * 2
 

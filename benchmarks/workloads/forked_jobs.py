@@ -23,7 +23,7 @@ from tracekit import profile
 
 WARM_STEPS = 3  # the first steps build buckets and optimizer state, and are neither traced nor timed
 TRACED_STEPS = 4
-TURNS = 7
+TURNS = 4  # in each order
 STEPS_PER_TURN = 4  # even, since a ragged job alternates between two kinds of step
 TIMEOUT_S = 120
 FORK = multiprocessing.get_context("fork")
@@ -38,17 +38,21 @@ def trace(script, folder):
 def time_in_turns(before, after, folder):
     """Leaves `clock.json` in the folder, with the seconds that both scripts took for each turn.
 
-    Both jobs stay alive and take turns, so that changes in the machine's speed affect them alike.
+    Both jobs stay alive and take turns, so that changes in the machine's speed affect them alike. The one
+    that is started first runs about 5% slower, so that is done once in each order.
     """
-    with (
-        _recording(folder),
-        _Job(before, folder / "before") as first,
-        _Job(after, folder / "after") as second,
-    ):
+    with _recording(folder):
+        turns = _take_turns(before, after, folder / "before-first")
+        turns += [pair[::-1] for pair in _take_turns(after, before, folder / "after-first")]
+        (folder / "clock.json").write_text(json.dumps(turns))
+
+
+def _take_turns(one, other, folder):
+    folder.mkdir()
+    with _Job(one, folder / "first") as first, _Job(other, folder / "second") as second:
         first.wait()
         second.wait()
-        turns = [(first.take_turn(), second.take_turn()) for _ in range(TURNS)]
-        (folder / "clock.json").write_text(json.dumps(turns))
+        return [(first.take_turn(), second.take_turn()) for _ in range(TURNS)]
 
 
 @contextlib.contextmanager

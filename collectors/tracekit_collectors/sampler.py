@@ -33,7 +33,7 @@ REST_FACTOR = 150
 LONGEST_REST_SECONDS = 0.02
 # Some 200 KB of metadata. A longer window keeps every other sample.
 MOST_SAMPLES = 20_000
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 Line = tuple[str, int, str]  # the file, the line's number and the function
 Stack = tuple[Line, ...]  # the user's frames, the innermost first
@@ -124,7 +124,7 @@ def _package_folder(name: str) -> str:
 
 
 def _outermost_first(stack: Stack) -> list[Line]:
-    """A comprehension has a frame of its own before Python 3.12, and gets its function's name here."""
+    """A generator expression, and before Python 3.12 any comprehension, gets its function's name here."""
     lines: list[Line] = []
     for file, line, function in reversed(stack):
         in_callers_body = function in _COMPREHENSIONS and lines and lines[-1][0] == file

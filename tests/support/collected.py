@@ -4,10 +4,12 @@ A run is made when a test first asks for it, and takes some seconds.
 """
 
 import os
+import pickle
 import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
 
 from tests.support.command import TRACEKIT
 from tests.support.places import ROOT
@@ -38,53 +40,65 @@ def collect_schedules(folder, schedules, arguments="", ranks=2):
     return dict(zip(schedules, windows, strict=True))
 
 
-@pytest.fixture(scope="session")
-def ddp_run(tmp_path_factory):
+def collected_once(collect):
+    """A session fixture whose folder `collect` fills, once for all of pytest-xdist's workers."""
+
+    @pytest.fixture(scope="session", name=collect.__name__)
+    def fixture(tmp_path_factory):
+        own = tmp_path_factory.getbasetemp()
+        shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        result = shared / f"{collect.__name__}.pickle"
+        with FileLock(result.with_suffix(".lock")):
+            if not result.exists():
+                result.write_bytes(pickle.dumps(collect(tmp_path_factory.mktemp(collect.__name__))))
+        return pickle.loads(result.read_bytes())
+
+    return fixture
+
+
+@collected_once
+def ddp_run(folder):
     """Two ranks under torchrun, steps 3 to 5. Rank 0 saves a checkpoint in step 4."""
-    return collect_example(
-        tmp_path_factory.mktemp("ddp"), "ddp.py --steps 7 --save-every 4", launcher=TORCHRUN
-    )
+    return collect_example(folder, "ddp.py --steps 7 --save-every 4", launcher=TORCHRUN)
 
 
-@pytest.fixture(scope="session")
-def slow_rank_run(tmp_path_factory):
+@collected_once
+def slow_rank_run(folder):
     """DDP on two ranks; SLOW_RANK sleeps for SLOW_MS in each step, under `augment_batch`."""
     example = f"ddp.py --steps 7 --batch 64 --slow-rank {SLOW_RANK} --slow-ms {SLOW_MS}"
-    return collect_example(tmp_path_factory.mktemp("slow_rank"), example)
+    return collect_example(folder, example)
 
 
-@pytest.fixture(scope="session")
-def dispatch_bound_run(tmp_path_factory):
+@collected_once
+def dispatch_bound_run(folder):
     """Two ranks, eight sharded and eight replicated layers."""
-    return collect_example(tmp_path_factory.mktemp("dispatch_bound"), "dispatch_bound.py --steps 7", None)
+    return collect_example(folder, "dispatch_bound.py --steps 7", None)
 
 
-@pytest.fixture(scope="session")
-def fsdp_run(tmp_path_factory):
+@collected_once
+def fsdp_run(folder):
     """Two ranks; a step has 225 ms of compute and nine collectives, each behind a sleep of 10 ms."""
-    return collect_example(tmp_path_factory.mktemp("fsdp"), "fsdp_overlap.py --steps 6")
+    return collect_example(folder, "fsdp_overlap.py --steps 6")
 
 
-@pytest.fixture(scope="session")
-def zero_run(tmp_path_factory):
-    return collect_example(tmp_path_factory.mktemp("zero"), "zero.py --steps 7")
+@collected_once
+def zero_run(folder):
+    return collect_example(folder, "zero.py --steps 7")
 
 
-@pytest.fixture(scope="session")
-def no_optimizer_run(tmp_path_factory):
-    return collect_example(
-        tmp_path_factory.mktemp("no_optimizer"), "zero.py --steps 7 --mode forward-backward"
-    )
+@collected_once
+def no_optimizer_run(folder):
+    return collect_example(folder, "zero.py --steps 7 --mode forward-backward")
 
 
-@pytest.fixture(scope="session")
-def pipeline_runs(tmp_path_factory):
+@collected_once
+def pipeline_runs(folder):
     """A folder for each of SCHEDULES: two ranks, four microbatches; the last three have four stages."""
-    return collect_schedules(tmp_path_factory.mktemp("pipelines"), SCHEDULES)
+    return collect_schedules(folder, SCHEDULES)
 
 
-@pytest.fixture(scope="session")
-def mesh_run(tmp_path_factory):
+@collected_once
+def mesh_run(folder):
     """Eight ranks, 1F1B in bf16; rank = 4 * dp + 2 * pp + tp."""
     arguments = "--dp 2 --tp 2 --dtype bf16 --width 32 --batch 8"
-    return collect_schedules(tmp_path_factory.mktemp("mesh"), ["1F1B"], arguments, ranks=8)["1F1B"]
+    return collect_schedules(folder, ["1F1B"], arguments, ranks=8)["1F1B"]

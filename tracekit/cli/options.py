@@ -105,9 +105,13 @@ class Reading:
             from tracekit.execution.workers.early import start_workers
 
             start_workers(paths, self.jobs)
+        import pandas as pd
+
         from tracekit.report.plain_text import wrap
         from tracekit.run import load
 
+        # Column names are strings too, and looking one up costs several times as much in Arrow's storage.
+        pd.set_option("mode.string_storage", "python")
         _recover_traces(paths)
         with _progress_bar() as progress:
             run = load(paths, progress=progress, **keywords)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.summary.avoidable.rows import ON_DEVICE, Reason
 from tracekit.model.arrays import group
@@ -21,12 +20,6 @@ def avoidable(job: Job, *reasons: Reason) -> pd.DataFrame:
     """The rows of all files that have one of the reasons."""
     rows = _all_rows(job)
     return rows[rows["reason"].isin(reasons)]
-
-
-def by_rank(job: Job, rows: pd.DataFrame, column: str) -> "pd.Series[float]":
-    """Each rank's sum of a column per counted step."""
-    sums = per_step(job, rows, ["rank"], [column]).set_index("rank")[column]
-    return sums.astype(float).reindex(job.ranks, fill_value=0.0)
 
 
 def costliest_detail(rows: pd.DataFrame) -> str:

@@ -15,11 +15,14 @@ from tracekit.analysis.job.job import Job
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.step_bounds import WHOLE_TRACE
+from tracekit.model.terms import Mode
 from tracekit.replay.changes import Change
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, shorten
 
 SMALLEST_SHARE = 0.03  # of the step; a smaller saving is within what steps vary by, and is not shown
+# A fix that moves work to gloo's threads or to loader workers takes back this much where all share the CPU.
+_SMALLEST_SHARE_MOVED_ON_CPU = 0.07
 _SHARE_OF_WORST = 0.25  # a rank with less than this share of the worst rank's time is not listed
 
 
@@ -60,6 +63,7 @@ class Suspect:
     settings: Settings | None = None
     symptoms: tuple[str, ...] = ()  # the kinds whose bounds hold this fault's time as well
     beyond_repair_ns: float = 0  # per step: what the fix also saves, and `repair` has no label for
+    least_ns: float = 0  # a smaller saving is no finding, even if it reaches `SMALLEST_SHARE`
 
 
 def of_step(job: Job, ns: float) -> str:
@@ -82,6 +86,11 @@ def if_only_once(job: Job, step_indices: Array) -> str:
 def matters(job: Job, ns: float) -> bool:
     """Whether the time is worth a replay. The margin allows for savings beyond the exposed time itself."""
     return ns >= SMALLEST_SHARE / 2 * mean_step_ns(job) > 0
+
+
+def least_worth_moving_ns(job: Job) -> float:
+    """The least saving at which to advise moving work into the background."""
+    return _SMALLEST_SHARE_MOVED_ON_CPU * mean_step_ns(job) if job.mode == Mode.CPU else 0
 
 
 def worst_first(by_rank: "pd.Series[float]") -> list[int]:

@@ -75,15 +75,15 @@ def _one_after_another(suspects: list[Suspect], replay: Replay | None, smallest_
         if explained_ns[suspect.kind] > _MOSTLY * suspect.named_ns:
             continue  # Its title would describe the cause once more.
         suspect = replace(suspect, bound_ns=suspect.bound_ns - explained_ns[suspect.kind])
-        basis = suspect.basis
+        basis, least_ns = suspect.basis, max(smallest_ns, suspect.least_ns)
         if repairs and suspect.repair:
-            saving_ns = repairs.weigh(suspect, suspect.repair(repairs.replay), smallest_ns) - unmodelled_ns
+            saving_ns = repairs.weigh(suspect, suspect.repair(repairs.replay), least_ns) - unmodelled_ns
         else:
             saving_ns = suspect.bound_ns
             basis = Basis.BOUND if basis == Basis.REPLAY else basis
         if basis != Basis.REPLAY:
             saving_ns = min(saving_ns, suspect.bound_ns)
-        if saving_ns >= smallest_ns:
+        if saving_ns >= least_ns:
             rows.append(_row(suspect, saving_ns, basis))
             unmodelled_ns += 0 if suspect.repair else saving_ns
             explained_ns.update(dict.fromkeys(suspect.symptoms, round(saving_ns)))
@@ -120,6 +120,7 @@ def _row(suspect: Suspect, saving_ns: float, basis: Basis) -> Row:
 
 def _only_together(suspects: list[Suspect], replay: Replay, smallest_ns: float) -> list[Row]:
     """Two faults can limit the step at once, so that repairing either alone gains nothing."""
+    suspects = [suspect for suspect in suspects if suspect.bound_ns >= suspect.least_ns]
     largest = sorted(suspects, key=lambda suspect: -suspect.bound_ns)[:_MOST_PAIRED]
     repairs = [(suspect, suspect.repair(replay)) for suspect in largest if suspect.repair]
     pairs = [

@@ -2,7 +2,10 @@
 
 import pytest
 
+from tests.findings.detectors.finding import finding_of
 from tests.support.data_parallel import Op, Stall, data_parallel
+from tests.support.handmade import Handmade, load
+from tests.support.sampled import at, sampled
 
 TRAIN = [Op("aten::mm", 30, rows=8), Op("aten::mm", 60, rows=8, backward=True)]
 
@@ -61,3 +64,22 @@ def test_a_slow_device_at_equal_work_quotes_the_ledger(tmp_path):
     assert (top["kind"], top["cause"]) == ("straggler", "slow_kernel")
     assert "It spends 135 ms per step computing; its peers spend 90.0 ms." in top["evidence"]
     assert "larger batches" not in top["advice"]
+
+
+def test_a_slow_function_is_named_though_none_of_its_lines_has_half_of_the_delay(tmp_path):
+    """In each of three steps, rank 1 spends 10 ms on each of three lines of `log_weights`."""
+    lines = [
+        (at_ms, 20 + at_ms // 10 % 7) for start in (0, 70, 140) for at_ms in range(start, start + 30, 10)
+    ]
+    stacks = [(1000 * at_ms + 9990, at(line, function="log_weights")) for at_ms, line in lines]
+    traces = [Handmade(0, 2, "gloo"), Handmade(1, 2, "gloo", tracekit={"samples": sampled(*stacks)})]
+    for rank, trace in enumerate(traces):
+        trace.steps(0, 70_000, 140_000, 210_000)
+        for start in (0, 70_000, 140_000):
+            begins, done = start + 30_000 * rank, start + 30_000 * rank + 39_000
+            trace.op("aten::mm", begins, done).op("c10d::allreduce_", done, done + 10)
+            trace.span("gloo:all_reduce", done + 10, start + 69_990, tid=9)
+    finding = finding_of(load(tmp_path, *traces), "straggler")
+    assert "while it is in `log_weights`" in finding["title"]
+    assert "It spends 30.0 ms per step" in finding["evidence"]
+    assert sorted(site["line"] for site in finding["sites"]) == [20, 21, 22]

@@ -13,8 +13,9 @@ from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.step.ledger import cause_times
-from tracekit.model.arrays import group, max_by, min_by, position_in
+from tracekit.model.arrays import codes_of, find, group, max_by, min_by, pick, position_in
 from tracekit.model.columns import Array
+from tracekit.model.frames import group_sums, key_codes
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode
 
 # Where the baseline stands among the peers, from quickest (0) to slowest (1). The lower quartile is healthy
@@ -87,8 +88,12 @@ def beside_baseline(job: Job, rows: pd.DataFrame, by: list[str], values: list[st
 
     What the baseline does not do counts as 0 there. What only the baseline does gets no row.
     """
-    sums = rows[rows["step_index"] >= 0].groupby(["step_index", *by], sort=False)[values].sum().reset_index()
-    theirs = sums.rename(columns={name: f"baseline_{name}" for name in ["step_index", *values]})
-    sums["baseline_step_index"] = baseline_steps(job)[sums["step_index"].to_numpy()]
-    paired = sums.merge(theirs, on=["baseline_step_index", *by], how="left")
-    return paired.fillna({f"baseline_{name}": 0 for name in values})
+    in_a_step = np.flatnonzero(rows["step_index"].to_numpy() >= 0)
+    sums = group_sums(rows, in_a_step, ["step_index", *by], values)
+    step_index = np.asarray(sums["step_index"])
+    baseline = baseline_steps(job)[step_index]
+    what = codes_of(*(key_codes(sums[name]) for name in by)) * len(job_steps(job))
+    theirs = find(what + step_index, what + baseline)
+    sums["baseline_step_index"] = baseline
+    sums |= {f"baseline_{name}": pick(sums[name], theirs, 0) for name in values}
+    return pd.DataFrame(sums, copy=False)

@@ -56,7 +56,7 @@ _CPU = Proof(
     long_ns=5 * _TIME_SLICE_NS,
 )
 _MOST_STEPS = 0.75
-_STALL_FACTOR = 2  # a place that takes this many times as long as on the baseline is a stall
+STALL_FACTOR = 2  # a place that takes this many times as long as on the baseline is a stall
 _RECORDED_SHARE = 0.05  # of the mean step, in a single step, where the trace records the cause
 _SHARE_OF_WORST = 0.25  # beside a clear culprit, a rank with less than this share of its excess is chance
 _NEARLY_STEADY = 0.8  # of the steady share
@@ -145,7 +145,7 @@ def _stalls(job: Job) -> pd.DataFrame:
     """The sites, by counted step, at which a rank spent far longer than its baseline and lost time by it."""
     steps, proof = job_steps(job), proof_needed(job)
     rows = sites_by_step(job)
-    rows = rows[rows["host_ns"] >= _STALL_FACTOR * rows["baseline_host_ns"]]
+    rows = rows[rows["host_ns"] >= STALL_FACTOR * rows["baseline_host_ns"]]
     rows = rows.join(steps[["rank", "key", "counted", "duration_ns"]], on="step_index")
     lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _most_lost_ns(job)[rows["step_index"]])
     rows = rows.assign(lost_ns=lost_ns, share=lost_ns / rows["duration_ns"].clip(lower=1))
@@ -182,7 +182,7 @@ def _has_recorded_cause(job: Job) -> Array:
         least_ns = np.maximum(
             noticeable_ns, np.where(on_baseline[:, owner] > 0, proof.long_ns, proof.short_ns)
         )
-        stands_out = by_owner[:, owner] >= _STALL_FACTOR * on_baseline[:, owner]
+        stands_out = by_owner[:, owner] >= STALL_FACTOR * on_baseline[:, owner]
         result |= stands_out & (found.of(fault) >= least_ns)
 
     stalls = _stalls(job)

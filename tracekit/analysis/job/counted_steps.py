@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job.job import Job, once
-from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
+from tracekit.model.frames import group_sums
 from tracekit.model.terms import Mode
 
 # How unfit each flag makes a step. docs/report.md says when each is set.
@@ -105,19 +105,30 @@ def _odd_first_steps(steps: pd.DataFrame) -> "pd.Series[bool]":
 
 def weights(job: Job, step_index: "pd.Series[int] | Array") -> Array:
     """What turns a sum over rows into a mean over a rank's counted steps; 0 outside them."""
-    return pick(job_steps(job)["weight"].to_numpy(), np.asarray(step_index), 0.0)
+    return np.asarray(_weights_and_zero(job)[np.asarray(step_index, np.int64)])
+
+
+@once
+def _weights_and_zero(job: Job) -> Array:
+    return np.append(job_steps(job)["weight"].to_numpy(), 0.0)
 
 
 def per_step(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:
     """The mean of each of `values` per counted step, for each combination of `by`."""
     weight = weights(job, rows["step_index"])
     counted = np.flatnonzero(weight > 0)
-    # Column by column, since `rows` may have dozens more, and a row for every collective of every rank.
-    columns = {name: rows[name].take(counted) for name in dict.fromkeys([*by, *values])}
-    scaled = pd.DataFrame(columns | {name: columns[name] * weight[counted] for name in values}, copy=False)
-    return scaled.groupby(by, sort=False).sum().reset_index()
+    return pd.DataFrame(group_sums(rows, counted, by, values, weight[counted]), copy=False)
 
 
+def per_rank(job: Job, rows: pd.DataFrame, column: str) -> "pd.Series[float]":
+    """Each rank's mean of a column per counted step, for all ranks."""
+    weighted = np.nan_to_num(rows[column].to_numpy(float)) * weights(job, rows["step_index"])
+    place = np.searchsorted(job.ranks, rows["rank"].to_numpy(np.int64))
+    means = np.bincount(place, weighted, len(job.ranks)).astype(float)
+    return pd.Series(means, pd.Index(job.ranks, name="rank"), name=column)
+
+
+@once
 def mean_step_ns(job: Job) -> float:
     """The mean counted step over all ranks: what savings are measured against."""
     steps = job_steps(job)

@@ -57,6 +57,7 @@ def cause_times_by_phase(job: Job) -> Array:
     return result
 
 
+@once
 def cause_times(job: Job) -> Array:
     """Nanoseconds, indexed by step and cause."""
     return np.asarray(cause_times_by_phase(job).sum(axis=1))

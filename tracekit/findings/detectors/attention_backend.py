@@ -1,9 +1,10 @@
 """Attention is computed as separate operators, where one fused kernel would serve."""
 
 from tracekit.analysis.code.user_lines import costliest_lines
+from tracekit.analysis.job.counted_steps import per_rank
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.rows import Reason
-from tracekit.findings.avoidable import avoidable, by_rank, costliest_detail, without
+from tracekit.findings.avoidable import avoidable, costliest_detail, without
 from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.model.vocabulary.trainers import Framework
@@ -26,7 +27,7 @@ LEAVE_FALLBACK = Remedy(
 
 def find(job: Job) -> list[Suspect]:
     rows = avoidable(job, Reason.UNFUSED_ATTENTION, Reason.ATTENTION_FALLBACK)
-    time, saved = by_rank(job, rows, "time_ns"), by_rank(job, rows, "saved_ns")
+    time, saved = per_rank(job, rows, "time_ns"), per_rank(job, rows, "saved_ns")
     if not matters(job, saved.max()):
         return []
     ranks = worst_first(time)

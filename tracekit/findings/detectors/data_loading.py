@@ -5,7 +5,7 @@ from tracekit.analysis.job.job import Job
 from tracekit.findings import advice
 from tracekit.findings.host_time import beyond_profiler, profiler_note, rank_means, rows_of, worst_rank
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import Basis, Suspect, of_step, worst_first
+from tracekit.findings.suspect import Basis, Suspect, least_worth_moving_ns, of_step, worst_first
 from tracekit.model.terms import Cause, Mode, Owner
 from tracekit.replay.edits import caused_by
 from tracekit.text import duration
@@ -38,6 +38,7 @@ def find(job: Job) -> list[Suspect]:
             basis=Basis.BOUND if "loader_workers" in job.features else Basis.REPLAY,
             named_ns=mean["net_host_ns"],
             why_more="all ranks wait for whichever loader is slowest in a step",
+            least_ns=least_worth_moving_ns(job),
             sites=costliest_lines(job, rows[rows["rank"].isin(ranks)], "host_ns"),
         )
     ]

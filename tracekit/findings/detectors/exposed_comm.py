@@ -14,7 +14,16 @@ from tracekit.analysis.summary.exposure import UNAVOIDABLE
 from tracekit.findings import comm_advice
 from tracekit.findings.comm_advice import Purpose
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, Settings, Suspect, matters, of_step, worst_first
+from tracekit.findings.suspect import (
+    SMALLEST_SHARE,
+    Basis,
+    Settings,
+    Suspect,
+    least_worth_moving_ns,
+    matters,
+    of_step,
+    worst_first,
+)
 from tracekit.model.terms import Cause, Mode, Phase
 from tracekit.text import duration
 
@@ -62,6 +71,7 @@ def find(job: Job) -> list[Suspect]:
             title=title,
             evidence=sentences(facts, evidence),
             advice=sentences(first, advice),
+            least_ns=least_worth_moving_ns(job),
             sites=costliest_lines(job, with_collective_lines(job, rows), "ns"),
             bound_ns=ceiling_ns * max(stage_count(job), 1),
             repair=lambda replay: replay.scaled_transfers(factor),

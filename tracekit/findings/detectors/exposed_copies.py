@@ -3,10 +3,9 @@
 import pandas as pd
 
 from tracekit.analysis.code.user_lines import costliest_lines
-from tracekit.analysis.job.counted_steps import per_step, weights
+from tracekit.analysis.job.counted_steps import per_rank, per_step, weights
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.step.ledger import mean_ns
-from tracekit.findings.avoidable import by_rank
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.model.terms import Cause
@@ -48,7 +47,7 @@ OFFLOAD_LESS = Remedy(
 def find(job: Job) -> list[Suspect]:
     rows = job.gather("copies")
     rows = rows[rows["direction"].isin(_WORDS) & (weights(job, rows["step_index"]) > 0)]
-    exposed = by_rank(job, rows, "exposed_ns")
+    exposed = per_rank(job, rows, "exposed_ns")
     if not matters(job, exposed.mean()):
         return []
     sums = ["calls", "device_ns", "exposed_ns", "size_bytes", "sized", "sized_ns"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tracekit.analysis.code.places import with_places
+from tracekit.analysis.code.places import line_places, with_places
 from tracekit.analysis.code.user_lines import LineTime, costliest_lines, kernel_lines, with_kernel_keys
 from tracekit.analysis.distributed.slow_ranks import ordinary_ranks
 from tracekit.analysis.host.cpu_use import time_off_core
@@ -119,7 +119,14 @@ def python_stall(job: Job) -> Leader | None:
             advice.for_owner(job, "python"), "" if has_stacks else "`tracekit collect` names its line."
         ),
         sites=sites,
+        is_owner=_is_library_call(job, site),
     )
+
+
+def _is_library_call(job: Job, site: Site) -> bool:
+    """A line that trains, such as `trainer.train()`, holds a library's ordinary Python too."""
+    places = line_places(job)
+    return site in places.index and not places["side_work"][site]
 
 
 def _off_core_in_glue_ns(job: Job) -> float:

@@ -3,10 +3,11 @@
 import pandas as pd
 
 from tracekit.analysis.code.user_lines import costliest_lines
+from tracekit.analysis.job.counted_steps import per_rank
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.precision import ALIGNMENT, SPEEDUP
 from tracekit.analysis.summary.avoidable.rows import Reason
-from tracekit.findings.avoidable import avoidable, by_rank, costliest_detail, without
+from tracekit.findings.avoidable import avoidable, costliest_detail, without
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.model.arguments import number_in
@@ -61,13 +62,13 @@ def find(job: Job) -> list[Suspect]:
     saved_by_reason = rows.groupby("reason")["saved_ns"].sum().sort_values(ascending=False)
     advised = saved_by_reason[saved_by_reason >= _LEAST_OF_LEADER * saved_by_reason.max()].index
     rows = rows[rows["reason"].isin(advised)]
-    saved = by_rank(job, rows, "saved_ns")
+    saved = per_rank(job, rows, "saved_ns")
     if not matters(job, saved.max()):
         return []
     ranks = worst_first(saved)
     parts = {Reason(reason): rows[rows["reason"] == reason] for reason in advised}
     title, *others = (
-        _statement(reason, own, of_step(job, by_rank(job, own, "time_ns")[ranks].mean()))
+        _statement(reason, own, of_step(job, per_rank(job, own, "time_ns")[ranks].mean()))
         for reason, own in parts.items()
     )
     return [
@@ -78,7 +79,7 @@ def find(job: Job) -> list[Suspect]:
             evidence=sentences(*(f"{text}." for text in others), _assumption(list(parts))),
             advice=sentences(*(text for reason, own in parts.items() for text in _advice(job, reason, own))),
             bound_ns=saved.max(),
-            named_ns=by_rank(job, next(iter(parts.values())), "time_ns")[ranks].mean(),
+            named_ns=per_rank(job, next(iter(parts.values())), "time_ns")[ranks].mean(),
             why_more="it counts all the kernels above, on the rank where they take longest",
             repair=lambda replay: without(replay, rows),
             basis=Basis.ESTIMATE,

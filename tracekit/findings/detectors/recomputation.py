@@ -3,10 +3,11 @@
 import math
 
 from tracekit.analysis.code.user_lines import costliest_lines
+from tracekit.analysis.job.counted_steps import per_rank
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.rows import ON_DEVICE, Reason
 from tracekit.analysis.summary.memory_use import MemoryUse
-from tracekit.findings.avoidable import avoidable, by_rank, without
+from tracekit.findings.avoidable import avoidable, without
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Suspect, matters, of_step, worst_first
 from tracekit.model.terms import Mode
@@ -37,7 +38,7 @@ def find(job: Job) -> list[Suspect]:
     rows = avoidable(job, Reason.RECOMPUTATION)
     # A GPU's host runs beside it, so the two times do not add up.
     named = rows if job.mode == Mode.CPU else rows[rows["owner"] == ON_DEVICE]
-    time, bound_ns = by_rank(job, named, "time_ns"), by_rank(job, rows, "time_ns").max()
+    time, bound_ns = per_rank(job, named, "time_ns"), per_rank(job, rows, "time_ns").max()
     memory = _fullest(job)
     if not matters(job, bound_ns) or (memory and memory.peak > (1 - _LEAST_FREE) * memory.capacity):
         return []

@@ -8,10 +8,10 @@ import pandas as pd
 from tracekit.analysis.code.user_lines import costliest_lines, with_collective_lines
 from tracekit.analysis.distributed.redundancy import redundancy
 from tracekit.analysis.distributed.waits import all_peers_seen
-from tracekit.analysis.job.counted_steps import job_steps, weights
+from tracekit.analysis.job.counted_steps import job_steps, per_rank, weights
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.rows import Reason
-from tracekit.findings.avoidable import avoidable, by_rank, without
+from tracekit.findings.avoidable import avoidable, without
 from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.model.vocabulary.trainers import Framework
@@ -87,7 +87,7 @@ def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
     serving = avoidable(job, reason)
     # Waiting for a late rank mostly moves to the next collective. Replay finds how much of it goes away.
     rows = rows.assign(calls=1, time_ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]))
-    transfer, other = by_rank(job, rows, "time_ns"), by_rank(job, serving, "time_ns")
+    transfer, other = per_rank(job, rows, "time_ns"), per_rank(job, serving, "time_ns")
     cost = transfer + other
     if not matters(job, cost.max()):
         return []
@@ -120,7 +120,7 @@ def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
 
 def _evidence(job: Job, reason: Reason, rows: pd.DataFrame, ranks: list[int], serving_ns: float) -> str:
     calls, size_bytes, exposed_ns = (
-        by_rank(job, rows, column)[ranks].mean() for column in ("calls", "size_bytes", "time_ns")
+        per_rank(job, rows, column)[ranks].mean() for column in ("calls", "size_bytes", "time_ns")
     )
     sent = f" ({size(size_bytes)})" if size_bytes > 0 and reason != Reason.BARRIER else ""
     text = (

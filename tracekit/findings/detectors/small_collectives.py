@@ -8,7 +8,7 @@ from tracekit.analysis.code.user_lines import costliest_lines, with_collective_l
 from tracekit.analysis.distributed.collective_costs import collective_costs
 from tracekit.analysis.distributed.layout import layout
 from tracekit.analysis.host.cpu_use import time_off_core
-from tracekit.analysis.job.counted_steps import per_step, weights
+from tracekit.analysis.job.counted_steps import per_rank, per_step, weights
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.step.ledger import mean_ns
 from tracekit.findings import advice, comm_advice
@@ -48,7 +48,9 @@ def find(job: Job) -> list[Suspect]:
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
     fix = _advice(job, counted, comm_advice.inside_layers(rows)[counted.index])
     with_lines = with_collective_lines(job, counted)
-    side_effects_ns = _side_effects_ns(job, with_lines, share_of_small=1 - share_of_large)
+    own_loop = with_places(job, with_lines[with_lines["module"] == ""])
+    own_loop_ns = python_ns_at(job, own_loop["line"][own_loop["side_work"]])
+    side_effects_ns = own_loop_ns + _side_effects_ns(job, counted, share_of_small=1 - share_of_large)
     settings = None
     if _are_buckets(counted):
         # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
@@ -74,20 +76,20 @@ def find(job: Job) -> list[Suspect]:
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
             settings=settings,
+            symptoms=("host_bound",) if own_loop_ns else (),
         )
     ]
 
 
 def _side_effects_ns(job: Job, small: pd.DataFrame, share_of_small: float) -> float:
-    """What else they cost on the CPU. gloo's threads take the training thread's core for each of them, the
-    ranks wait for each other at each, and a loop of the script's own has its Python.
+    """What else they cost on the CPU. gloo's threads take the training thread's core for each of them, and
+    the ranks wait for each other at each.
     """
     if job.mode != Mode.CPU:
         return 0.0
-    off_core_ns = per_step(job, time_off_core(job), ["rank"], ["lost_ns"])["lost_ns"].mean()
-    waiting_ns = per_step(job, small, ["rank"], ["lost_ns"])["lost_ns"].mean()
-    own_loop = with_places(job, small[small["module"] == ""]).query("side_work")
-    return float(share_of_small * off_core_ns + waiting_ns + python_ns_at(job, own_loop["line"]))
+    off_core_ns = per_rank(job, time_off_core(job), "lost_ns").mean()
+    waiting_ns = per_rank(job, small, "lost_ns").mean()
+    return float(share_of_small * off_core_ns + waiting_ns)
 
 
 def _are_shards(job: Job, small: pd.DataFrame) -> bool:

@@ -9,6 +9,7 @@ from tracekit.analysis.code.user_lines import LineTime, costliest_lines, kernel_
 from tracekit.analysis.device.kernels import kernels_by_rank
 from tracekit.analysis.distributed.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
 from tracekit.analysis.distributed.peers import baseline_steps, beside_baseline
+from tracekit.analysis.distributed.slow_ranks import STALL_FACTOR
 from tracekit.analysis.distributed.workload import operators_by_step
 from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import job_steps
@@ -18,8 +19,11 @@ from tracekit.findings import advice
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import at_site, quoted
 from tracekit.model.columns import Array
+from tracekit.model.sites import SiteKind
 from tracekit.model.terms import Cause, Mode, Owner
-from tracekit.text import duration
+from tracekit.text import duration, plural
+
+_LEAST_OF_THE_EXCESS = 0.03  # a line with less may differ between ranks by sampling alone
 
 _FOR_A_STALL = (
     "Move that code off the training thread: into the DataLoader's workers if it prepares data, or to a "
@@ -216,16 +220,22 @@ def _slow_host(job: Job, culprits: Culprits) -> Explanation:
     rows = rows[rows["step_index"].isin(culprits.steps)]
     by_site = rows.groupby("site", sort=False)[["host_ns", "baseline_host_ns"]].sum() / len(culprits.steps)
     extra_ns = (by_site["host_ns"] - by_site["baseline_host_ns"]).clip(lower=0)
-    if not extra_ns.max() > extra_ns.sum() / 2:
+    # Slow Python is spread over lines, so all those at which it stalls count together.
+    is_line = np.array([site.kind == SiteKind.FRAME for site in by_site.index], bool)
+    chosen = is_line & (by_site["host_ns"] >= STALL_FACTOR * by_site["baseline_host_ns"])
+    chosen &= extra_ns >= _LEAST_OF_THE_EXCESS * extra_ns.sum()
+    if extra_ns[chosen].sum() < extra_ns.max():
+        chosen = extra_ns == extra_ns.max()
+    if not extra_ns[chosen].sum() > extra_ns.sum() / 2:
         return _evenly_slow_host(job, culprits)
 
-    worst = int(np.argmax(extra_ns))
-    site, (own_ns, baseline_ns) = by_site.index[worst], by_site.iloc[worst]
-    there = host_rows(job)[host_rows(job)["site"] == site]
+    site, (own_ns, baseline_ns) = extra_ns.index[int(np.argmax(extra_ns * chosen))], by_site[chosen].sum()
+    others = f" and at {plural(int(chosen.sum()) - 1, 'other line')}" if chosen.sum() > 1 else ""
+    there = host_rows(job)[host_rows(job)["site"].isin(set(by_site.index[chosen]))]
     owner = there[there["step_index"].isin(culprits.steps)].groupby("owner")["host_ns"].sum().idxmax()
     return Explanation(
         reason=f"while {culprits.they('is', 'are')} {at_site(site)}",
-        evidence=_spends(job, culprits, own_ns, baseline_ns, at_site(site)),
+        evidence=_spends(job, culprits, own_ns, baseline_ns, at_site(site) + others),
         advice=advice.for_owner(job, "allocator") if owner == Owner.ALLOCATOR else _FOR_A_STALL,
         sites=lines_in_excess(job, there, "host_ns", culprits.steps),
     )

@@ -1,0 +1,35 @@
+"""Sums over a DataFrame's groups, in a fraction of the fixed cost of `groupby`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracekit.model.arrays import group, sum_by
+from tracekit.model.columns import Array
+
+
+def group_sums(
+    rows: pd.DataFrame, chosen: Array, by: Sequence[str], values: Sequence[str], weight: Array | None = None
+) -> dict[str, Any]:
+    """The columns of `rows.iloc[chosen].groupby(by, sort=False)[values].sum()`, with those of `by`.
+
+    `weight` has a factor for each chosen row. Without it, whole numbers stay whole.
+    """
+    keys = {name: rows[name].array for name in by}
+    codes, first = group(*(key_codes(key.take(chosen)) for key in keys.values()))
+    sums: dict[str, Any] = {name: key.take(chosen[first]) for name, key in keys.items()}
+    for name in values:
+        column = rows[name].to_numpy()[chosen]
+        if weight is None and column.dtype.kind in "biu":
+            sums[name] = sum_by(codes, column, len(first))
+            continue
+        column = column.astype(float) * (1 if weight is None else weight)
+        sums[name] = np.bincount(codes, np.where(np.isnan(column), 0, column), len(first)).astype(float)
+    return sums
+
+
+def key_codes(key: Any) -> Array:
+    """Whole numbers that are equal where the key is."""
+    return np.asarray(key if key.dtype.kind in "biu" else pd.factorize(key)[0])

@@ -95,6 +95,7 @@ def _install() -> None:
         "torch.distributed.distributed_c10d": _install_c10d,
         "torch.distributed.device_mesh": _install_mesh,
         "torch.distributed.checkpoint.state_dict_saver": _install_checkpoint,
+        "torch.distributed.checkpoint.state_dict": _install_state_gathering,
         "safetensors.torch": _install_checkpoint,
         "torch.distributed.pipelining": _install_pipelining,
         "transformer_engine.pytorch.graph": _install_graphed_callables,
@@ -140,6 +141,12 @@ def _install_mesh(module: Any) -> None:
 def _install_checkpoint(module: Any) -> None:
     for name in ("save", "async_save", "save_state_dict", "save_file"):
         patch(module, name, calls.checkpoint, sys.modules.get(module.__package__))
+
+
+def _install_state_gathering(module: Any) -> None:
+    """Gathering a sharded model's state often takes longer than writing it."""
+    for name in ("get_state_dict", "get_model_state_dict", "get_optimizer_state_dict"):
+        patch(module, name, calls.checkpoint)
 
 
 def _install_pipelining(package: Any) -> None:

@@ -165,7 +165,9 @@ def for_owner(job: Job, owner: str) -> str:
     if owner == "dtensor":
         return _for_dtensor(job)
     if owner == "fsdp":
-        how = "apply `fully_shard` to whole blocks" if "fsdp2" in has else "coarsen `auto_wrap_policy`"
+        how = "coarsen `auto_wrap_policy`"
+        if "fsdp2" in has:
+            how = "apply `fully_shard` to whole blocks, or to lists of several"
         return f"Make the FSDP groups larger and fewer: {how}. Peak memory rises with the size of a group."
     if owner == "ddp":
         return GRADIENTS_IN_BUCKETS.for_job(job)

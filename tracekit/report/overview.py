@@ -23,6 +23,9 @@ from tracekit.text import duration, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
+_COMPUTE_MAY_BE_NEEDLESS = (
+    "The traces cannot tell whether some compute is needless, as on padding."
+)
 
 
 def check_chosen(run: Run) -> None:
@@ -43,7 +46,10 @@ def verdict(run: Run, *, with_finding: bool = True) -> str:
     findings = run.findings()
     limit = "" if _has_measured_finding(run) else compute_bound_text(run)
     if not len(findings):
-        return sentences(_step_time(job), limit, _all_clear(job), _left_out_text(run), _one_off_text(run))
+        doubt = _COMPUTE_MAY_BE_NEEDLESS if limit else ""
+        return sentences(
+            _step_time(job), limit, _all_clear(job), doubt, _left_out_text(run), _one_off_text(run)
+        )
     largest = f"{findings['title'].iloc[0]}." if with_finding else ""
     return sentences(_step_time(job), limit, largest, _one_off_text(run))
 

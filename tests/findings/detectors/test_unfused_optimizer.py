@@ -20,6 +20,16 @@ def test_a_long_update_in_separate_operators(tmp_path):
     assert (finding["saving_basis"], finding["saving_us"]) == ("estimate", pytest.approx(20_000, rel=0.01))
 
 
+def test_what_runs_between_backward_and_the_update_is_not_the_optimizers(tmp_path):
+    trace = Handmade(backend="gloo").steps(0, STEP).op("aten::mm", 0, 30_000)
+    trace.op("autograd::engine::evaluate_function: MmBackward0", 30_000, 60_000).op(
+        "aten::mm", 30_001, 59_999
+    )
+    trace.op("aten::histogram", 60_000, 95_000)
+    trace.span("Optimizer.step#AdamW.step", 95_000, STEP).op("aten::addcdiv_", 95_000, STEP)
+    assert load(tmp_path, trace).findings().empty
+
+
 @pytest.mark.parametrize(
     "update",
     [

@@ -16,7 +16,7 @@ from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job, once
 from tracekit.model.sites import NO_SITE
-from tracekit.model.terms import Owner, Phase
+from tracekit.model.terms import Owner
 
 _TRAINING_OWNERS = (Owner.AUTOGRAD, Owner.OPTIMIZER, Owner.FSDP, Owner.DDP, Owner.COMPILE)
 _STRAY_SHARE = 0.1  # of a line's time; sampling can give a line a little of its neighbour's work
@@ -28,8 +28,7 @@ def line_places(job: Job) -> pd.DataFrame:
     """Indexed by line: its `place` (a Site), and whether it does `side_work`."""
     host, kernels = host_rows(job), kernel_lines(job)
     host = host[host["line"] != NO_SITE]
-    kernel_trains = kernels["phase"].isin((Phase.BACKWARD, Phase.OPTIMIZER))
-    kernel_trains |= kernels["kernel_class"].isin(FAMILIES)
+    kernel_trains = kernels["trains"] | kernels["kernel_class"].isin(FAMILIES)
     parts = [
         host.assign(
             time_ns=host["host_ns"], training_ns=host["host_ns"] * host["owner"].isin(_TRAINING_OWNERS)

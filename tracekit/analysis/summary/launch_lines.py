@@ -8,7 +8,7 @@ from tracekit.analysis.code.attribution import Attribution
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, max_by, pick, sum_by
 from tracekit.model.columns import Array, Columns
-from tracekit.model.terms import Mode, WorkKind
+from tracekit.model.terms import Mode, Owner, Phase, WorkKind
 
 
 @dataclass
@@ -18,6 +18,7 @@ class KernelLines(Columns):
     step: Array
     key: Array  # in the file's KernelKeys
     phase: Array
+    trains: Array  # whether it is part of a backward pass or of the optimizer's step
     line: Array  # of Sites
     time_ns: Array
 
@@ -32,11 +33,13 @@ def kernel_lines(activity: Activity, key: Array) -> KernelLines:
         line = code.line_at(pick(activity.calls.start, call))
     known = np.flatnonzero((line >= 0) & (activity.work_step >= 0) & (work.kind != WorkKind.COMMUNICATION))
     step, phase = activity.work_step[known], activity.work_phase[known]
-    row, first = group(step, key[known], phase, line[known])
+    trains = (phase == Phase.BACKWARD) | (activity.calls.scope == Owner.OPTIMIZER)[activity.work_path[known]]
+    row, first = group(step, key[known], phase, trains, line[known])
     return KernelLines(
         step=step[first],
         key=key[known][first],
         phase=phase[first],
+        trains=trains[first],
         line=code.site_of(line[known][first]),
         time_ns=sum_by(row, (work.end - work.start)[known], len(first)),
     )

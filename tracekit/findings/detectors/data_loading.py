@@ -5,10 +5,12 @@ from tracekit.analysis.job.job import Job
 from tracekit.findings import advice
 from tracekit.findings.host_time import beyond_profiler, profiler_note, rank_means, rows_of, worst_rank
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import Basis, Suspect, least_worth_moving_ns, of_step, worst_first
+from tracekit.findings.suspect import Basis, Suspect, at_site, least_worth_moving_ns, of_step, worst_first
 from tracekit.model.terms import Cause, Mode, Owner
 from tracekit.replay.edits import caused_by
 from tracekit.text import duration
+
+_NEEDED_EACH_TIME = "Also check whether that line repeats work that could be done once."
 
 
 def find(job: Job) -> list[Suspect]:
@@ -21,17 +23,21 @@ def find(job: Job) -> list[Suspect]:
     mean = means.loc[ranks].mean()
     idle = "The GPU stands idle" if job.mode == Mode.GPU else "Training stands still"
     profilers_share = mean["profiler_ns"] / mean["host_ns"]
+    sites = costliest_lines(job, rows[rows["rank"].isin(ranks)], "host_ns")
+    in_process = "loader_in_process" in job.features
+    leader = at_site(sites[0].site) if in_process and sites and sites[0].time_ns > mean["host_ns"] / 2 else ""
     return [
         Suspect(
             kind="data_loading",
             ranks=ranks,
-            title=f"The training loop waits for its data loader for {of_step(job, mean['net_host_ns'])}",
+            title=f"The training loop waits for its data loader for {of_step(job, mean['net_host_ns'])}"
+            + (leader and f", mostly {leader}"),
             evidence=sentences(
-                "Batches are loaded without workers." if "loader_in_process" in job.features else "",
+                "Batches are loaded without workers." if in_process else "",
                 f"{idle} for {duration(mean['net_exposed_ns'] / 1000)} of that time.",
                 profiler_note(job, mean["host_ns"], mean["profiler_ns"]),
             ),
-            advice=advice.for_loader(job),
+            advice=sentences(advice.for_loader(job), leader and _NEEDED_EACH_TIME),
             bound_ns=worst["net_host_ns"],
             repair=lambda replay: replay.scaled(caused_by(replay, Cause.DATA_LOADING), profilers_share),
             # Workers take all the loading off the thread. More of them may be too few still.
@@ -39,6 +45,6 @@ def find(job: Job) -> list[Suspect]:
             named_ns=mean["net_host_ns"],
             why_more="all ranks wait for whichever loader is slowest in a step",
             least_ns=least_worth_moving_ns(job),
-            sites=costliest_lines(job, rows[rows["rank"].isin(ranks)], "host_ns"),
+            sites=sites,
         )
     ]

@@ -29,6 +29,7 @@ def find(job: Job) -> list[Suspect]:
     rows = collective_costs(job)
     is_short = rows["size_bytes"].isna() & (rows["transfer_ns"] <= _SHORT_NS)
     is_small = ((rows["size_bytes"] <= _SMALL_BYTES) | is_short) & ~rows["direct"]
+    is_small &= rows["phase"] != Phase.CHECKPOINT  # those are part of the save
     by_rank = per_step(job, rows[is_small].assign(calls=1), ["rank"], ["calls", "exposed_ns"]).set_index(
         "rank"
     )
@@ -76,7 +77,7 @@ def find(job: Job) -> list[Suspect]:
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
             settings=settings,
-            symptoms=("host_bound",) if own_loop_ns else (),
+            symptoms=("host_bound",) if own_loop_ns or _are_shards(job, counted) else (),
         )
     ]
 
@@ -126,4 +127,10 @@ def _advice(job: Job, small: pd.DataFrame, inside_layers: "pd.Series[bool]") -> 
             "statistics.",
             advice.LARGER_BATCH,
         )
-    return "Join the tensors into one with `torch.cat` or `torch.stack`, and send that once."
+    join = "Join the tensors into one with `torch.cat` or `torch.stack`, and send that once."
+    if "fsdp2" in job.features and most(small["kind"] == "all_gather"):
+        return (
+            "If they come from `full_tensor()`, work on each rank's own shard with `to_local()`, or gather "
+            f"less often. Otherwise: {join}"
+        )
+    return join

@@ -5,6 +5,7 @@ from tracekit.analysis.summary.avoidable.collectives import RedundantRows, redun
 from tracekit.analysis.summary.avoidable.precision import precision_rows
 from tracekit.analysis.summary.avoidable.recomputation import recomputation_rows
 from tracekit.analysis.summary.avoidable.rows import AvoidableRows, no_rows
+from tracekit.analysis.summary.avoidable.updates import update_rows
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.analysis.summary.device import KernelKeys
 from tracekit.model.activity import Activity
@@ -29,5 +30,6 @@ def avoidable_work(
         *recomputation_rows(activity, segments, recomputing),
         *attention_rows(activity),
         *precision_rows(activity, keys, key),
+        *update_rows(activity),
     ]
     return AvoidableRows.concat(parts), redundant

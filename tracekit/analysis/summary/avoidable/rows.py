@@ -27,6 +27,7 @@ class Reason(Term):
     TF32 = 8
     MISALIGNED = 9
     LAYOUT = 10
+    CPU_UPDATE = 11  # an optimizer's compute, much of which fusing it would remove
 
 
 @dataclass

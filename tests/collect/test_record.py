@@ -127,7 +127,7 @@ def test_pipelines(job, schedule):
         assert (
             len(trace.spans("tracekit::p2p")) == len(trace.spans("gloo:send") + trace.spans("gloo:recv")) > 0
         )
-        assert len(trace.spans("tracekit::checkpoint")) == 1
+        assert len(trace.spans("tracekit::checkpoint")) == 2  # a save, and a gathering of the state
 
 
 def test_a_pipeline_without_optimizer_steps_on_its_schedule(job):

@@ -89,6 +89,7 @@ def python_group():
 
 def pipeline(schedule, trains=True):
     from torch.distributed import checkpoint, pipelining
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict
 
     kind = getattr(pipelining, schedule)
     single = issubclass(kind, pipelining.schedules.PipelineScheduleSingle)
@@ -104,6 +105,8 @@ def pipeline(schedule, trains=True):
     for number in iterations(7):
         if number == 4:
             checkpoint.save(modules.state_dict(), checkpoint_id=os.path.abspath("saved"))
+        if number == 5:
+            get_model_state_dict(modules)
         runner.step(torch.randn(8, 8)) if rank == 0 else runner.step(target=torch.randn(8, 8))
         for optimizer in optimizers:
             optimizer.step()

@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 
@@ -10,6 +11,12 @@ settings.register_profile(
     "steady", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("steady")
+
+
+def pytest_collection_finish():
+    """With torch imported, a full collection takes a third of a second."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

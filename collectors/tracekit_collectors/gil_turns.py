@@ -1,8 +1,8 @@
 """Gets the sampler its turn at the GIL in Python code that calls a short operator every few milliseconds.
 
 A thread that waits for the GIL demands it once the switch interval (5 ms) has passed. But each operator
-releases the GIL, which starts that wait again, and a short one has it back before the waiter wakes. The
-sampler then starves in just the code that it should name, such as a tokenizer's loop.
+releases the GIL, which starts that wait again. So the sampler sees only the operators' lines, or starves if
+they have the GIL back before it wakes. That hides just the code that it should name, such as a tokenizer.
 """
 
 from __future__ import annotations
@@ -10,32 +10,35 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from contextlib import suppress
 
 _SHORT_INTERVAL_SECONDS = 0.0005
-_STARVED_SECONDS = 0.008  # beyond the usual switch interval, with a margin for waking
-# A training thread that ran for less of the time may share the GIL with another thread of the job. A shorter
-# interval would hide what that costs.
-_RUNNING_SHARE = 0.8
+_LATE_SECONDS = 0.001  # Waking takes a tenth of this, unless the GIL is held.
+# Another Python thread that runs for this share of the time competes for the GIL. A shorter interval would
+# hide what that costs the job.
+_COMPETING_SHARE = 0.1
 
 
 class GilTurns:
-    """Built on the training thread. Shortens the switch interval from the first starved sample to `end`."""
+    """Built on the training thread. Shortens the switch interval from the first late sample until `end`."""
 
     def __init__(self) -> None:
-        clock_of = getattr(time, "pthread_getcpuclockid", None)  # Only Unix has it, and macOS does not.
-        self._training_clock = clock_of(threading.get_ident()) if clock_of else None
+        self._training_thread = threading.current_thread()
         self._usual_interval = sys.getswitchinterval()
+        self._may_shorten = sys.platform == "linux"
         self._shortened = self._ended = False
+        self._began = time.perf_counter()
+        self._others_before = self._seconds_of_others() if self._may_shorten else 0.0
 
     def sleep(self, seconds: float) -> None:
         """On the sampler's thread."""
-        if self._shortened or self._training_clock is None:
-            time.sleep(seconds)
-            return
-        began, ran_before = time.perf_counter(), self._training_seconds(self._training_clock)
+        due = time.perf_counter() + seconds
         time.sleep(seconds)
-        passed, ran = time.perf_counter() - began, self._training_seconds(self._training_clock) - ran_before
-        if passed - seconds > _STARVED_SECONDS and ran > _RUNNING_SHARE * passed:
+        now = time.perf_counter()
+        if not self._may_shorten or now < due + _LATE_SECONDS:
+            return
+        self._may_shorten = False
+        if self._seconds_of_others() - self._others_before < _COMPETING_SHARE * (now - self._began):
             self._shortened = True
             sys.setswitchinterval(min(_SHORT_INTERVAL_SECONDS, self._usual_interval))
             if self._ended:
@@ -46,9 +49,12 @@ class GilTurns:
         if self._shortened:
             sys.setswitchinterval(self._usual_interval)
 
-    @staticmethod
-    def _training_seconds(clock: int) -> float:
-        try:
-            return time.clock_gettime(clock)
-        except OSError:  # The thread has ended.
-            return 0.0
+    def _seconds_of_others(self) -> float:
+        """The CPU time of the job's other Python threads."""
+        seconds = 0.0
+        for thread in threading.enumerate():
+            if thread.native_id and thread is not self._training_thread and "tracekit-" not in thread.name:
+                # Linux's clock for a thread. `pthread_getcpuclockid` crashes if the thread has just ended.
+                with suppress(OSError):
+                    seconds += time.clock_gettime(~thread.native_id << 3 | 6)
+        return seconds

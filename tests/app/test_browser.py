@@ -49,24 +49,21 @@ def address(folder):
 
 @pytest.fixture(scope="module")
 def browser():
+    """One context for all tests, so that its cache keeps the compiled scripts of Streamlit and Plotly."""
     with chromium() as browser:
-        yield browser
+        context = browser.new_context(viewport={"width": 1400, "height": 1000}, reduced_motion="reduce")
+        context.set_default_timeout(PATIENCE_MS)
+        yield context
 
 
 @pytest.fixture
 def page(browser, address):
-    """Any request beyond the dashboard is stopped, and fails the test."""
-    page, strays = browser.new_page(viewport={"width": 1400, "height": 1000}), []
-    page.set_default_timeout(PATIENCE_MS)
-
-    def stop(route):
-        strays.append(route.request.url)
-        route.abort()
-
-    page.route(re.compile(f"^(?!{re.escape(address)}/)http"), stop)
+    """Any request beyond the dashboard fails the test."""
+    page, requested = browser.new_page(), []
+    page.on("request", lambda request: requested.append(request.url))
     yield page
     page.close()
-    assert strays == []
+    assert [url for url in requested if url.startswith("http") and not url.startswith(f"{address}/")] == []
 
 
 def settled(page):

@@ -6,6 +6,7 @@ python host_mistakes.py FOLDER
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def short_pieces():
     """Python that calls a short operator every 2 ms, and so never holds the GIL for a switch interval."""
 
     def prepare():
-        for _ in range(100):
+        for _ in range(30):
             until = time.thread_time() + 0.002
             while time.thread_time() < until:  # short pieces
                 pass
@@ -64,6 +65,21 @@ def short_pieces():
     interval = sys.getswitchinterval()
     train("short_pieces", small_model(layers=1), lambda _: torch.ones(4, 32), prepare, wait=0)
     assert sys.getswitchinterval() == interval
+
+
+def beside_a_busy_thread():
+    intervals, done = set(), threading.Event()
+
+    def keep_busy():
+        while not done.is_set():
+            intervals.add(sys.getswitchinterval())
+
+    threading.Thread(target=keep_busy).start()
+    try:
+        train("busy_thread", small_model(layers=1), lambda _: torch.ones(4, 32), tokenize, wait=0, active=1)
+    finally:
+        done.set()
+    Path(sys.argv[1], "intervals").write_text(str(len(intervals)))
 
 
 def anomaly():
@@ -125,7 +141,7 @@ MISTAKES = [
     needed_search,
 ]
 if sys.platform == "linux":
-    MISTAKES.append(busy_neighbours)
+    MISTAKES += [beside_a_busy_thread, busy_neighbours]
 
 if __name__ == "__main__":
     torch.set_num_threads(1)

@@ -52,10 +52,12 @@ def test_two_slow_functions_are_named_by_the_lines_that_they_run(folder, monkeyp
     assert f"{SCRIPT.name}:{first['line']}   time.sleep(0.15)" in findings_text(run, 100)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's clocks for threads")
 def test_python_between_frequent_short_operators_is_sampled(folder):
     samples = metadata(folder, "short_pieces")["samples"]
     lines = [samples["lines"][samples["stacks"][stack][-1]][1] for stack in samples["stack"]]
-    # A starved sampler gets the GIL only where an operator releases it.
+    assert (folder / "intervals").read_text() == "1"  # Beside a busy thread, the switch interval stays.
+    # With the usual interval, the sampler gets the GIL only where an operator releases it.
     assert {line_of("short pieces"), line_of("short pieces") + 1} & set(lines)
 
 

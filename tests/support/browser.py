@@ -16,6 +16,7 @@ _QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+_ONLY_THIS_MACHINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 @contextmanager
@@ -35,4 +36,4 @@ def serving(*arguments, **options):
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET.split())
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*_QUIET.split(), _ONLY_THIS_MACHINE])

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tracekit.analysis.host.dispatch import host_rows
@@ -32,7 +31,7 @@ def rank_means(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """
     means = {name: per_rank(job, rows, name) for name in ("host_ns", "exposed_ns", "profiler_ns", "calls")}
     for name in ("host_ns", "exposed_ns"):
-        means[f"net_{name}"] = np.maximum(means[name] - means["profiler_ns"], 0)
+        means[f"net_{name}"] = (means[name] - means["profiler_ns"]).clip(lower=0)
     return pd.DataFrame(means)
 
 

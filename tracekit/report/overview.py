@@ -23,7 +23,7 @@ from tracekit.text import duration, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
-_COMPUTE_MAY_BE_NEEDLESS = "The traces cannot tell whether some compute is needless, as on padding."
+_COMPUTE_MAY_BE_NEEDLESS = "Needless compute, as on padding, would look the same."
 
 
 def check_chosen(run: Run) -> None:

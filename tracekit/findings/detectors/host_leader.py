@@ -126,7 +126,7 @@ def python_stall(job: Job) -> Leader | None:
 def _is_library_call(job: Job, site: Site) -> bool:
     """A line that trains, such as `trainer.train()`, holds a library's ordinary Python too."""
     places = line_places(job)
-    return site in places.index and not places["side_work"][site]
+    return site in places.index[~places["side_work"]]
 
 
 def _off_core_in_glue_ns(job: Job) -> float:

@@ -143,8 +143,8 @@ def judge(case, runner, on_gpu):
         yield checks.gain_predicted(findings, case.finding, step_us, fixed_us=plain[1][0]["step_us"])
     elif case.ranks == 1:  # Two ranks take turns on the device, and gloo copies their gradients to the host.
         yield checks.no_false_finding(findings, FAULT_KINDS)
-    if case.ranks == 1:  # If this fails, the machine's speed may have changed between the runs.
-        yield checks.unprofiled_steps_timed(run, step_us)
+    if case.ranks == 1:
+        yield checks.unprofiled_steps_timed(run, collected[0]["early_step_us"])
     if len(warnings := run.warnings()):
         yield Outcome("warnings of analyze", None, ", ".join(warnings["code"]))
 

@@ -5,7 +5,7 @@ import json
 import re
 from typing import NamedTuple
 
-# Unprofiled steps of two processes differ by a few percent on an idle machine, and more on a shared one.
+# `collect` gives a median, and the job a mean over some of the same steps.
 TIME_TOLERANCE = 0.25
 # A predicted gain may be off by this share of the faulty step. Each injected fault takes over twice as much.
 GAIN_TOLERANCE = 0.15
@@ -78,10 +78,10 @@ def no_kernel_lost(traces):
     return Outcome("no kernel lost", launched > 0 and not lost and even, detail)
 
 
-def unprofiled_steps_timed(run, plain_step_us):
+def unprofiled_steps_timed(run, own_step_us):
     timed_us = run.host()["unprofiled_step_us"].median()
-    detail = f"{timed_us / 1000:.1f} ms by collect, {plain_step_us / 1000:.1f} ms without it"
-    return Outcome("unprofiled step time", bool(abs(timed_us / plain_step_us - 1) <= TIME_TOLERANCE), detail)
+    detail = f"{timed_us / 1000:.1f} ms by collect, {own_step_us / 1000:.1f} ms by the job's own clock"
+    return Outcome("unprofiled step time", bool(abs(timed_us / own_step_us - 1) <= TIME_TOLERANCE), detail)
 
 
 def no_false_finding(findings, absent_kinds):

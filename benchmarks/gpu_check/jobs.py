@@ -20,6 +20,7 @@ from torch import nn
 CUDA = torch.cuda.is_available()
 STEPS = 32
 FIRST_TIMED_STEP = 10  # By then the jobs have compiled, and loader workers have used up their head start.
+BEFORE_THE_WINDOW = (5, 11)  # The steps between these are timed apart, as `collect` times them too.
 STEP_MS = 20 if CUDA else 10  # what a healthy step should take; each fault adds at least half as much
 WIDTH = 2048 if CUDA else 256
 LAYERS = 4
@@ -215,20 +216,23 @@ def describe_machine():
 def run(name, batch_size, result_path):
     fault, _, variant = name.partition("+")
     updates = globals()[fault](batch_size, **({variant: True} if variant else {}))
-    losses, result = [], {}
+    losses, result, began = [], {}, {}
     try:
         for step in range(STEPS):
-            if step == FIRST_TIMED_STEP:
+            if step in (FIRST_TIMED_STEP, *BEFORE_THE_WINDOW):
                 synchronize()
-                began = time.perf_counter()
+                began[step] = time.perf_counter()
             with torch.profiler.record_function(f"iteration {step}"):
                 pass
             losses.append(next(updates))
         synchronize()
-        result["step_us"] = 1e6 * (time.perf_counter() - began) / (STEPS - FIRST_TIMED_STEP)
+        result["step_us"] = 1e6 * (time.perf_counter() - began[FIRST_TIMED_STEP]) / (STEPS - FIRST_TIMED_STEP)
         kept_alive.clear()
     finally:  # also when `collect --stop` ends the job
         result["losses"] = [loss.item().hex() for loss in losses]
+        first, last = BEFORE_THE_WINDOW
+        if last in began:
+            result["early_step_us"] = 1e6 * (began[last] - began[first]) / (last - first)
         result["contexts"] = gpus_with_context()
         result_path.write_text(json.dumps(result))
     updates.close()

@@ -16,7 +16,7 @@ _AS_RECORDED = "as recorded"
 _USUAL_SPEEDUP = 2  # for a pattern whose factor is left empty
 
 
-def _number(label: str, text: str) -> float:
+def as_number(label: str, text: str) -> float:
     try:
         return float(text)
     except ValueError:
@@ -49,8 +49,8 @@ class Control:
 
 COLUMNS = {
     "Faster parts": (
-        Control("compute_speedup", "compute", "Compute speed", _number, "2 for twice as fast"),
-        Control("comm_speedup", "comm", "Transfer speed", _number, "2 for twice as fast"),
+        Control("compute_speedup", "compute", "Compute speed", as_number, "2 for twice as fast"),
+        Control("comm_speedup", "comm", "Transfer speed", as_number, "2 for twice as fast"),
         Control("on_ranks", "on", "Only on these ranks", _ranks, "Such as 1,3"),
     ),
     "Faults removed": (
@@ -59,18 +59,18 @@ COLUMNS = {
         Control("no_host_overhead", "no_host", "Launching takes no time"),
         Control("no_data_loading", "no_data", "Batches are ready at once"),
         Control("hide_copies", "hide_copies", "Copies overlap with compute"),
-        Control("even_work", "even_work", "Microbatches have equal work"),
+        Control("even_work", "even_work", "Work is spread evenly"),
         Control("balance_stages", "balance", "Stages have equal work"),
     ),
     "Gradients and shards": (
-        Control("bucket_mb", "bucket_mb", "DDP bucket size, MB", _number, _AS_RECORDED),
+        Control("bucket_mb", "bucket_mb", "DDP bucket size, MB", as_number, _AS_RECORDED),
         Control("prefetch", "prefetch", "FSDP units gathered ahead", _whole_number, _AS_RECORDED),
         Control("sync_once", "sync_once", "Reduce once per step"),
         Control("keep_unsharded", "keep_unsharded", "Keep parameters unsharded"),
     ),
     "Scale and pipeline": (
         Control("data_parallel", "data_parallel", "Data-parallel size", _whole_number, _AS_RECORDED),
-        Control("bandwidth", "bandwidth", "Bus bandwidth, GB/s", _number, "Needed beyond one node"),
+        Control("bandwidth", "bandwidth", "Bus bandwidth, GB/s", as_number, "Needed beyond one node"),
         Control("microbatches", "microbatches", "Microbatches", _whole_number, _AS_RECORDED),
     ),
 }
@@ -97,7 +97,7 @@ def chosen_options() -> dict[str, Any]:
     }
     if patterns:
         options["speedup"] = tuple(
-            (pattern, _number("Their speed", by) if by else _USUAL_SPEEDUP) for pattern, by in patterns
+            (pattern, as_number("Their speed", by) if by else _USUAL_SPEEDUP) for pattern, by in patterns
         )
     if schedule != _AS_RECORDED:
         options["schedule"] = schedule

@@ -155,3 +155,15 @@ def test_no_chart_takes_a_name_for_markup(runs):
     charts = [json.dumps(figures(open_page(page, runs["hostile"], runs["gpu"]))) for page in PAGES]
     assert sum("&lt;img" in chart for chart in charts) >= 5
     assert not any(tag in chart for chart in charts for tag in ("<img", "<a ", "</script"))
+
+
+def test_the_overview_gives_the_rate_for_a_size_of_step(runs):
+    app = open_page("overview", runs["hostile"], tokens="4096")  # in steps of 1 ms
+    assert any("4,096,000 tokens per second" in text.value for text in app.markdown)
+    assert "is not a number" in open_page("overview", runs["hostile"], samples="many").error[0].value
+
+
+def test_gloos_waits_do_not_lead_the_top_kernels():
+    top, *_ = figures(open_page("kernels", SAMPLES / "pipeline_1f1b"))
+    names = top["layout"]["yaxis"]["ticktext"]
+    assert "aten::mm" in names and not any("gloo" in name for name in names)

@@ -13,7 +13,8 @@ def show(run: Run) -> None:
     blocks.chart(communication.collectives, run)
     if not blocks.chart(communication.bandwidth, run):
         blocks.note(
-            "Bandwidth is not shown: it takes a collective's size, and the traces of all its members."
+            "Bandwidth is not shown: it takes a collective's size, and the traces of all its members. "
+            "gloo's sends and receives never show it."
         )
     blocks.table(run, "communication", "Collectives by kind, group and size")
     blocks.table(run, "groups", "Process groups")

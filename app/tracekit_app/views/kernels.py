@@ -37,7 +37,8 @@ def _chosen_kernel(run: Run, rows: pd.DataFrame) -> int | None:
     keys = kept(kernels.keys, run)
     uneven = kept(kernels.most_uneven, run)
     offered = [row for place, row in enumerate(rows.index) if place < _CHOICES or row == uneven]
-    default = uneven if uneven is not None and uneven in offered else offered[0]
+    costliest = kernels.without_gloo(run, rows).index[0]
+    default = uneven if uneven is not None and uneven in offered else costliest
     named = st.query_params.get("kernel", keys[default])
     # Older links hold the row's number.
     chosen = next((row for row, key in enumerate(keys) if named in (key, str(row))), None)

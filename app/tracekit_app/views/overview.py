@@ -11,10 +11,12 @@ from tracekit.report.evidence import evidence
 from tracekit.report.figures import ledger
 from tracekit.report.markdown_text import prose
 from tracekit.report.source_text import site_lines
+from tracekit.report.throughput import Given, throughput_text
 from tracekit.run import Run, hang_of
 from tracekit.text import printable, rank_list
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, unfiltered
+from tracekit_app.whatif_controls import as_number
 
 _STACKS_SHOWN = 12  # the table `hang_stacks` has all
 _HANG_RANKS = Table("hang_ranks", "Ranks in the same state share a row. The root comes first.", {})
@@ -41,6 +43,19 @@ def show(run: Run) -> None:
     with right:
         blocks.chart(ledger.by_phase, run)
     blocks.table(run, "ledger", "The mean step by cause")
+    _throughput(whole)
+
+
+def _throughput(run: Run) -> None:
+    st.markdown("**Throughput**")
+    entered = {}
+    for column, unit in zip(st.columns(4), ("samples", "tokens"), strict=False):
+        with column:
+            label = f"{unit.capitalize()} per step"
+            entered[label] = url.text(label, unit, placeholder="On all ranks together")
+    samples, tokens = (as_number(label, text) if text else None for label, text in entered.items())
+    given = Given(samples, tokens)
+    st.markdown(prose(kept(throughput_text, run, given) or "Give the size of a step to see the rate."))
 
 
 def _finding(run: Run, number: int, finding: dict[Hashable, Any]) -> None:

@@ -21,7 +21,7 @@ GROUPS = Table(
         "members": "Its ranks, as far as they are known.",
         "inferred": "Whether it was inferred from timing.",
     },
-    "No collective names its group, and none could be matched across ranks.",
+    "No collective names its group or could be matched across ranks. Sends and receives do not count.",
 )
 
 

@@ -34,7 +34,7 @@ STEP_HISTORY = Table(
         "profiled": "Whether a profiler slowed any of them.",
         "evaluated": "Whether `model.eval()` was called in any of them.",
     },
-    "It needs the folder of `tracekit collect`, without --no-step-log.",
+    "There is no step log. `tracekit collect` keeps one in its folder, unless given --no-step-log.",
 )
 
 

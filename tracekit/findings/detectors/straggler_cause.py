@@ -220,17 +220,20 @@ def _slow_host(job: Job, culprits: Culprits) -> Explanation:
     rows = rows[rows["step_index"].isin(culprits.steps)]
     by_site = rows.groupby("site", sort=False)[["host_ns", "baseline_host_ns"]].sum() / len(culprits.steps)
     extra_ns = (by_site["host_ns"] - by_site["baseline_host_ns"]).clip(lower=0)
-    # Slow Python is spread over lines, so all those at which it stalls count together.
-    is_line = np.array([site.kind == SiteKind.FRAME for site in by_site.index], bool)
-    chosen = is_line & (by_site["host_ns"] >= STALL_FACTOR * by_site["baseline_host_ns"])
+    # Slow Python is spread over many places, so all those at which it stalls count together.
+    kind = np.array([site.kind for site in by_site.index])
+    in_python = np.isin(kind, (SiteKind.FRAME, SiteKind.BETWEEN))
+    chosen = in_python & (by_site["host_ns"] >= STALL_FACTOR * by_site["baseline_host_ns"])
     chosen &= extra_ns >= _LEAST_OF_THE_EXCESS * extra_ns.sum()
     if extra_ns[chosen].sum() < extra_ns.max():
         chosen = extra_ns == extra_ns.max()
     if not extra_ns[chosen].sum() > extra_ns.sum() / 2:
         return _evenly_slow_host(job, culprits)
 
-    site, (own_ns, baseline_ns) = extra_ns.index[int(np.argmax(extra_ns * chosen))], by_site[chosen].sum()
-    others = f" and at {plural(int(chosen.sum()) - 1, 'other line')}" if chosen.sum() > 1 else ""
+    lines = chosen & (kind == SiteKind.FRAME)
+    site = extra_ns.index[int(np.argmax(extra_ns * (lines if lines.any() else chosen)))]
+    own_ns, baseline_ns = by_site[chosen].sum()
+    others = f" and at {plural(int(chosen.sum()) - 1, 'other place')}" if chosen.sum() > 1 else ""
     there = host_rows(job)[host_rows(job)["site"].isin(set(by_site.index[chosen]))]
     owner = there[there["step_index"].isin(culprits.steps)].groupby("owner")["host_ns"].sum().idxmax()
     return Explanation(

@@ -8,6 +8,7 @@ _INSTANCE = re.compile(
     r"( \(.*\)( \[pg=\d+\])?| \[pg=\d+\]| for .*| stage=.*| group=.*| f\w{20,} ##"
     r"|#_\w+DataLoaderIter\.__next__)$"
 )
+_PIPELINE_ACTION = re.compile(r"^(PP:)\d+([A-Z_]+)\d*$|^(Forward|Backward) \d+$")  # torch's, as in PP:1F2
 _ONE_VIEW = re.compile(
     r"aten::(as_strided|view|view_as|_unsafe_view|_reshape_alias|reshape|expand|t|transpose|permute|slice|select"
     r"|narrow|squeeze|unsqueeze|detach|alias)"
@@ -19,7 +20,7 @@ _SEARCH_FOR_UNUSED = re.compile(r"reducer::search_unused_parameters$|^_DDPSink")
 
 def without_instance(name: str) -> str:
     """A span's name without the module, microbatch, graph or iterator that it was called for."""
-    return _INSTANCE.sub("", name)
+    return _PIPELINE_ACTION.sub(r"\1\2\3", _INSTANCE.sub("", name))
 
 
 def is_collectors_span(name: str) -> bool:

@@ -5,10 +5,11 @@ import zlib
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.model.terms import Mode
 from tracekit.model.vocabulary.kernel_names import is_copy
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
-from tracekit.run import Run
+from tracekit.run import Run, job_of
 from tracekit.text import printable, shorten
 
 
@@ -19,6 +20,12 @@ def matching(run: Run, search: str = "") -> pd.DataFrame:
     for word in search.split():
         text = text[text.str.contains(word, case=False, regex=False)]
     return rows.loc[text.index]
+
+
+def without_gloo(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+    """gloo's operations wait side by side, so their sum can be many times the step. Keeps them if alone."""
+    others = rows[rows["class"] != "communication"]
+    return others if job_of(run).mode == Mode.CPU and len(others) else rows
 
 
 def keys(run: Run) -> list[str]:
@@ -45,7 +52,7 @@ def _same(rows: pd.DataFrame, kernel: "pd.Series[str]") -> "pd.Series[bool]":
 
 
 def top(run: Run, search: str = "") -> Chart | None:
-    rows = matching(run, search)
+    rows = without_gloo(run, matching(run, search))
     if not len(rows):
         return None
     kind = rows["class"].where(rows["class"] == "communication", "compute")
@@ -62,7 +69,7 @@ def top(run: Run, search: str = "") -> Chart | None:
     )
     guide = (
         "This is the mean time per rank, whether it is overlapped or not. "
-        "In a CPU run, the self time of each operator takes the place of a kernel."
+        "In a CPU run, the self time of each operator takes the place of a kernel, and gloo is left out."
     )
     return Chart("Top kernels", figure, guide)
 

@@ -9,6 +9,7 @@ from tracekit.analysis.distributed.rank_groupings import groupings
 from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.analysis.job.soundness import sound_part
 from tracekit.report.figures import charts, style
+from tracekit.report.figures.kernels import without_gloo
 from tracekit.report.figures.ledger import step_labels
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
@@ -89,6 +90,8 @@ def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
     guide = f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
     if cause == EXCESS:
         guide += " Each rank is compared with the ranks of its own pipeline stage, without communication."
+    elif run.ranks()["stage"].nunique() > 1:
+        guide += " Pipeline stages differ by design, so compare within a stage."
     means = us[labels[steps["counted"]].unique()].mean(axis=1).dropna()
     if len(means) > 1:
         most, usual = style.durations([means.max(), means.median()])
@@ -150,6 +153,8 @@ def blame(run: Run) -> Chart | None:
     job = job_of(run)
     sound = sound_part(job)
     if sound.complete:
+        if not (with_all_ranks(run).findings()["kind"] == "straggler").any():
+            guide += " The findings name no straggler, so being last need not mean being slow."
         return Chart("Who is to blame", figure, guide)
     left_out = set(job.ranks) - set(sound.ranks)
     unseen = f"{rank_list(left_out)}, whose traces are unusable" if left_out else "a rank without a trace"
@@ -174,7 +179,7 @@ def side_by_side(run: Run, first: int, second: int) -> Chart:
 def differences(run: Run, first: int, second: int) -> pd.DataFrame:
     """Two ranks' kernels and host sites, the largest difference first."""
     pair = run.select(ranks=[first, second])
-    kernels, sites = pair.kernels_by_rank(), pair.host_sites()
+    kernels, sites = without_gloo(run, pair.kernels_by_rank()), pair.host_sites()
     rows = pd.concat(
         [
             kernels.assign(where="device", us=kernels["per_step_us"]),

@@ -100,6 +100,7 @@ def figure(
     traces: Iterable[Any], height: int, x: dict[str, Any], y: dict[str, Any], **layout: Any
 ) -> go.Figure:
     axis = {"automargin": True, "gridcolor": GRID, "zeroline": False, "ticklabelstandoff": 4}
+    axis["exponentformat"] = "none"  # `2k` milliseconds would be hard to read
     frame = {
         "template": {},
         "height": height,

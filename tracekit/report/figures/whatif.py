@@ -85,7 +85,8 @@ def curve(run: Run, option: str, /, **others: Any) -> Chart:
 def standard(run: Run) -> Chart:
     rows = run.whatif()
     figure = charts.time_bars(rows["change"], [("saved", style.SERIES[1], rows["saving_us"].clip(lower=0))])
-    guide = f"Each change is tried alone, so the savings do not add up. {rows['note'].iloc[0]}"
+    losses = " A change that loses time is shown as 0." * bool((rows["saving_us"] < 0).any())
+    guide = f"Each change is tried alone, so the savings do not add up.{losses} {rows['note'].iloc[0]}"
     return Chart(
         "What the standard changes would save", figure.update_layout(showlegend=False), guide.strip()
     )

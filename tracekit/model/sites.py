@@ -20,6 +20,11 @@ class Site:
     line: int = 0
     checksum: int = field(default=0, compare=False)  # of a sampled line's text
 
+    @property
+    def is_python(self) -> bool:
+        """Whether it is plain Python, outside any operator or annotation."""
+        return self.kind in (SiteKind.FRAME, SiteKind.BETWEEN)
+
     def __str__(self) -> str:
         """The site as tables show it. A frame is written as torch's profiler writes it."""
         if self.kind == SiteKind.FRAME:

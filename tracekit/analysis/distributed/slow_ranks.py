@@ -131,14 +131,20 @@ def _often_far_behind(job: Job) -> Array:
     return np.asarray(far_behind.to_numpy() & (steps["key"][far_behind].nunique() > 1))
 
 
-def _most_lost_ns(job: Job) -> Array:
-    """By step index, the most that stalls can have cost. On the CPU, compute that was quicker than the
-    baseline's is chance, and does not make up for a stall.
+def _most_lost_ns(job: Job, stalls: pd.DataFrame) -> Array:
+    """The most that each stall can have cost its rank.
+
+    On the CPU, compute that was quicker than the baseline's is chance, and does not make up for slow Python.
+    It may for a stall in torch, which is as often chance.
     """
+    step_index = stalls["step_index"].to_numpy()
+    net_ns = _unexcused_ns(job)[step_index]
     if job.mode != Mode.CPU:
-        return _unexcused_ns(job)
+        return np.asarray(net_ns)
     host_ns = own_times(job)[:, HOST_DELAY] - time_off_core(job)["lost_ns"].to_numpy()
-    return np.asarray(np.maximum(_unexcused_ns(job), host_ns - host_ns[baseline_steps(job)]))
+    more_host_ns = (host_ns - host_ns[baseline_steps(job)])[step_index]
+    in_python = np.array([site.is_python for site in stalls["site"]], bool)
+    return np.where(in_python, np.maximum(net_ns, more_host_ns), net_ns)
 
 
 def _stalls(job: Job) -> pd.DataFrame:
@@ -147,7 +153,7 @@ def _stalls(job: Job) -> pd.DataFrame:
     rows = sites_by_step(job)
     rows = rows[rows["host_ns"] >= STALL_FACTOR * rows["baseline_host_ns"]]
     rows = rows.join(steps[["rank", "key", "counted", "duration_ns"]], on="step_index")
-    lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _most_lost_ns(job)[rows["step_index"]])
+    lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _most_lost_ns(job, rows))
     rows = rows.assign(lost_ns=lost_ns, share=lost_ns / rows["duration_ns"].clip(lower=1))
     rows = rows[rows["counted"] & (rows["lost_ns"] >= proof.short_ns) & (rows["share"] >= proof.steady_share)]
     if job.mode == Mode.CPU:  # starting a collective wakes gloo's threads, which then take the core

@@ -221,8 +221,7 @@ def _slow_host(job: Job, culprits: Culprits) -> Explanation:
     by_site = rows.groupby("site", sort=False)[["host_ns", "baseline_host_ns"]].sum() / len(culprits.steps)
     extra_ns = (by_site["host_ns"] - by_site["baseline_host_ns"]).clip(lower=0)
     # Slow Python is spread over many places, so all those at which it stalls count together.
-    kind = np.array([site.kind for site in by_site.index])
-    in_python = np.isin(kind, (SiteKind.FRAME, SiteKind.BETWEEN))
+    in_python = np.array([site.is_python for site in by_site.index], bool)
     chosen = in_python & (by_site["host_ns"] >= STALL_FACTOR * by_site["baseline_host_ns"])
     chosen &= extra_ns >= _LEAST_OF_THE_EXCESS * extra_ns.sum()
     if extra_ns[chosen].sum() < extra_ns.max():
@@ -230,7 +229,7 @@ def _slow_host(job: Job, culprits: Culprits) -> Explanation:
     if not extra_ns[chosen].sum() > extra_ns.sum() / 2:
         return _evenly_slow_host(job, culprits)
 
-    lines = chosen & (kind == SiteKind.FRAME)
+    lines = chosen & np.array([site.kind == SiteKind.FRAME for site in by_site.index], bool)
     site = extra_ns.index[int(np.argmax(extra_ns * (lines if lines.any() else chosen)))]
     own_ns, baseline_ns = by_site[chosen].sum()
     others = f" and at {plural(int(chosen.sum()) - 1, 'other place')}" if chosen.sum() > 1 else ""

@@ -35,6 +35,7 @@ def settled(suspect: Suspect, replay: Replay) -> list[Suspect]:
             advice=next(advice for one, advice in settings.advice if one == change),
             repair=lambda replay: edit_for(replay, change),
             basis=Basis.REPLAY,
+            beyond_repair_ns=0,  # That was part of a ceiling. The saving now equals that of `whatif`.
         )
     ]
 

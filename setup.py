@@ -14,7 +14,7 @@ setup(
             "tracekit._native",
             sources=sorted(glob("native/*.c")),
             depends=sorted(glob("native/*.h")),
-            extra_compile_args=["-std=c11", "-O3", "-g0", "-fvisibility=hidden"],
+            extra_compile_args=["-std=c11", "-O3", "-g0", "-fno-math-errno", "-fvisibility=hidden"],
             py_limited_api=STABLE_ABI,
             optional=True,
         )

@@ -1,8 +1,12 @@
-/* tracekit._native: the Python face of the scanner and the graph loops. tracekit/_native.pyi describes it. */
+/* tracekit._native: the Python face of the scanner and the loops. tracekit/_native.pyi describes it. */
 #define Py_LIMITED_API 0x030A0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
+#include "arrays.h"
 #include "graph.h"
 #include "scanner.h"
 
@@ -79,13 +83,17 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+/* The loops below keep the GIL. They take milliseconds, and no other thread then changes their arrays. */
+
 typedef struct {
-    void *data;
-    size_t count;
-} Vector;
+    const char *code, *name; /* as numpy has them */
+    size_t size;
+} Type;
+
+static const Type INT32 = {"<i4", "int32", 4}, INT64 = {"<i8", "int64", 8}, FLOAT64 = {"<f8", "float64", 8};
 
 /* Through numpy's array interface, because the buffer protocol joined the stable ABI only in Python 3.11. */
-static bool vector_of(PyObject *array, size_t item_size, bool written, Vector *vector) {
+static bool vector_of(PyObject *array, Type wanted, bool written, Vector *vector) {
     PyObject *interface = PyObject_GetAttrString(array, "__array_interface__");
     PyObject *fields = NULL, *address, *strides;
     if (interface && PyDict_Check(interface))
@@ -98,20 +106,21 @@ static bool vector_of(PyObject *array, size_t item_size, bool written, Vector *v
     bool fits = fields && PyArg_ParseTuple(fields, "s(n)(Op)O", &type, &count, &address, &read_only, &strides);
     if (fits) {
         *vector = (Vector){PyLong_AsVoidPtr(address), (size_t)count};
-        fits = !PyErr_Occurred() && !strcmp(type, item_size == 4 ? "<i4" : "<i8") && strides == Py_None &&
-               !(written && read_only) && (!count || (uintptr_t)vector->data % item_size == 0);
+        fits = !PyErr_Occurred() && !strcmp(type, wanted.code) && strides == Py_None &&
+               !(written && read_only) && (!count || (uintptr_t)vector->data % wanted.size == 0);
     }
     Py_XDECREF(fields);
     Py_XDECREF(interface);
     if (!fits)
-        PyErr_Format(PyExc_TypeError, "expected a %scontiguous one-dimensional int%zu array",
-                     written ? "writable " : "", 8 * item_size);
+        PyErr_Format(PyExc_TypeError, "expected a %scontiguous one-dimensional %s array",
+                     written ? "writable " : "", wanted.name);
     return fits;
 }
 
+static PyObject *lengths_differ(void) { return PyErr_Format(PyExc_ValueError, "the arrays differ in length"); }
+
 static PyObject *graph_error(int64_t outcome) {
-    if (outcome == GRAPH_BAD_NODE) return PyErr_Format(PyExc_IndexError, "an edge names a node out of range");
-    if (outcome == GRAPH_UNSORTED) return PyErr_Format(PyExc_ValueError, "the edges are not sorted by source");
+    if (outcome == GRAPH_BAD_INDEX) return PyErr_Format(PyExc_IndexError, "a node, an edge or a label is out of range");
     if (outcome == GRAPH_OVERFLOW) return PyErr_Format(PyExc_OverflowError, "a time or a count is too large");
     return PyErr_NoMemory();
 }
@@ -120,37 +129,96 @@ static PyObject *py_longest_paths(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given[4];
     Vector source, target, weight, time;
     if (!PyArg_ParseTuple(args, "OOOO", &given[0], &given[1], &given[2], &given[3]) ||
-        !vector_of(given[0], 4, false, &source) || !vector_of(given[1], 4, false, &target) ||
-        !vector_of(given[2], 8, false, &weight) || !vector_of(given[3], 8, true, &time))
+        !vector_of(given[0], INT32, false, &source) || !vector_of(given[1], INT32, false, &target) ||
+        !vector_of(given[2], INT64, false, &weight) || !vector_of(given[3], INT64, true, &time))
         return NULL;
-    if (target.count != source.count || weight.count != source.count)
-        return PyErr_Format(PyExc_ValueError, "the edge arrays differ in length");
-    int64_t outcome;
-    Py_BEGIN_ALLOW_THREADS
-    outcome = longest_paths((Graph){source.data, target.data, source.count, time.count}, weight.data, time.data);
-    Py_END_ALLOW_THREADS
+    if (target.count != source.count || weight.count != source.count) return lengths_differ();
+    int64_t outcome = longest_paths((Graph){source.data, target.data, source.count, time.count}, weight.data, time.data);
     return outcome < 0 ? graph_error(outcome) : Py_BuildValue("");
 }
 
-static PyObject *py_topological_order(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *given[3];
-    Vector source, target, out;
-    if (!PyArg_ParseTuple(args, "OOO", &given[0], &given[1], &given[2]) || !vector_of(given[0], 4, false, &source) ||
-        !vector_of(given[1], 4, false, &target) || !vector_of(given[2], 4, true, &out))
+static PyObject *py_add_gains(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[5];
+    Vector edge, label, time, gain, weight;
+    if (!PyArg_ParseTuple(args, "OOOOO", &given[0], &given[1], &given[2], &given[3], &given[4]) ||
+        !vector_of(given[0], INT32, false, &edge) || !vector_of(given[1], INT32, false, &label) ||
+        !vector_of(given[2], INT64, false, &time) || !vector_of(given[3], FLOAT64, false, &gain) ||
+        !vector_of(given[4], INT64, true, &weight))
         return NULL;
-    if (target.count != source.count) return PyErr_Format(PyExc_ValueError, "the edge arrays differ in length");
-    int64_t outcome;
-    Py_BEGIN_ALLOW_THREADS
-    outcome = topological_order((Graph){source.data, target.data, source.count, out.count}, out.data);
-    Py_END_ALLOW_THREADS
+    if (label.count != edge.count || time.count != edge.count) return lengths_differ();
+    Parts parts = {edge.data, label.data, time.data, edge.count, weight.count, gain.count};
+    int64_t outcome = add_gains(parts, gain.data, weight.data);
+    return outcome < 0 ? graph_error(outcome) : Py_BuildValue("");
+}
+
+static PyObject *py_edge_order(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[3];
+    Py_ssize_t node_count;
+    Vector source, target, out;
+    if (!PyArg_ParseTuple(args, "OOnO", &given[0], &given[1], &node_count, &given[2]) ||
+        !vector_of(given[0], INT32, false, &source) || !vector_of(given[1], INT32, false, &target) ||
+        !vector_of(given[2], INT32, true, &out))
+        return NULL;
+    if (target.count != source.count || out.count != source.count) return lengths_differ();
+    int64_t outcome = edge_order((Graph){source.data, target.data, source.count, (size_t)node_count}, out.data);
     return outcome < 0 ? graph_error(outcome) : PyLong_FromLongLong(outcome);
+}
+
+static PyObject *py_count_points(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[3];
+    int inclusive;
+    Vector points, times, out;
+    if (!PyArg_ParseTuple(args, "OOpO", &given[0], &given[1], &inclusive, &given[2]) ||
+        !vector_of(given[0], INT64, false, &points) || !vector_of(given[1], INT64, false, &times) ||
+        !vector_of(given[2], INT64, true, &out))
+        return NULL;
+    if (out.count != times.count) return lengths_differ();
+    count_points(points, times, inclusive, out.data);
+    return Py_BuildValue("");
+}
+
+static PyObject *py_span_parents(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[2];
+    Vector ends, out;
+    if (!PyArg_ParseTuple(args, "OO", &given[0], &given[1]) || !vector_of(given[0], INT64, false, &ends) ||
+        !vector_of(given[1], INT32, true, &out))
+        return NULL;
+    if (out.count != ends.count) return lengths_differ();
+    if (ends.count > INT32_MAX) return PyErr_Format(PyExc_OverflowError, "there are too many spans");
+    span_parents(ends, out.data);
+    return Py_BuildValue("");
+}
+
+static PyObject *py_number_values(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[3];
+    Vector values, codes, first;
+    if (!PyArg_ParseTuple(args, "OOO", &given[0], &given[1], &given[2]) ||
+        !vector_of(given[0], INT64, false, &values) || !vector_of(given[1], INT64, true, &codes) ||
+        !vector_of(given[2], INT64, true, &first))
+        return NULL;
+    if (codes.count != values.count || first.count != values.count) return lengths_differ();
+    int64_t count = number_values(values, codes.data, first.data);
+    return count < 0 ? PyErr_NoMemory() : PyLong_FromLongLong(count);
+}
+
+static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 32 << 20); /* the most that it takes */
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+#endif
+    return Py_BuildValue("");
 }
 
 static PyMethodDef functions[] = {
     {"new_scanner", new_scanner, METH_VARARGS, NULL},
     {"scan", scan, METH_VARARGS, NULL},
     {"longest_paths", py_longest_paths, METH_VARARGS, NULL},
-    {"topological_order", py_topological_order, METH_VARARGS, NULL},
+    {"add_gains", py_add_gains, METH_VARARGS, NULL},
+    {"edge_order", py_edge_order, METH_VARARGS, NULL},
+    {"count_points", py_count_points, METH_VARARGS, NULL},
+    {"span_parents", py_span_parents, METH_VARARGS, NULL},
+    {"number_values", py_number_values, METH_VARARGS, NULL},
+    {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

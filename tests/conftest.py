@@ -1,9 +1,12 @@
 import gc
 import signal
 import sys
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tracekit.model import compiled
 
 pytest_plugins = ["tests.support.collected", "tests.support.readers"]
 
@@ -39,3 +42,12 @@ def own_main_module():
 def interruptible():
     """A shell's background job ignores SIGINT, and so would the processes that tests send it to."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(params=[True, False], ids=["in C", "without C"], scope="module")
+def in_c_or_not(request):
+    """Runs a test with the loops of the C extension, and with their equals in numpy or Python."""
+    if request.param and not compiled.BUILT:
+        pytest.skip("the C extension is not built")
+    with patch.object(compiled, "BUILT", request.param):
+        yield

@@ -16,8 +16,31 @@ def longest_paths(
     The arrays are contiguous: int32, int32, int64 and int64.
     """
 
-def topological_order(source: NDArray[Any], target: NDArray[Any], out: NDArray[Any], /) -> int:
-    """Writes node ids to `out`, first in, first out, and gives their count: too few if there is a cycle.
+def add_gains(
+    edge: NDArray[Any], label: NDArray[Any], time: NDArray[Any], gain: NDArray[Any], weight: NDArray[Any], /
+) -> None:
+    """For each part, `weight[edge] += round(max(time, 0) * gain[label])`.
 
-    The arrays are contiguous int32, and the edges are sorted by source.
+    The arrays are contiguous: int32, int32, int64, float64 and int64.
     """
+
+def edge_order(source: NDArray[Any], target: NDArray[Any], node_count: int, out: NDArray[Any], /) -> int:
+    """Writes edge numbers to `out`, each after all edges into its source. With a cycle, it counts too few.
+
+    The arrays are contiguous int32, and equally long.
+    """
+
+def count_points(points: NDArray[Any], times: NDArray[Any], inclusive: bool, out: NDArray[Any], /) -> None:
+    """`np.searchsorted` on contiguous int64 arrays. It is quick where the times are nearly in order."""
+
+def span_parents(end: NDArray[Any], out: NDArray[Any], /) -> None:
+    """`nesting.parents`, from contiguous int64 to int32."""
+
+def number_values(values: NDArray[Any], codes: NDArray[Any], first: NDArray[Any], /) -> int:
+    """`arrays.group` for one key. Gives the number of codes.
+
+    The arrays are contiguous int64, and equally long. `codes` may be `values` itself.
+    """
+
+def keep_freed_memory() -> None:
+    """Has glibc keep up to 256 MB of freed memory for reuse. With another C library it does nothing."""

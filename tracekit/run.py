@@ -52,7 +52,8 @@ from tracekit.analysis.timeline import timeline as _timeline
 from tracekit.analysis.timeline.time_range import time_range
 from tracekit.errors import TracekitError
 from tracekit.execution.cache.cache import Cache
-from tracekit.execution.sources import Progress, Recipe, Sources
+from tracekit.execution.recipe import Recipe
+from tracekit.execution.sources import Progress, Sources
 from tracekit.execution.watched import Watched, watched, watched_without_traces
 from tracekit.findings import registry
 from tracekit.findings.detectors import hang as _hang

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "../arrays.h"
 #include "../graph.h"
 #include "../scanner.h"
 
@@ -54,7 +55,7 @@ static void fuzz_scanner(const uint8_t *data, size_t size) {
 
 static void fuzz_graph(const uint8_t *data, size_t size) {
     enum { NODES = 16, EDGES = 32 };
-    int32_t source[EDGES], target[EDGES], order[NODES];
+    int32_t source[EDGES], target[EDGES], order[EDGES];
     int64_t weight[EDGES], time[NODES] = {0};
     size_t count = size / 3 < EDGES ? size / 3 : EDGES;
     for (size_t edge = 0; edge < count; edge++) {
@@ -63,12 +64,34 @@ static void fuzz_graph(const uint8_t *data, size_t size) {
         weight[edge] = (int64_t)((uint64_t)data[3 * edge + 2] << 56);
     }
     Graph graph = {source, target, count, NODES};
-    assert(topological_order(graph, order) <= NODES);
+    assert(edge_order(graph, order) <= (int64_t)count);
     longest_paths(graph, weight, time);
+    double gain[NODES] = {-1, 0.5, 1e300};
+    add_gains((Parts){source, target, weight, count, NODES, NODES}, gain, time);
+}
+
+/* The values are in no order, so that the search also meets points that break its promise. */
+static void fuzz_arrays(const uint8_t *data, size_t size) {
+    int64_t *values = malloc(size * sizeof *values), *codes = malloc(size * sizeof *codes);
+    int64_t *first = malloc(size * sizeof *first);
+    int32_t *parent = malloc(size * sizeof *parent);
+    for (size_t row = 0; row < size; row++) values[row] = (int64_t)((uint64_t)data[row] << 56 | data[row / 2]);
+    Vector all = {values, size};
+    int64_t count = number_values(all, codes, first);
+    for (size_t row = 0; row < size; row++) assert(codes[row] < count && values[first[codes[row]]] == values[row]);
+    count_points((Vector){values, size / 2}, all, size % 2, codes);
+    for (size_t row = 0; row < size; row++) assert((size_t)codes[row] <= size / 2);
+    span_parents(all, parent);
+    for (size_t row = 0; row < size; row++) assert(parent[row] < 0 || values[parent[row]] >= values[row]);
+    free(values);
+    free(codes);
+    free(first);
+    free(parent);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_scanner(data, size);
     fuzz_graph(data, size);
+    fuzz_arrays(data, size);
     return 0;
 }

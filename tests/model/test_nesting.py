@@ -17,7 +17,7 @@ spans = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 30)), max_size=25)
 
 
 @pytest.fixture(params=[0, 2, 32], ids="{} levels walked".format, scope="module")
-def walking_or_searching(request):
+def walking_or_searching(request, in_c_or_not):
     with patch.object(nesting, "_WALKED_LEVELS", request.param):
         yield
 

@@ -48,6 +48,7 @@ def analyze(
 ) -> None:
     """Say why the step is slow, who is to blame, and what to do."""
     options.check_one_form(as_json, markdown)
+    reading.prepare(paths)
     from tracekit.analysis.device.gpu_peaks import parse_peaks
     from tracekit.report import json_report, json_values, plain_text, terminal
     from tracekit.report.markdown import report_markdown

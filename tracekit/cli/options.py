@@ -98,13 +98,19 @@ class Reading:
         }
         return {name: value for name, value in keywords.items() if value is not None}
 
+    def prepare(self, paths: Sequence[str]) -> None:
+        """Starts the workers. Call it before anything imports pandas, so that they start meanwhile."""
+        from tracekit.execution.workers.early import start_workers
+        from tracekit.execution.workers.tuning import keep_freed_memory
+
+        keep_freed_memory()
+        if self.dask is None:
+            start_workers(paths, self.jobs)
+
     def open(self, paths: Sequence[str], label: str = "warning") -> "Run":
         """Loads the run, with a progress bar on a terminal, and prints its warnings."""
         keywords = self.for_load()
-        if self.dask is None:
-            from tracekit.execution.workers.early import start_workers
-
-            start_workers(paths, self.jobs)
+        self.prepare(paths)
         import pandas as pd
 
         from tracekit.report.plain_text import wrap

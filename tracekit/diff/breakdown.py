@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.code.attribution import NO_OPERATOR
-from tracekit.analysis.device.kernels import counted_runs
+from tracekit.analysis.device.kernels import counted_runs, kernels_by_step
 from tracekit.analysis.distributed.collective_costs import collective_costs
 from tracekit.analysis.host.cpu_use import cpu_use, time_off_core
 from tracekit.analysis.host.dispatch import host_rows
@@ -114,9 +114,18 @@ class _Series:
         self.steps = len(self._ranks_in_sample)
 
     def parts(
-        self, kind: str, labels: pd.DataFrame, label: Array, step_index: Array, ns: Array
+        self,
+        kind: str,
+        labels: pd.DataFrame,
+        label: Array,
+        step_index: Array,
+        ns: Array,
+        calls: Array | None = None,
     ) -> list[Part]:
-        """Sums rows, each with its row in `labels` (a name and a detail; -1 for none), by label."""
+        """Sums rows, each with its row in `labels` (a name and a detail; -1 for none), by label.
+
+        Each row stands for one call, unless `calls` counts them.
+        """
         part_of_label, first = group(labels.iloc[:, 0].to_numpy(object), labels.iloc[:, 1].to_numpy(object))
         keep = (pick(self._sample, step_index) >= 0) & (label >= 0)
         part, step_index, us = part_of_label[label[keep]], step_index[keep], ns[keep] / 1000
@@ -127,10 +136,12 @@ class _Series:
         samples = sums.reshape(count, self.steps) / self._ranks_in_sample
         deviation = samples.std(axis=1, ddof=min(self.steps - 1, 1))
         mean = np.bincount(part, weights=us * weight, minlength=count)
-        calls = np.bincount(part, weights=weight, minlength=count)
+        mean_calls = np.bincount(
+            part, weights=weight if calls is None else weight * calls[keep], minlength=count
+        )
 
         words = labels.iloc[first].to_numpy().tolist()
-        numbers = np.stack([mean, deviation, calls], axis=1).round(_DECIMALS).tolist()
+        numbers = np.stack([mean, deviation, mean_calls], axis=1).round(_DECIMALS).tolist()
         parts = [Part(kind, *names, *amounts) for names, amounts in zip(words, numbers, strict=True)]
         return [one for one in parts if one.calls]
 
@@ -159,8 +170,8 @@ def _ledger(job: Job, series: _Series) -> list[Part]:
 
 
 def _kernels(job: Job, series: _Series) -> list[Part]:
-    runs, keys = counted_runs(job)
-    used, kernel = np.unique(runs["kernel"].to_numpy(), return_inverse=True)
+    by_step, keys = kernels_by_step(job), counted_runs(job)[1]
+    used, kernel = np.unique(by_step["kernel"].to_numpy(), return_inverse=True)
     keys = keys.iloc[used]
     kernel = np.where((keys["class"] != "communication").to_numpy()[kernel], kernel, -1)
     ways = {
@@ -168,11 +179,13 @@ def _kernels(job: Job, series: _Series) -> list[Part]:
         "operator": [without_serial(name) or NO_OPERATOR for name in keys["operator"]],
         "class": keys["class"].tolist(),
     }
-    step_index, ns = runs["step_index"].to_numpy(), runs["duration_ns"].to_numpy()
+    step_index, ns, calls = (by_step[name].to_numpy() for name in ("step_index", "duration_ns", "calls"))
     return [
         part
         for kind, names in ways.items()
-        for part in series.parts(kind, pd.DataFrame({"name": names, "detail": ""}), kernel, step_index, ns)
+        for part in series.parts(
+            kind, pd.DataFrame({"name": names, "detail": ""}), kernel, step_index, ns, calls
+        )
     ]
 
 

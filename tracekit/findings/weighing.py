@@ -148,7 +148,8 @@ class _Repairs:
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self._accepted: Edit | None = None
-        self._unchanged = self._after_accepted = _step_lengths(replay.run())
+        self._unchanged = {"mean": replay.baseline_ns, "slowest rank": replay.slowest_baseline_ns}
+        self._after_accepted = self._unchanged
 
     def weigh(self, suspect: Suspect, edit: Edit, smallest_ns: float) -> float:
         # A save ends a step. If it ends the window, the others' wait for it falls after the recording, and

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracekit.model.arrays import marked, pick
+from tracekit.model.arrays import is_among, marked, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.copy_engines import with_copy_engine_collectives
@@ -73,7 +73,7 @@ class Activity:
     def _used_a_gpu(self) -> bool:
         trace = self.trace
         return bool(
-            np.isin(self.calls.api, (Api.LAUNCH, Api.COPY)).any()
+            is_among(self.calls.api, (Api.LAUNCH, Api.COPY)).any()
             or self.calls.named(needs_a_gpu).any()
             or (trace.memory.device_type > 0).any()
             or trace.info.backend == "nccl"
@@ -142,4 +142,12 @@ class Activity:
     def exposed_communication(self) -> Intervals:
         if self.mode == Mode.CPU:
             return union(self.host_waits.start, self.host_waits.end)
-        return self.work.busy(WorkKind.COMMUNICATION) - self.work.busy(WorkKind.COMPUTE)
+        return self.busy(WorkKind.COMMUNICATION) - self.busy(WorkKind.COMPUTE)
+
+    def busy(self, kind: WorkKind) -> Intervals:
+        """When work of one kind ran."""
+        return self._busy[kind]
+
+    @cached_property
+    def _busy(self) -> dict[WorkKind, Intervals]:
+        return {kind: self.work.busy(kind) for kind in WorkKind}

@@ -1,15 +1,17 @@
 """Group-by and look-up on bare arrays, where a DataFrame would cost more than the work."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from tracekit.model import compiled
 from tracekit.model.columns import NEVER, Array
 
-_WIDEST = 2**30  # integer keys with a wider range are numbered first, so that two of them fit in 64 bits
-_FEW_TIMES = 1000  # below about this many, checking whether times are sorted costs more than it saves
+_MOST_CODES = 2**63  # what 64 bits keep apart, with room to spare
+_FEW_WANTED = 32
+_FEW_TIMES = 256  # numpy searches for this many in the time that it takes to call the C extension
 
 
 def group(*keys: Array) -> tuple[Array, Array]:
@@ -17,34 +19,47 @@ def group(*keys: Array) -> tuple[Array, Array]:
 
     Returns the number (the *code*) of each row, and the first row that has each code.
     """
-    count = len(keys[0])
-    codes = np.zeros(count, np.int64)
-    size = 1  # how many codes are possible so far
-    if not count:
-        return codes, codes
-    # Each key becomes one digit of a mixed-radix number.
-    for key in keys:
-        low, high = (int(key.min()), int(key.max())) if key.dtype.kind in "biu" else (0, _WIDEST)
-        if high - low >= _WIDEST:
-            key = pd.factorize(key)[0]
-            low, high = int(key.min()), int(key.max())
-        if size * (high - low + 1) >= 2**62:
-            codes = pd.factorize(codes)[0]
-            size = int(codes.max()) + 1
-        codes *= high - low + 1
-        codes += key
-        codes -= low
-        size *= high - low + 1
-    if size > 2 * count:
-        codes = pd.factorize(codes)[0]
-        seen = np.maximum.accumulate(codes)
-        return codes, np.flatnonzero(starts_of_runs(seen))
-    # Few combinations: a table of them all is quicker than hashing.
-    table = np.full(size, count)
-    np.minimum.at(table, codes, np.arange(count))
-    first = np.sort(table[table < count])
-    table[codes[first]] = np.arange(len(first))
-    return table[codes], first
+    if not len(keys[0]):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    codes, *others = (key if key.dtype.kind in "biu" else _as_whole_numbers(key) for key in keys)
+    codes = codes.astype(np.int64)
+    # Each key becomes one digit of a mixed-radix number. The digits need not start at 0 to keep rows apart.
+    size = _width(codes) if others else 0  # how many codes are possible so far
+    for key in others:
+        width = _width(key)
+        if size * width >= _MOST_CODES:
+            codes, key = _numbered(codes)[0], _numbered(key.astype(np.int64))[0]
+            size, width = _width(codes), _width(key)
+        codes *= width
+        np.add(codes, key, out=codes, dtype=np.int64, casting="unsafe")
+        size *= width
+    return _numbered(codes)
+
+
+def _width(key: Array) -> int:
+    return int(key.max()) - int(key.min()) + 1
+
+
+def _numbered(values: Array) -> tuple[Array, Array]:
+    """`group` for one int64 key, which it may overwrite."""
+    if compiled.BUILT:
+        first = np.empty(len(values), np.int64)
+        count = compiled.loops.number_values(values, values, first)
+        return values, first[:count].copy()
+    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    by_appearance = np.argsort(first)
+    return np.argsort(by_appearance)[codes], first[by_appearance]
+
+
+def _as_whole_numbers(key: Array) -> Array:
+    """Numbers that are equal where the values are. NaN equals itself here."""
+    if key.dtype != object:
+        return np.unique(key, return_inverse=True)[1]
+    # Many rows hold the same few objects, and hashing one can take a call into Python.
+    identity, first = group(np.frombuffer(key.tobytes(), np.intp))
+    numbers: dict[Any, int] = {}
+    values = (None if isinstance(one, float) and math.isnan(one) else one for one in key[first].tolist())
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)[identity]
 
 
 def codes_of(*keys: Array) -> Array:
@@ -84,11 +99,37 @@ def latest_so_far(times: Array) -> Array:
 
 def count_until(points: Array, times: Array) -> Array:
     """How many of the sorted `points` lie at or before each time."""
-    if len(times) < 2 * len(points) + _FEW_TIMES or (times[1:] < times[:-1]).any():
-        return np.searchsorted(points, times, "right")
-    # Many times in order: it is quicker to find the points among them.
-    times_between_points = np.diff(np.searchsorted(times, points), prepend=0, append=len(times))
-    return np.repeat(np.arange(len(points) + 1), times_between_points)
+    return _count(points, times, inclusive=True)
+
+
+def count_before(points: Array, times: Array) -> Array:
+    """How many of the sorted `points` lie before each time."""
+    return _count(points, times, inclusive=False)
+
+
+def _count(points: Array, times: Array, *, inclusive: bool) -> Array:
+    if not (compiled.BUILT and len(times) > _FEW_TIMES and points.dtype == times.dtype == np.int64):
+        return np.searchsorted(points, times, "right" if inclusive else "left")
+    counts = np.empty(len(times), np.int64)
+    compiled.loops.count_points(np.ascontiguousarray(points), np.ascontiguousarray(times), inclusive, counts)
+    return counts
+
+
+def index_between(start: int, ends: Array, times: Array) -> Array:
+    """Of the back-to-back intervals from `start` to each of `ends`, the one that holds each time, or -1."""
+    index = count_until(ends, times)
+    index[(times < start) | (index == len(ends))] = -1
+    return index
+
+
+def is_among(values: Array, wanted: Collection[int]) -> Array:
+    """`np.isin` for whole numbers, in a fraction of its time where few are wanted."""
+    if len(wanted) > _FEW_WANTED:
+        return np.isin(values, list(wanted))
+    result = np.zeros(len(values), bool)
+    for one in wanted:
+        result |= values == int(one)
+    return result
 
 
 def distinct(ids: Array, size: int) -> Array:
@@ -119,18 +160,32 @@ def min_by(codes: Array, values: Array, size: int, empty: int = NEVER) -> Array:
     return -max_by(codes, -values, size, -empty)
 
 
+def median_by(codes: Array, values: Array) -> Array:
+    """For each code up to the largest, the median of its values; NaN if it has none."""
+    sizes = np.bincount(codes)
+    medians = np.full(len(sizes), np.nan)
+    by_value = np.argsort(values)
+    ordered = values[by_value[np.argsort(codes[by_value], kind="stable")]]
+    used = np.flatnonzero(sizes)
+    first, size = (np.cumsum(sizes) - sizes)[used], sizes[used]
+    medians[used] = (ordered[first + (size - 1) // 2] + ordered[first + size // 2]) / 2
+    return medians
+
+
 def position_in(codes: Array) -> Array:
     """For each row, how many earlier rows have its code."""
     order = np.argsort(codes, kind="stable")
     position = np.empty(len(codes), np.int64)
-    position[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    position[order] = np.arange(len(codes)) - count_before(codes[order], codes[order])
     return position
 
 
 def ranges_of(first: Array, count: Array) -> Array:
     """`count` consecutive numbers from each of `first`, one range after another."""
     range_starts_at = np.cumsum(count) - count
-    return np.asarray(np.arange(count.sum()) + np.repeat(first - range_starts_at, count))
+    numbers = np.arange(count.sum())
+    numbers += np.repeat(first - range_starts_at, count)
+    return numbers
 
 
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:
@@ -141,14 +196,14 @@ def pick(values: Array, index: Array, missing: Any = -1) -> Array:
 def find(keys: Array, wanted: Array) -> Array:
     """The first row of `keys` that holds each wanted value, or -1."""
     order = np.argsort(keys, kind="stable")
-    rows = pick(order, np.searchsorted(keys[order], wanted))
+    rows = pick(order, count_before(keys[order], wanted))
     return np.where((rows >= 0) & (pick(keys, rows, 0) == wanted), rows, -1)
 
 
 def last_before(times: Array, limits: Array) -> Array:
     """The row of the latest of `times` (in any order) at or before each limit, or -1."""
     order = np.argsort(times, kind="stable")
-    return pick(order, np.searchsorted(times[order], limits, "right") - 1)
+    return pick(order, count_until(times[order], limits) - 1)
 
 
 def strings(values: Sequence[Any]) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracekit.model.arrays import last_before, marked, name_passes, pick
+from tracekit.model.arrays import is_among, last_before, name_passes, pick
 from tracekit.model.columns import Array
 from tracekit.model.nesting import parents
 from tracekit.model.paths import build_paths
@@ -51,7 +51,7 @@ class Calls:
 
         def host_rows_named(test: Callable[[str], Any]) -> Array:
             passing = np.array([name for name in used_names if test(trace.names[name])], int)
-            return np.asarray(marked(passing, len(trace.names))[host.name])
+            return is_among(host.name, passing)
 
         is_marker = host_rows_named(STEP_MARKER.match)
         is_node = host_rows_named(is_autograd_node)
@@ -75,8 +75,11 @@ class Calls:
         self.name: Array = host.name[self.row]
         self.api: Array = api_of_name[self.name]
         # Shifting each other thread past the ones before it keeps its spans out of their trees.
-        shift = np.where(trains, 0, np.arange(1, len(trains) + 1) * (trace.info.length_ns + 1))
-        self.parent = parents(self.end + shift[host.thread[self.row]])
+        shifted_end = self.end.copy()
+        shifted_end[self.training :] += (host.thread[other_rows].astype(np.int64) + 1) * (
+            trace.info.length_ns + 1
+        )
+        self.parent = parents(shifted_end)
         self.paths, self.path = build_paths(self.parent, self.name)
 
     def by_name(self, field: str, dtype: Any = bool) -> Array:
@@ -107,7 +110,7 @@ class Calls:
     def scope(self) -> Array:
         """For each path, the Owner of the innermost span that owns all inside it, or -1."""
         scope = self.by_path("scope", np.int8)
-        outer = self.paths.inherit(np.where(np.isin(scope, OUTSIDE_THE_MODEL), scope, -1))
+        outer = self.paths.inherit(np.where(is_among(scope, OUTSIDE_THE_MODEL), scope, -1))
         return np.where((outer >= 0) & (scope != Owner.GC), outer, self.paths.inherit(scope))
 
     @cached_property
@@ -115,7 +118,7 @@ class Calls:
         """For each path, the Owner of its self time."""
         plain = np.where(self.by_path("dispatches"), Owner.OPERATOR, Owner.PYTHON)
         own = self.by_path("owner", np.int8)
-        own[np.isin(self.scope, OUTSIDE_THE_MODEL)] = -1
+        own[is_among(self.scope, OUTSIDE_THE_MODEL)] = -1
         inherited = np.where(self.scope >= 0, self.scope, plain)
         return np.where(own >= 0, own, inherited).astype(np.int8)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 NEVER = 2**62  # a time after all others, to which one can still be added
+_GROWTH = 3
 Same = TypeVar("Same", bound="Columns")
 
 
@@ -22,6 +23,8 @@ class Columns:
 
     def take(self: Same, rows: Array | slice) -> Same:
         """The rows picked by a mask, indices or a slice."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)  # A mask is several times as slow to apply.
         return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
     @classmethod
@@ -29,19 +32,37 @@ class Columns:
         return cls(**{f.name: np.concatenate([getattr(t, f.name) for t in tables]) for f in fields(cls)})
 
 
+class GrowingArray:
+    """An array that is added to at its end. Room that it never fills takes no memory."""
+
+    def __init__(self, dtype: Any) -> None:
+        self._room: Array = np.empty(0, dtype)
+        self._length = 0
+
+    def append(self, values: Array) -> None:
+        end = self._length + len(values)
+        if end > len(self._room):
+            filled, self._room = self.array(), np.empty(_GROWTH * end, self._room.dtype)
+            self._room[: self._length] = filled
+        np.copyto(self._room[self._length : end], values)
+        self._length = end
+
+    def array(self) -> Array:
+        return self._room[: self._length]
+
+
 class Growing(Generic[Same]):
-    """Tables of numbers, joined as they come. Unlike `concat`, it never holds their rows twice."""
+    """Tables of numbers, joined as they come. Unlike `concat`, it never holds all their rows twice."""
 
     def __init__(self, kind: type[Same]) -> None:
         self._kind = kind
-        self._columns: dict[str, tuple[np.dtype[Any], bytearray]] = {}  # A bytearray grows in place.
+        self._columns: dict[str, GrowingArray] = {}
 
     def append(self, table: Same) -> None:
         for name, array in vars(table).items():
-            dtype, stored = self._columns.setdefault(name, (array.dtype, bytearray()))
-            stored += array.astype(dtype, casting="same_kind", copy=False).tobytes()
+            self._columns.setdefault(name, GrowingArray(array.dtype)).append(array)
 
     def table(self) -> Same:
         """Hands over the rows, and keeps no reference to them. Each column has its first table's type."""
         columns, self._columns = self._columns, {}
-        return self._kind(**{name: np.frombuffer(stored, dtype) for name, (dtype, stored) in columns.items()})
+        return self._kind(**{name: column.array() for name, column in columns.items()})

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from tracekit.model.arrays import codes_of, ends_of_runs, last_before, name_passes, pick, previous
+from tracekit.model.arrays import (
+    codes_of,
+    count_before,
+    ends_of_runs,
+    is_among,
+    last_before,
+    name_passes,
+    pick,
+    previous,
+)
 from tracekit.model.calls import OUTSIDE_THE_MODEL, Calls
 from tracekit.model.columns import Array
 from tracekit.model.host_waits import HostWaitKind, HostWaits
@@ -106,7 +115,7 @@ def _waiting_piece(thread: ThreadPieces, busy: Array, start: Array, end: Array) 
     ends_its_piece = thread.end[piece] - end < _LATE_CLOSE_NS
     is_pause[piece[ends_its_piece]] = False  # that pause is explained already
     pauses = np.flatnonzero(is_pause)
-    pauses_before = np.searchsorted(thread.end[pauses], end, "left")
+    pauses_before = count_before(thread.end[pauses], end)
 
     for back in range(1, _PAUSES_TRIED + 1):
         pause = pick(pauses, np.maximum(pauses_before - back, -1))
@@ -125,7 +134,7 @@ def _waiting_piece(thread: ThreadPieces, busy: Array, start: Array, end: Array) 
 
 def cpu_waits(calls: Calls, thread: ThreadPieces, work: Work) -> HostWaits:
     """A piece without compute is a wait up to the end of a gloo operation that ends inside it."""
-    busy = computing(calls, thread) | np.isin(thread.owner, (Owner.GC, Owner.DATA_LOADER))
+    busy = computing(calls, thread) | is_among(thread.owner, (Owner.GC, Owner.DATA_LOADER))
     operation = np.flatnonzero(work.kind == WorkKind.COMMUNICATION)
     piece = _waiting_piece(thread, busy, work.start[operation], work.end[operation])
     awaited = ~busy[piece]

@@ -6,9 +6,8 @@ stalls in the same few places, and never while making a view.
 """
 
 import numpy as np
-import pandas as pd
 
-from tracekit.model.arrays import codes_of, name_passes, pick
+from tracekit.model.arrays import codes_of, is_among, marked, median_by, name_passes, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.host_waits import HostWaits
@@ -28,7 +27,7 @@ _FEWEST_PLACES = 6
 def descheduled_pieces(calls: Calls, thread: ThreadPieces, waits: HostWaits) -> Array:
     """The rows of `thread` that are such stalls; none unless there are enough to be sure of their cause."""
     long = np.flatnonzero((thread.end - thread.start > LONG_NS) & (thread.call >= 0))
-    long = long[np.isin(thread.owner[long], _NEVER_BLOCK)]
+    long = long[is_among(thread.owner[long], _NEVER_BLOCK)]
     if len(long) < _FEWEST_PLACES:
         return long[:0]
     start, end = thread.start[long], thread.end[long]
@@ -48,11 +47,10 @@ def _stalls_between_calls(thread: ThreadPieces) -> Array:
     python = np.flatnonzero(thread.owner == Owner.PYTHON)
     place = codes_of(pick(thread.path, python - 1), pick(thread.path, python + 1))
     length = (thread.end - thread.start)[python]
-    usual_ns = pd.Series(length).groupby(place).transform("median").to_numpy()
+    usual_ns = median_by(place, length)[place]
     return np.asarray(python[length > np.maximum(LONG_NS, _TIMES_USUAL * usual_ns)])
 
 
 def _median_durations(calls: Calls, name: Array) -> Array:
-    alike = np.flatnonzero(np.isin(calls.name, name))
-    durations = pd.Series(calls.end[alike] - calls.start[alike])
-    return np.asarray(durations.groupby(calls.name[alike]).median().loc[name])
+    alike = np.flatnonzero(marked(name, len(calls.names))[calls.name])
+    return np.asarray(median_by(calls.name[alike], calls.end[alike] - calls.start[alike])[name])

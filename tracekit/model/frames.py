@@ -1,6 +1,6 @@
 """Sums over a DataFrame's groups, in a fraction of the fixed cost of `groupby`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,15 @@ def group_sums(
     return sums
 
 
+def passing(column: "pd.Series[Any]", test: Callable[[Any], object]) -> Array:
+    """For each row, whether its value passes the test, which runs once for each distinct value."""
+    codes, first = group(key_codes(column.array))
+    return np.array([bool(test(value)) for value in column.array.take(first)], bool)[codes]
+
+
 def key_codes(key: Any) -> Array:
     """Whole numbers that are equal where the key is."""
-    return np.asarray(key if key.dtype.kind in "biu" else pd.factorize(key)[0])
+    if key.dtype.kind in "biu":
+        return np.asarray(key)
+    in_arrow = getattr(key.dtype, "storage", "") == "pyarrow"
+    return np.asarray(pd.factorize(key)[0]) if in_arrow else group(np.asarray(key))[0]

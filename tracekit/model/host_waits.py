@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tracekit.model.arrays import last_before, latest_so_far, name_passes, pick
+from tracekit.model.arrays import is_among, last_before, latest_so_far, name_passes, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, union
@@ -75,7 +75,7 @@ def device_waits(trace: Trace, calls: Calls, thread: ThreadPieces, work: Work) -
 
 def _syncs(calls: Calls, work: Work) -> HostWaits:
     """The calls that wait for the device. Each was released by the last work that ended before it did."""
-    call = np.flatnonzero(np.isin(calls.api, (Api.SYNC, Api.DEVICE_SYNC, Api.FREE)))
+    call = np.flatnonzero(is_among(calls.api, (Api.SYNC, Api.DEVICE_SYNC, Api.FREE)))
     start, end, api = calls.start[call], calls.end[call], calls.api[call]
     released_by = last_before(work.end, end + clock_error(work))
     # A call does not wait for work that was launched after it began. Try again without the allowance.
@@ -114,7 +114,7 @@ def _unrecorded_syncs(calls: Calls, thread: ThreadPieces, work: Work) -> HostWai
     else:
         pauses = np.flatnonzero(thread.end - thread.start > _LONG_WITHOUT_OPERATORS_NS)
     api = pick(calls.api, thread.call[pauses], Api.NONE)
-    pauses = pauses[np.isin(api, (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
+    pauses = pauses[is_among(api, (Api.NONE, Api.ALLOCATE, Api.LAUNCH))]
     start, end = thread.start[pauses], thread.end[pauses]
 
     kernel = last_before(work.end, end)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tracekit.model.arrays import count_until, ranges_of, starts_of_runs
+from tracekit.model.arrays import count_before, count_until, starts_of_runs
 from tracekit.model.columns import Array, Columns
 
 Same = TypeVar("Same", bound="Intervals")
@@ -33,7 +33,7 @@ class Intervals(Columns):
         running = np.cumsum(self.end - self.start)
 
         def until(times: Array) -> Array:
-            index = np.searchsorted(self.start, times, "right") - 1
+            index = count_until(self.start, times) - 1
             return np.where(index >= 0, running[index] - np.maximum(self.end[index] - times, 0), 0)
 
         return np.asarray(np.maximum(until(end) - until(start), 0))
@@ -60,31 +60,33 @@ class Intervals(Columns):
 
 def union(start: Array, end: Array) -> Intervals:
     """The time that any of the intervals covers. They may overlap, be empty and come in any order."""
-    keep = end > start
-    order = np.argsort(start[keep], kind="stable")
-    start = start[keep][order]
-    reach = np.maximum.accumulate(end[keep][order])  # the latest end so far
+    rows = np.flatnonzero(end > start)
+    rows = rows[np.argsort(start[rows], kind="stable")]
+    start = start[rows]
+    reach = np.maximum.accumulate(end[rows])  # the latest end so far
     if not len(start):
         return Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
     breaks = start[1:] > reach[:-1]
-    return Intervals(start[np.append(True, breaks)], reach[np.append(breaks, True)])
+    return Intervals(start.compress(np.append(True, breaks)), reach.compress(np.append(breaks, True)))
 
 
 def overlaps(left: Intervals, right: Intervals) -> tuple[Intervals, Array, Array]:
     """Every piece that the two share, and the index of the interval on each side that it lies in."""
-    first = np.searchsorted(right.end, left.start, "right")
-    count = np.maximum(np.searchsorted(right.start, left.end, "left") - first, 0)
+    first = count_until(right.end, left.start)
+    count = np.maximum(count_before(right.start, left.end) - first, 0)
     in_left = np.repeat(np.arange(len(left)), count)
-    in_right = ranges_of(first, count)
+    in_right = np.arange(len(in_left)) + (first + count - np.cumsum(count))[in_left]
     start = np.maximum(left.start[in_left], right.start[in_right])
     end = np.minimum(left.end[in_left], right.end[in_right])
     keep = end > start
+    if keep.all():
+        return Intervals(start, end), in_left, in_right
     return Intervals(start[keep], end[keep]), in_left[keep], in_right[keep]
 
 
 def cut_at(*times: Array) -> Intervals:
     """The consecutive intervals between all the distinct times given."""
     cuts = np.concatenate(times)
-    cuts.sort()
-    cuts = cuts[starts_of_runs(cuts)]
+    cuts.sort(kind="stable")  # which merges the sorted runs
+    cuts = cuts.compress(starts_of_runs(cuts))
     return Intervals(cuts[:-1], cuts[1:])

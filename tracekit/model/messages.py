@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.model.arrays import group, last_before, max_by, pick
+from tracekit.model.arrays import count_before, group, is_among, last_before, max_by, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.terms import Phase, WorkKind
@@ -40,15 +40,15 @@ def gradient_messages(calls: Calls, work: Work, work_phase: Array) -> Array:
     # A batch is launched as one kernel, after the last of its calls.
     communication = np.flatnonzero((work.kind == WorkKind.COMMUNICATION) & (work.call >= 0))
     communication = communication[np.argsort(work.launch[communication], kind="stable")]
-    rows = pick(communication, np.searchsorted(work.launch[communication], posted[is_gradient & ~is_marked]))
+    rows = pick(communication, count_before(work.launch[communication], posted[is_gradient & ~is_marked]))
     return np.asarray(rows[rows >= 0])
 
 
 def _passes(work: Work, work_phase: Array, posted: Array) -> tuple[Array, Array]:
     """When the host was in the middle of each forward or backward pass, and which of the two it was."""
-    in_a_pass = np.isin(work_phase, (Phase.FORWARD, Phase.BACKWARD))
+    in_a_pass = is_among(work_phase, (Phase.FORWARD, Phase.BACKWARD))
     rows = np.flatnonzero((work.kind == WorkKind.COMPUTE) & in_a_pass)
-    pass_of_row, first = group(np.searchsorted(posted, work.launch[rows]), work_phase[rows])
+    pass_of_row, first = group(count_before(posted, work.launch[rows]), work_phase[rows])
     phase = work_phase[rows[first]]
     duration = (work.end[rows] - work.start[rows]).astype(float)
     busy_ns = np.bincount(pass_of_row, duration, len(first))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracekit.model import compiled
 from tracekit.model.arrays import count_until
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, cut_at
@@ -13,6 +14,10 @@ _WALKED_LEVELS = 32
 
 def parents(end: Array) -> Array:
     """For each span, the nearest earlier one that ends no sooner, or -1."""
+    if compiled.BUILT:
+        parent = np.empty(len(end), np.int32)
+        compiled.loops.span_parents(np.ascontiguousarray(end, np.int64), parent)
+        return parent
     # Pointer jumping: every span between a span and its candidate ends sooner than the span itself. That
     # stays true when a candidate that ends too soon is replaced by the candidate's own candidate.
     parent = np.arange(-1, len(end) - 1, dtype=np.int32)

@@ -18,7 +18,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from tracekit.model.arrays import group, pick
+from tracekit.model.arrays import count_before, count_until, group, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import Intervals, cut_at
@@ -35,10 +35,10 @@ def sampled_lines(
 ) -> tuple[Intervals, Array]:
     """Intervals that cover the thread's time, and the index of each in `samples.lines`, or -1."""
     unit_start, context = _units(calls, thread)
-    unit_of_sample = np.searchsorted(unit_start, samples.time, "right") - 1
+    unit_of_sample = count_until(unit_start, samples.time) - 1
     parts = cut_at(unit_start, samples.time, thread.end[-1:])
-    unit = np.searchsorted(unit_start, parts.start, "right") - 1
-    after = np.searchsorted(samples.time, parts.end)  # the first sample at or after the part's end
+    unit = count_until(unit_start, parts.start) - 1
+    after = count_before(samples.time, parts.end)  # the first sample at or after the part's end
     before = after - 1
 
     # Samples of different steps say nothing about what lies between them.
@@ -74,7 +74,7 @@ def _nearest_alike(context: Array, unit_of_sample: Array, unit: Array) -> Array:
     place = context * len(context) + np.arange(len(context))  # sorts by context, then by time
     order = np.argsort(place[unit_of_sample], kind="stable")
     sampled = unit_of_sample[order]
-    following = np.searchsorted(place[sampled], place[unit])
+    following = count_before(place[sampled], place[unit])
 
     def distance(candidate: Array) -> Array:
         alike = pick(context[sampled], candidate) == context[unit]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, Activity
-from tracekit.model.arrays import count_until, marked, pick
+from tracekit.model.arrays import count_before, count_until, index_between, is_among, marked, pick
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.cpu import computing
 from tracekit.model.descheduling import descheduled_pieces
@@ -40,15 +40,12 @@ class Segments(Intervals):
     owner: Array
     dispatching: Array  # whether the host was neither blocked nor, in a CPU trace, computing
     wait: Array  # the row of `Activity.host_waits` that began last, or -1
-
-    @property
-    def length(self) -> Array:
-        return np.asarray(self.end - self.start)
+    length: Array
 
     @property
     def exposed(self) -> Array:
         """Whether the device stood idle for the host, within a step."""
-        return np.isin(self.cause, HOST_CAUSES) & np.asarray(self.step >= 0)
+        return is_among(self.cause, HOST_CAUSES) & np.asarray(self.step >= 0)
 
     @property
     def host_time(self) -> Array:
@@ -57,7 +54,7 @@ class Segments(Intervals):
 
     def index_at(self, times: Array) -> Array:
         """The segment that holds each time, or the nearest one."""
-        return np.clip(np.searchsorted(self.start, times, "right") - 1, 0, len(self) - 1)
+        return np.asarray(np.maximum(count_until(self.start, times) - 1, 0))
 
 
 def label_segments(activity: Activity) -> Segments:
@@ -68,7 +65,7 @@ def label_segments(activity: Activity) -> Segments:
     bounds = _cut(activity, maybe_running, stalls)
     time = bounds.start
 
-    opens_piece = marked(np.searchsorted(time, thread.start), len(time))
+    opens_piece = marked(count_before(time, thread.start), len(time))
     piece = np.cumsum(opens_piece, dtype=np.int32) - 1
     wait = count_until(waits.start, time) - 1
     blocked = time < pick(waits.end, wait, 0)
@@ -85,6 +82,7 @@ def label_segments(activity: Activity) -> Segments:
         owner=thread.owner[piece],
         dispatching=~blocked & (host_cause != Cause.COMPUTE),
         wait=wait,
+        length=bounds.end - time,
     )
     if on_gpu:
         _label_idle_device(activity, segments, maybe_running)
@@ -112,9 +110,7 @@ def _cut(activity: Activity, maybe_running: Intervals, stalls: Intervals) -> Int
 
 def _device_steps(activity: Activity, time: Array) -> Array:
     steps = activity.steps
-    step = count_until(steps.end, time)
-    step[(time < steps.start[0]) | (step == len(steps))] = -1
-    return step
+    return index_between(steps.start[0], steps.end, time)
 
 
 def _host_causes(activity: Activity) -> Array:
@@ -135,7 +131,8 @@ def _label_idle_device(activity: Activity, segments: Segments, maybe_running: In
     queued = time >= pick(earliest_issue_from, next_work, NEVER)
     no_launch = pick(work.call, next_work, 0) < 0
     segments.cause[queued | no_launch] = Cause.DEVICE_GAP
-    segments.phase[queued] = activity.work_phase[next_work[queued]]
+    waiting = np.flatnonzero(queued)
+    segments.phase[waiting] = activity.work_phase[next_work[waiting]]
 
     # Without its launch, nothing tells whether a kernel started late or was issued late.
     idle_before = work.start - np.append(0, np.maximum.accumulate(work.end))[:-1]
@@ -147,7 +144,7 @@ def _label_idle_device(activity: Activity, segments: Segments, maybe_running: In
 def _label_busy_device(activity: Activity, segments: Segments) -> None:
     work, time = activity.work, segments.start
     for kind, cause in _CAUSE_OF_WORK:
-        running = work.busy(kind).contains(time)
+        running = np.flatnonzero(activity.busy(kind).contains(time))
         of_kind = np.flatnonzero(work.kind == kind)
         latest = of_kind[count_until(work.start[of_kind], time[running]) - 1]
         segments.cause[running] = cause
@@ -165,7 +162,7 @@ def _label_gloo_waits(activity: Activity, segments: Segments, blocked: Array) ->
     segments.cause[blocked] = Cause.COMM_TRANSFER
     waiting = np.flatnonzero(blocked)
     awaited_phase = activity.work_phase[activity.host_waits.work[segments.wait[waiting]]]
-    between_passes = np.isin(segments.phase[waiting], (Phase.FORWARD, Phase.OTHER))
+    between_passes = is_among(segments.phase[waiting], (Phase.FORWARD, Phase.OTHER))
     segments.phase[waiting[(awaited_phase == Phase.BACKWARD) & between_passes]] = Phase.BACKWARD
 
 
@@ -174,7 +171,7 @@ def _label_profiler_stalls(segments: Segments, stalls: Intervals) -> None:
     if len(stalls):
         stalled = stalls.contains(segments.start)
         segments.dispatching[stalled] = False
-        segments.cause[stalled & np.isin(segments.cause, HOST_CAUSES)] = Cause.UNRECORDED
+        segments.cause[stalled & is_among(segments.cause, HOST_CAUSES)] = Cause.UNRECORDED
 
 
 def _label_refill(activity: Activity, segments: Segments, blocked: Array) -> None:
@@ -186,10 +183,10 @@ def _label_refill(activity: Activity, segments: Segments, blocked: Array) -> Non
 
     length = np.where(blocked[idle], 0, segments.length[idle])
     idle_so_far = np.cumsum(length)
-    first_after_wait = np.searchsorted(wait, wait)
+    first_after_wait = count_before(wait, wait)
     idle_since_sync = idle_so_far - idle_so_far[first_after_wait] + length[first_after_wait]
 
     device_drained = np.minimum(pick(activity.work.end, waits.work, 0), waits.end)
     lost_lead = np.maximum(device_drained - waits.start, 0)
-    refills = np.isin(segments.owner[idle], REFILL_OWNERS) & (idle_since_sync <= lost_lead[wait])
+    refills = is_among(segments.owner[idle], REFILL_OWNERS) & (idle_since_sync <= lost_lead[wait])
     segments.owner[idle[blocked[idle] | refills]] = Owner.SYNC_REFILL

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, pick, strings
+from tracekit.model.arrays import count_before, group, pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.segments import Segments
 from tracekit.model.sites import COMPILATION, Site, SiteKind
@@ -64,7 +64,7 @@ def _sites_of_pieces(activity: Activity) -> tuple[Array, list[Site]]:
     landmark = (name_of_path >= 0) & ~calls.named(is_collectors_span)
     in_landmark = np.flatnonzero(~python & landmark[thread.path])
     landmarks = thread.path[in_landmark]
-    following = np.searchsorted(in_landmark, unnamed)
+    following = count_before(in_landmark, unnamed)
     next_name = np.full(len(thread), -1, np.int32)
     kind[unnamed] = SiteKind.BETWEEN
     name[unnamed] = name_of_path[pick(landmarks, following - 1, 0)]

@@ -6,9 +6,11 @@ import numpy as np
 
 from tracekit.errors import TracekitError
 from tracekit.model.arrays import (
+    count_before,
     count_until,
     ends_of_runs,
     first_rows,
+    index_between,
     max_by,
     min_by,
     name_passes,
@@ -36,8 +38,7 @@ class Markers(Columns):
 
     def index_at(self, times: Array) -> Array:
         """The step that the host was in, or -1. Time between two markers belongs to the second."""
-        index = count_until(self.end, times)
-        return np.where((times >= self.start[0]) & (index < len(self)), index, -1)
+        return index_between(self.start[0], self.end, times)
 
 
 @dataclass
@@ -107,7 +108,7 @@ def _optimizer_step_ends(trace: Trace) -> Array:
         optimizers = optimizers[host.name[optimizers] == last_name]
         return _outermost(host.start[optimizers], host.end[optimizers])[1]
     ends = _outermost(host.start[optimizers], host.end[optimizers])[1]
-    nodes_before = np.searchsorted(union(host.start[is_node], host.end[is_node]).start, ends)
+    nodes_before = count_before(union(host.start[is_node], host.end[is_node]).start, ends)
     return np.asarray(ends[ends_of_runs(nodes_before)])
 
 
@@ -163,6 +164,6 @@ def device_steps(markers: Markers, work: Work, earlier_work_end: int = 0) -> tup
     # recorded launch was queued before the recording.
     stream_opened = min_by(work.queue[in_a_step], work.start[in_a_step], len(work))[work.queue]
     recorded_since = np.maximum(np.where(stream_opened <= end[-1], stream_opened, first_work_start), start)
-    step_by_time = np.searchsorted(end, work.start, "right")
+    step_by_time = count_until(end, work.start)
     placed_by_time = (work.call < 0) & (work.start >= recorded_since) & (step_by_time < len(end))
     return steps, np.where(placed_by_time, step_by_time, launching_step)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.arrays import max_by, pick
+from tracekit.model.arrays import count_before, count_until, max_by, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, cut_at
@@ -27,7 +27,7 @@ class ThreadPieces(Intervals):
 
     def index_at(self, times: Array) -> Array:
         """The piece that holds each time, or the nearest one."""
-        return np.clip(np.searchsorted(self.start, times, "right") - 1, 0, len(self) - 1)
+        return np.asarray(np.maximum(count_until(self.start, times) - 1, 0))
 
 
 def thread_pieces(calls: Calls, markers: Markers, length: int, detailed: bool) -> ThreadPieces:
@@ -77,7 +77,7 @@ def _label_autograd_engine(calls: Calls, pieces: ThreadPieces) -> None:
     owner, phase = pieces.owner, pieces.phase
     is_outside_calls = (owner == Owner.PYTHON) | (owner == Owner.GC)
     in_calls, outside_calls = np.flatnonzero(~is_outside_calls), np.flatnonzero(is_outside_calls)
-    next_call = np.searchsorted(in_calls, outside_calls)
+    next_call = count_before(in_calls, outside_calls)
     is_backward = phase[in_calls] == Phase.BACKWARD
     between = outside_calls[pick(is_backward, next_call - 1, False) & pick(is_backward, next_call, False)]
 

@@ -29,6 +29,8 @@ class UserCode:
 
     def line_at(self, times: Array) -> Array:
         """The index in `lines` at each time, or -1."""
+        if not len(self.start):
+            return np.full(len(times), -1)
         latest = count_until(self.start, times) - 1
         return np.where(times < pick(self.end, latest), pick(self.line, latest), -1)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.arrays import codes_of, find, marked, name_passes, pick
+from tracekit.model.arrays import codes_of, count_before, count_until, find, marked, name_passes, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.intervals import Intervals, union
@@ -32,7 +32,8 @@ class Work(Columns):
     row: Array  # in `trace.device`; for a CPU trace, in `trace.host`
 
     def busy(self, kind: WorkKind) -> Intervals:
-        return union(self.start[self.kind == kind], self.end[self.kind == kind])
+        rows = np.flatnonzero(self.kind == kind)
+        return union(self.start[rows], self.end[rows])
 
 
 def launch_rows(trace: Trace) -> Array:
@@ -95,7 +96,7 @@ def lost_launches(calls: Calls, work: Work) -> Array:
 
 def _has_a_kernel_among(kernel_start: Array, launch: Array) -> Array:
     """Whether each launch gets a kernel, if each in turn takes the first free one that starts after it."""
-    first_after = np.searchsorted(kernel_start, launch - _CLOCKS_DIFFER_BY_NS)
+    first_after = count_before(kernel_start, launch - _CLOCKS_DIFFER_BY_NS)
     turn = np.arange(len(launch))
     taken = turn + np.maximum.accumulate(first_after - turn)
     return np.asarray(taken < len(kernel_start))
@@ -105,7 +106,7 @@ def during_graph_capture(calls: Calls, times: Array) -> Array:
     """For each time, whether a CUDA graph was being captured. A launch then runs nothing."""
     begins = np.sort(calls.start[calls.api == Api.BEGIN_CAPTURE])
     ends = np.sort(calls.end[calls.api == Api.END_CAPTURE])
-    capturing = np.searchsorted(begins, times) > np.searchsorted(ends, times)
+    capturing = count_before(begins, times) > count_before(ends, times)
     if len(ends) > len(begins):  # the recording began during a capture
         capturing |= times <= ends[0]
     return np.asarray(capturing)
@@ -120,6 +121,6 @@ def queue_depth(work: Work, times: Array) -> Array:
     """How many pieces of work were launched and not yet finished at each time."""
     has_launch = work.call >= 0
     left_over = ~has_launch & (work.start < _first_launched(work))  # queued before the recording
-    launched = np.searchsorted(np.sort(work.launch[has_launch]), times, "right") + left_over.sum()
-    finished = np.searchsorted(np.sort(work.end[has_launch | left_over]), times, "right")
+    launched = count_until(np.sort(work.launch[has_launch], kind="stable"), times) + left_over.sum()
+    finished = count_until(np.sort(work.end[has_launch | left_over], kind="stable"), times)
     return np.asarray(np.maximum(launched - finished, 0))

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from tracekit.model.columns import Array, Columns
+from tracekit.model.columns import Array, Columns, GrowingArray
 from tracekit.model.trace import KEPT_ARGS, DeviceEvents, Frames, HostEvents, MemoryEvents, SyncEvents
 
 Key = TypeVar("Key", bound=Hashable)
@@ -47,8 +47,7 @@ class Rows:
         self.threads: Numbering[tuple[str, str]] = Numbering()
         self.args: list[dict[str, Any]] = [{}]
         self._args_numbers = {b"{}": 0}
-        # A bytearray grows in place, so a column never exists twice.
-        self._columns = [{name: bytearray() for name in names} for names in FIELDS]
+        self._columns = [{name: GrowingArray(column_type(name)) for name in names} for names in FIELDS]
 
     def thread_number(self, pid: object, tid: object) -> int:
         return self.threads[thread_key(pid, tid)]
@@ -66,16 +65,13 @@ class Rows:
         return number
 
     def append(self, table: int, columns: list[Array]) -> None:
-        for (name, stored), column in zip(self._columns[table].items(), columns, strict=True):
-            stored += column.astype(column_type(name)).data
+        for stored, column in zip(self._columns[table].values(), columns, strict=True):
+            stored.append(column)
 
     def release(self) -> list[dict[str, Array]]:
         """Hands over every table's columns, and keeps no reference to them."""
         tables, self._columns = self._columns, []
-        return [
-            {name: np.frombuffer(stored, column_type(name)) for name, stored in table.items()}
-            for table in tables
-        ]
+        return [{name: stored.array() for name, stored in table.items()} for table in tables]
 
 
 def column_type(name: str) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 from tracekit.model.activity import LATENCY_NS, Activity
 from tracekit.model.arrays import (
     codes_of,
+    count_before,
+    count_until,
     ends_of_runs,
     find,
     first_rows,
@@ -92,8 +94,8 @@ def _recorded(activity: Activity) -> Pairs:
         rows = _by_launch(work, rows)
         producing = (syncs.wait_on_stream == work.stream[rows[0]]) & (recorded_at >= 0)
         consuming = (syncs.stream == work.stream[rows[0]]) & (waited_at >= 0)
-        source[producing] = pick(rows, np.searchsorted(work.launch[rows], recorded_at[producing]) - 1)
-        target[consuming] = pick(rows, np.searchsorted(work.launch[rows], waited_at[consuming]))
+        source[producing] = pick(rows, count_before(work.launch[rows], recorded_at[producing]) - 1)
+        target[consuming] = pick(rows, count_before(work.launch[rows], waited_at[consuming]))
     return _joined([(source, target)])
 
 
@@ -162,15 +164,15 @@ def _consumers(activity: Activity) -> Pairs:
     asked_at = [_waits_of_the_program(activity), host_waits.end[host_waits.kind != HostWaitKind.FULL_QUEUE]]
     if not (calls.api == Api.STREAM_WAIT).any():
         asked_at.append(work.launch[side])  # with no waits recorded, one may follow any launch
-    is_point = marked(np.searchsorted(work.launch[main], np.concatenate(asked_at)), len(main))
+    is_point = marked(count_before(work.launch[main], np.concatenate(asked_at)), len(main))
     step, in_optimizer = activity.work_step[main], activity.work_phase[main] == Phase.OPTIMIZER
     is_point[1:] |= step[1:] != step[:-1]
     is_point[1:] |= in_optimizer[1:] & ~in_optimizer[:-1]
     points = main[is_point]
 
-    first_launched_later = np.searchsorted(work.launch[points], work.launch[side], "right")
+    first_launched_later = count_until(work.launch[points], work.launch[side])
     point_start = np.maximum.accumulate(work.start[points])
-    first_started_later = np.searchsorted(point_start, work.end[side] - _SKEW_NS)
+    first_started_later = count_before(point_start, work.end[side] - _SKEW_NS)
     target = pick(points, np.maximum(first_launched_later, first_started_later))
     # A stream runs in order, so of all its work that one point needs, the last stands for the rest.
     _, from_the_end = group(target[::-1], work.queue[side][::-1])
@@ -187,7 +189,7 @@ def _waits_of_the_program(activity: Activity) -> Array:
     # No such calls were recorded. The waits that lead up to every collective's launch count as its own.
     rows = _by_launch(work, np.flatnonzero(work.call >= 0))
     times = np.sort(times)[::-1]
-    next_launch = np.searchsorted(work.launch[rows], times)  # of each wait, as a position in `rows`
+    next_launch = count_before(work.launch[rows], times)  # of each wait, as a position in `rows`
     communicates = work.kind[rows] == WorkKind.COMMUNICATION
     waits_before = np.bincount(next_launch, minlength=len(rows) + 1)[:-1]
     waits_per_collective = waits_before[communicates].min(initial=len(times))
@@ -240,5 +242,5 @@ def gloo_deadlines(activity: Activity) -> Pairs:
         [activity.host_waits.end, activity.markers.end, optimizer_starts, wait_call_ends]
     )
     deadlines.sort()
-    first_after_its_end = pick(deadlines, np.searchsorted(deadlines, work.end[hidden]))
+    first_after_its_end = pick(deadlines, count_before(deadlines, work.end[hidden]))
     return _joined([(hidden, first_after_its_end)])

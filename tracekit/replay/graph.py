@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -31,7 +31,6 @@ class Graph:
     weight: Array  # of each edge, in nanoseconds
     parts: Parts
     labels: Labels  # `step` holds the step index
-    label_ns: Array  # the sum of each label's parts
     first_label: Array  # of each file, and one past the last
     vocabularies: list[Vocabulary]
     initial: Array  # of each node: its time on the common clock if it is a file's first, else UNREACHED
@@ -40,6 +39,11 @@ class Graph:
     launched_at: Array  # of each node: itself on a host's chain, else the node there that launched it, or -1
     landmarks: Landmarks
     cut_edges: int  # how many were left out, because they closed a cycle
+
+    @cached_property
+    def label_ns(self) -> Array:
+        """The sum of each label's parts."""
+        return sum_by(self.parts.label, self.parts.time_ns, len(self.labels))
 
     @property
     def collective_label(self) -> Array:
@@ -122,7 +126,6 @@ def join(job: Job, ranks: Iterable[RankGraph]) -> Graph:
         weight=weight[order],
         parts=all_parts,
         labels=all_labels,
-        label_ns=sum_by(all_parts.label, all_parts.time_ns, len(all_labels)),
         first_label=np.array(first_label),
         vocabularies=vocabularies,
         initial=initial,
@@ -148,8 +151,8 @@ def solvable_order(edges: Edges, node_count: int, *, first_link: int) -> Array:
     Wrong matches can make ranks wait for each other in a circle. So the links between ranks, which are the
     edges from `first_link` on, are the first to be cut.
     """
-    order, stuck_nodes = edge_order(edges.source, edges.target, node_count)
-    if not stuck_nodes:
+    order = edge_order(edges.source, edges.target, node_count)
+    if len(order) == len(edges):
         return order
     keep = np.ones(len(edges), bool)
     is_link = np.arange(len(edges)) >= first_link
@@ -164,5 +167,5 @@ def solvable_order(edges: Edges, node_count: int, *, first_link: int) -> Array:
             cut &= is_link
         keep &= ~cut
         kept = np.flatnonzero(keep)
-        order = kept[edge_order(edges.source[kept], edges.target[kept], node_count)[0]]
+        order = kept[edge_order(edges.source[kept], edges.target[kept], node_count)]
     return order

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import distinct, group, strings
+from tracekit.model.arrays import codes_of, distinct, group, strings
 from tracekit.model.columns import Array, Columns
 from tracekit.model.paths import CallPaths
 from tracekit.model.segments import Segments
@@ -58,17 +58,26 @@ class LabelMaker:
         self._activity = activity
         self._made: list[Labels] = []
 
-    def host(self, step: Array, segments: Segments, segment: Array, site: Array) -> Array:
-        """Host time keeps the cause and the owner that the ledger gives to its segment."""
-        thread, piece = self._activity.thread, segments.piece[segment]
-        return self._add(
-            step=step,
-            cause=segments.host_cause[segment],
-            owner=segments.owner[segment],
+    def host(self, segments: Segments, site: Array, segment: Array) -> Array:
+        """The label of each listed `segment`, with the cause and the owner that the ledger gives it."""
+        thread = self._activity.thread
+        place = codes_of(thread.phase, thread.path)[segments.piece]
+        like, sample = group(segments.host_step, segments.host_cause, segments.owner, place, site)
+        like = like[segment]
+        used = distinct(like, len(sample))
+        chosen = sample[used]
+        piece = segments.piece[chosen]
+        label = np.empty(len(sample), np.int32)
+        label[used] = self._add(
+            step=segments.host_step[chosen],
+            cause=segments.host_cause[chosen],
+            owner=segments.owner[chosen],
             phase=thread.phase[piece],
             path=thread.path[piece],
-            name=self._first_site + site,
+            name=self._first_site + site[chosen],
+            each=True,
         )
+        return np.asarray(label[like])
 
     def work(self, rows: Array, cause: Array, each: bool = False) -> Array:
         """With `each`, every row gets a label of its own."""

@@ -11,10 +11,13 @@ from tracekit.analysis.summary.comm_args import input_bytes
 from tracekit.analysis.summary.microbatches import microbatch_rows
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import (
+    count_before,
     ends_of_runs,
     find,
     group,
+    is_among,
     last_before,
+    marked,
     max_by,
     pick,
     starts_of_runs,
@@ -123,7 +126,7 @@ def _pipeline_passes(activity: Activity, collectives: CollectiveRows, computing:
 def _plain_passes(activity: Activity, computing: Array) -> Passes:
     """Without a pipeline, a pass is a run of compute in one phase."""
     work = activity.work
-    rows = computing[np.isin(activity.work_phase[computing], (Phase.FORWARD, Phase.BACKWARD))]
+    rows = computing[is_among(activity.work_phase[computing], (Phase.FORWARD, Phase.BACKWARD))]
     step_and_phase, distinct = group(activity.work_step[rows], activity.work_phase[rows])
     opens_run = starts_of_runs(step_and_phase)
     run = np.cumsum(opens_run) - 1
@@ -149,7 +152,7 @@ def _gradients(activity: Activity, computing: Array) -> Gradients:
     calls, trace = activity.calls, activity.trace
     found = _calls_named(activity, spans.accumulates_gradient)
     # The engine's span, which also holds DDP's hook, encloses the node's own, which has the shape.
-    is_inner = np.isin(calls.parent[found], found)
+    is_inner = pick(marked(found, len(calls.parent)), calls.parent[found], False)
     outer, inner = found[~is_inner], found[is_inner]
     with_shape = pick(inner, find(calls.parent[inner], outer))
     args = trace.host.args[calls.row[np.where(with_shape >= 0, with_shape, outer)]]
@@ -164,6 +167,6 @@ def _unpackings(activity: Activity, computing: Array) -> Places:
     found = _calls_named(activity, comm_calls.UNPACKING.match)
     start, end = activity.calls.start[found], activity.calls.end[found]
     launches = activity.work.launch[computing]
-    first = pick(computing, np.searchsorted(launches, start))
-    last = pick(computing, np.searchsorted(launches, end) - 1)
+    first = pick(computing, count_before(launches, start))
+    last = pick(computing, count_before(launches, end) - 1)
     return Places(activity.markers.index_at(start), start, end, first, last)

@@ -12,7 +12,7 @@ import numpy as np
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.analysis.summary.syncs import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, Activity
-from tracekit.model.arrays import first_rows, marked, min_by, pick
+from tracekit.model.arrays import count_until, first_rows, is_among, marked, min_by, pick
 from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union
@@ -159,7 +159,7 @@ class _Builder:
 
     def _host(self, times: Array) -> Array:
         """The chain's node at each time."""
-        return np.searchsorted(self.chain.end, times, "right")
+        return count_until(self.chain.end, times)
 
     def _connect(self, source: Array, target: Array, sync: Array | bool = False) -> Array:
         """Adds edges, and returns their numbers."""
@@ -167,10 +167,11 @@ class _Builder:
         self.edges.append(
             Edges(source.astype(np.int32), target.astype(np.int32), np.broadcast_to(sync, len(source)))
         )
-        return before + np.arange(len(source))
+        return np.arange(before, before + len(source), dtype=np.int32)
 
     def _weigh(self, edge: Array, label: Array, time: Array) -> None:
-        self.parts.append(Parts(edge.astype(np.int32), label.astype(np.int32), time).take(time != 0))
+        parts = Parts(edge.astype(np.int32, copy=False), label.astype(np.int32, copy=False), time)
+        self.parts.append(parts if time.all() else parts.take(time != 0))
 
     def _delay(self, edge: Array, step: Array, time: Array) -> None:
         """Recorded delays: latency as far as that goes, and the rest unexplained."""
@@ -186,8 +187,7 @@ class _Builder:
         running, link_of_running, _ = overlaps(chain, not_blocked)
         pieces, running_of_piece, segment = overlaps(running, segments)
         link = link_of_running[running_of_piece]  # of each piece: the interval of the chain that holds it
-        step = activity.markers.index_at(chain.start)[link]
-        label = self.maker.host(step, segments, segment, sites.code[segment])
+        label = self.maker.host(segments, sites.code, segment)
         self._weigh(edge[link], label, pieces.end - pieces.start)
         # A wait in which no recorded work ended cannot come out of the replay, so it is played back.
         waits_for_nothing = pick(activity.work.end, waits.work) <= waits.start
@@ -244,7 +244,7 @@ class _Builder:
     def _await(self, row: Array, wait: Array, *, held_it_up: Array | bool) -> None:
         """Each wait ends after its row of work. The work that held it up carries the time to wake."""
         activity, waits = self.activity, self.activity.host_waits
-        is_sync = np.isin(waits.kind, (HostWaitKind.SYNC, HostWaitKind.DEVICE_SYNC))
+        is_sync = is_among(waits.kind, (HostWaitKind.SYNC, HostWaitKind.DEVICE_SYNC))
         by_choice = is_sync & ~stops_the_profiler(activity)
         edge = self._connect(self.start[row] + 1, self._host(waits.end[wait]), sync=by_choice[wait])
         recorded_ns = waits.end[wait] - activity.work.end[row]

@@ -13,8 +13,7 @@ from tracekit.model.columns import Array
 from tracekit.replay.graph import UNREACHED, Graph
 from tracekit.replay.rewrites.configuration import Configuration, Notes, Outlook
 from tracekit.replay.rewrites.rewrite import loosened, reprices_collectives, rewrite
-
-_PARTS_AT_ONCE = 2**18  # bounds the memory that an edit takes to a few MB
+from tracekit.replay.solver import reweighed
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,10 @@ class Replay:
     def baseline_ns(self) -> float:
         return self._mean(self._unchanged_lengths)
 
+    @cached_property
+    def slowest_baseline_ns(self) -> float:
+        return self._slowest(self._unchanged_lengths)
+
     def scaled(self, labels: Array, factor: float | Array) -> Edit:
         """The edit that multiplies the time of the labels in a mask."""
         return Edit(np.where(labels, factor, 1.0))
@@ -89,7 +92,7 @@ class Replay:
             # A speed-up makes nothing end later. But it can move the start of the counted steps by more than
             # their end, if it shortens a step before them that does not count. That is no real cost.
             step_ns = min(step_ns, self.baseline_ns)
-            slowest_ns = min(slowest_ns, self._slowest(self._unchanged_lengths))
+            slowest_ns = min(slowest_ns, self.slowest_baseline_ns)
         return Outcome(self.graph, factor, weight, time, step_ns, slowest_ns, Notes())
 
     def _run_rewritten(self, edit: Edit, outlook: Outlook) -> Outcome:
@@ -121,12 +124,7 @@ class Replay:
 
     def _weights(self, factor: Array, no_syncs: bool) -> Array:
         graph = self.graph
-        weight, gain = graph.weight.copy(), factor - 1
-        for first in range(0, len(graph.parts), _PARTS_AT_ONCE):
-            parts = graph.parts.take(slice(first, first + _PARTS_AT_ONCE))
-            # A negative part stands for clock error or overlap on a stream; no change makes that go away.
-            change = np.maximum(parts.time_ns, 0) * gain[parts.label]
-            np.add.at(weight, parts.edge, np.rint(change).astype(np.int64))
+        weight = reweighed(graph.weight, graph.parts, factor)
         if no_syncs:
             weight[graph.edges.sync] = UNREACHED // 2
         return weight

@@ -1,51 +1,56 @@
-"""Longest paths in a graph without cycles. The C extension runs the two loops where it is built."""
+"""Longest paths in a graph without cycles. The C extension runs the loops where it is built."""
 
 import numpy as np
 
-from tracekit.model.arrays import ranges_of
+from tracekit.model import compiled
 from tracekit.model.columns import Array
+from tracekit.replay.rank_graph import Parts
 
-try:
-    from tracekit._native import longest_paths as _native_paths
-    from tracekit._native import topological_order as _native_order
-
-    NATIVE = True
-except ImportError:
-    NATIVE = False
+_PARTS_AT_ONCE = 2**18  # bounds the memory that an edit takes to a few MB
 
 
-def edge_order(source: Array, target: Array, nodes: int) -> tuple[Array, int]:
-    """The edges, each after all edges into its source; and how many nodes lie on or behind a cycle."""
-    by_source = np.argsort(source, kind="stable").astype(np.int32)
-    order = np.empty(nodes, np.int32)
-    sort_nodes = _native_order if NATIVE else topological_order
-    placed = sort_nodes(source[by_source], target[by_source], order)
-    order = order[:placed]
-    edge_count = np.bincount(source, minlength=nodes)  # out of each node
-    first_edge = np.cumsum(edge_count) - edge_count  # of each node, in `by_source`
-    return by_source[ranges_of(first_edge[order], edge_count[order])], nodes - placed
+def edge_order(source: Array, target: Array, nodes: int) -> Array:
+    """The edges, each after all edges into its source. Those on or behind a cycle are missing."""
+    if compiled.BUILT:
+        order = np.empty(len(source), np.int32)
+        return order[: compiled.loops.edge_order(source, target, nodes, order)]
+    by_source = np.argsort(source, kind="stable")
+    first = np.searchsorted(source[by_source], np.arange(nodes + 1)).tolist()  # of each node, in `by_source`
+    edges_into = np.bincount(target, minlength=nodes)
+    ready = np.flatnonzero(edges_into == 0)[::-1].tolist()
+    edges, targets, awaited = by_source.tolist(), target.tolist(), edges_into.tolist()
+    placed = []
+    while ready:
+        node = ready.pop()
+        for edge in edges[first[node] : first[node + 1]]:
+            placed.append(edge)
+            awaited[targets[edge]] -= 1
+            if not awaited[targets[edge]]:
+                ready.append(targets[edge])
+    return np.array(placed, np.int32)
+
+
+def reweighed(weight: Array, parts: Parts, factor: Array) -> Array:
+    """The weight of each edge, once its parts are multiplied by the factors of their labels.
+
+    A negative part stands for clock error or overlap on a stream; no change makes that go away.
+    """
+    weight, gain = weight.copy(), factor.astype(float) - 1
+    if compiled.BUILT:
+        compiled.loops.add_gains(parts.edge, parts.label, parts.time_ns, gain, weight)
+        return weight
+    for first in range(0, len(parts), _PARTS_AT_ONCE):
+        some = parts.take(slice(first, first + _PARTS_AT_ONCE))
+        change = np.maximum(some.time_ns, 0) * gain[some.label]
+        np.add.at(weight, some.edge, np.rint(change).astype(np.int64))
+    return weight
 
 
 def relax(source: Array, target: Array, weight: Array, time: Array) -> None:
     """Moves each node's `time` to the latest that an edge into it asks for. The edges must be in order."""
-    solve = _native_paths if NATIVE else longest_paths
-    solve(source, target, weight, time)
-
-
-def topological_order(source: Array, target: Array, out: Array) -> int:
-    first = np.searchsorted(source, np.arange(len(out) + 1)).tolist()
-    waiting, targets = np.bincount(target, minlength=len(out)), target.tolist()
-    order, unmet = np.flatnonzero(waiting == 0).tolist(), waiting.tolist()
-    for node in order:
-        for successor in targets[first[node] : first[node + 1]]:
-            unmet[successor] -= 1
-            if not unmet[successor]:
-                order.append(successor)
-    out[: len(order)] = order
-    return len(order)
-
-
-def longest_paths(source: Array, target: Array, weight: Array, time: Array) -> None:
+    if compiled.BUILT:
+        compiled.loops.longest_paths(source, target, weight, time)
+        return
     times = time.tolist()
     for before, after, length in zip(source.tolist(), target.tolist(), weight.tolist(), strict=True):
         if times[before] + length > times[after]:

@@ -15,6 +15,7 @@ from tracekit.analysis.device.flop_counts import FAMILIES
 from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job, once
+from tracekit.model.arrays import group
 from tracekit.model.sites import NO_SITE
 from tracekit.model.terms import Owner
 
@@ -48,6 +49,8 @@ def line_places(job: Job) -> pd.DataFrame:
 def with_places(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """Those of the rows whose `line` is known, with the columns of `line_places`."""
     places = line_places(job)
-    position = places.index.get_indexer(pd.Index(rows["line"]))
+    lines = rows["line"].to_numpy()
+    codes, first = group(lines)
+    position = places.index.get_indexer(pd.Index(lines[first]))[codes]
     known = position >= 0
     return rows[known].assign(**{name: places[name].to_numpy()[position[known]] for name in places.columns})

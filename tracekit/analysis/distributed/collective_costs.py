@@ -10,12 +10,13 @@ from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.summary.comm_args import UNKNOWN_SPLITS
 from tracekit.model.arrays import pick, strings
 from tracekit.model.columns import Array
+from tracekit.model.frames import passing
 from tracekit.model.terms import Mode
 
 
 @once
 def collective_costs(job: Job) -> pd.DataFrame:
-    """`waits(job)`, with the group's label, sizes and bandwidths."""
+    """`waits(job)`, with the group's label, sizes and bandwidths, and `in_bucket` for DDP's buckets."""
     rows, groups = waits(job).copy(deep=False), matching(job).groups
     group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
     for column, describe in (("group", group_label), ("dimension", dimension)):
@@ -23,6 +24,7 @@ def collective_costs(job: Job) -> pd.DataFrame:
     whole_of_shards = np.where(members > 0, rows["bytes"] * members, -1)
     size = np.where(rows["shard"], whole_of_shards, rows["bytes"])
     rows["size_bytes"] = np.where((size >= 0) & (kind != "send_recv"), size, np.nan)
+    rows["in_bucket"] = passing(rows["module"], lambda module: module.startswith("bucket "))
     rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
 
     # Data moves from the last member's arrival until the last member's end. Some members finish earlier.

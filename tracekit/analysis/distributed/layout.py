@@ -92,7 +92,7 @@ def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[s
     rows = rows[~rows["group_id"].isin(tensor_groups) & ~rows["bubble"]]
     after_forward = rows[(rows["phase"] != Phase.FORWARD) & _at_least(rows, _SMALLEST_GRADIENTS)]
     updates = _gathered_updates(job, after_forward)
-    by_fsdp = rows[(rows["module"] != "") & ~rows["module"].str.startswith("bucket ")]
+    by_fsdp = rows[(rows["module"] != "") & ~rows["in_bucket"]]
 
     found: dict[str, int] = {}
     is_sharded = len(by_fsdp) or job.features & {"fsdp1", "fsdp2"}

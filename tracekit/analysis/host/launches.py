@@ -38,9 +38,9 @@ def launches(job: Job) -> pd.DataFrame:
         calls=runs["cost_ns"].notna(),
     )
     rows = per_step(job, runs, ["rank", "call"], ["calls", "kernels", "tiny_kernels", "cost_ns"])
-    by_call = runs.groupby(["rank", "call"])
+    by_call = runs.groupby(runs["rank"] * len(names) + runs["call"])
     spread = by_call[["cost_ns", "delay_ns"]].median().astype(float).add_prefix("median_")
     spread["p95_delay_ns"] = by_call["delay_ns"].quantile(0.95)
-    rows = rows.join(spread, on=["rank", "call"])
+    rows = rows.assign(key=rows["rank"] * len(names) + rows["call"]).join(spread, on="key")
     rows["call"] = names.to_numpy()[rows["call"]]
     return LAUNCHES.frame(rows[rows["call"] != ""].sort_values(["rank", "cost_ns"], ascending=[True, False]))

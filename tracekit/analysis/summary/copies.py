@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.arguments import number_in, per_args
-from tracekit.model.arrays import group, per_name, sum_by
+from tracekit.model.arrays import group, is_among, per_name, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.nesting import flatten
 from tracekit.model.terms import Owner, Phase, WorkKind
@@ -51,7 +51,7 @@ def copy_rows(activity: Activity) -> CopyRows:
     rows = np.flatnonzero((activity.work.kind == WorkKind.MEMORY) & (activity.work_step >= 0))
     work, step = activity.work.take(rows), activity.work_step[rows]
     # A batch is uploaded before backward, and FSDP moves one only under a span of its own.
-    offloads = np.isin(activity.work_phase[rows], (Phase.BACKWARD, Phase.OPTIMIZER))
+    offloads = is_among(activity.work_phase[rows], (Phase.BACKWARD, Phase.OPTIMIZER))
     calls = activity.calls
     moves_parameters = (calls.scope == Owner.FSDP) & (calls.nearest_named(MOVING_INPUTS.match) < 0)
     offloads |= moves_parameters[activity.work_path[rows]]
@@ -62,7 +62,7 @@ def copy_rows(activity: Activity) -> CopyRows:
     pieces, copy = flatten(work.start, work.end)
     hidden = np.zeros(len(pieces), np.int64)
     if len(pieces):
-        kernels = activity.work.busy(WorkKind.COMPUTE) | activity.work.busy(WorkKind.COMMUNICATION)
+        kernels = activity.busy(WorkKind.COMPUTE) | activity.busy(WorkKind.COMMUNICATION)
         hidden = kernels.covered(pieces.start, pieces.end)
     exposed = sum_by(copy, pieces.end - pieces.start - hidden, len(rows))
 

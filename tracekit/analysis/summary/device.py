@@ -46,12 +46,12 @@ def device_split(activity: Activity) -> dict[str, int]:
             "comm": (union(work.start[on_worker], work.end[on_worker]) | exposed).total(),
             "exposed_comm": exposed.total(),
         }
-    compute, comm = work.busy(WorkKind.COMPUTE), work.busy(WorkKind.COMMUNICATION)
+    compute, comm = activity.busy(WorkKind.COMPUTE), activity.busy(WorkKind.COMMUNICATION)
     span = int(work.end.max() - work.start.min())
     parts = {
         "compute": compute.total(),
         "exposed_comm": exposed.total(),
-        "exposed_memory": (work.busy(WorkKind.MEMORY) - (compute | comm)).total(),
+        "exposed_memory": (activity.busy(WorkKind.MEMORY) - (compute | comm)).total(),
     }
     return {"span": span, **parts, "idle": span - sum(parts.values()), "comm": comm.total()}
 

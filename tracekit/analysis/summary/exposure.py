@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import first_rows, group, last_before, pick, strings
+from tracekit.model.arrays import first_rows, group, is_among, last_before, pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.intervals import union
 from tracekit.model.records.graphs import in_graph
@@ -22,7 +22,7 @@ def exposure_of(activity: Activity, rows: Array, kind: Array, in_fsdp: Array) ->
     in_pass = _pass_numbers(activity)[rows]
     exposure = strings([""] * len(rows))
 
-    gathers = np.flatnonzero((kind == "all_gather") & np.isin(phase, (Phase.FORWARD, Phase.BACKWARD)))
+    gathers = np.flatnonzero((kind == "all_gather") & is_among(phase, (Phase.FORWARD, Phase.BACKWARD)))
     first_gathers = gathers[first_rows(step[gathers], phase[gathers], in_pass[gathers])]
     exposure[first_gathers] = "first_all_gather"
 
@@ -49,7 +49,7 @@ def _pass_numbers(activity: Activity) -> Array:
 
     With gradient accumulation a step has several passes, each with a first and a last collective.
     """
-    rows = np.flatnonzero(np.isin(activity.work_phase, (Phase.FORWARD, Phase.BACKWARD)))
+    rows = np.flatnonzero(is_among(activity.work_phase, (Phase.FORWARD, Phase.BACKWARD)))
     rows = rows[np.lexsort((activity.work.end[rows], activity.work.launch[rows]))]  # a graph has one launch
     numbers = np.zeros(len(activity.work), np.int64)
     numbers[rows] = np.cumsum(np.diff(activity.work_phase[rows], prepend=-1) != 0)
@@ -59,7 +59,7 @@ def _pass_numbers(activity: Activity) -> Array:
 def _behind_unrelated_compute(activity: Activity, rows: Array) -> Array:
     """For each row of work, whether it was launched, but could start only when other compute had ended."""
     work = activity.work
-    is_early = np.isin(activity.work_phase, (Phase.FORWARD, Phase.DATA))
+    is_early = is_among(activity.work_phase, (Phase.FORWARD, Phase.DATA))
     outside_fsdp = activity.calls.scope[activity.work_path] != Owner.FSDP
     is_unrelated = (work.kind == WorkKind.COMPUTE) & is_early & outside_fsdp
     unrelated = union(work.start[is_unrelated], work.end[is_unrelated])

@@ -49,5 +49,5 @@ def _operators_were_filtered(activity: Activity) -> bool:
     """Whether a tool sampled or filtered the events after the recording."""
     host = activity.trace.host
     is_numbered = (host.category <= HostCategory.ANNOTATION) & (host.external_id > 0)
-    numbers = np.sort(host.external_id[is_numbered])
+    numbers = np.sort(host.external_id.compress(is_numbered), kind="stable")
     return len(numbers) >= _ENOUGH_OPERATORS and bool((np.diff(numbers) > 1).mean() > _FILTERED_HOLE_SHARE)

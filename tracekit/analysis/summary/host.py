@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.analysis.summary.profiler_cost import ProfilerCost, cost_until
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, previous, sum_by
+from tracekit.model.arrays import count_before, first_rows, group, previous, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.segments import Segments
 from tracekit.model.site_names import SegmentSites
@@ -32,34 +32,45 @@ class HostRows(Columns):
 
 
 def host_rows(activity: Activity, segments: Segments, sites: SegmentSites, cost: ProfilerCost) -> HostRows:
-    spent = np.flatnonzero(segments.host_time)
-    exposed = np.flatnonzero(segments.exposed)
-    called = _operator_calls(activity, segments)
+    # Like segments are summed first, which leaves thousands of rows out of a million.
+    line, is_spent, is_exposed = (
+        activity.user_code.line_at(segments.start),
+        segments.host_time,
+        segments.exposed,
+    )
+    like, sample = group(
+        segments.host_step, segments.step, segments.owner, sites.code, line, is_spent, is_exposed
+    )
+    spent, exposed = np.flatnonzero(is_spent[sample]), np.flatnonzero(is_exposed[sample])
+    calls = like[_operator_calls(activity, segments)]
+    called = calls[first_rows(calls)]
 
-    # The three kinds of segment are grouped together, so that they share their rows.
-    segment = np.concatenate([spent, exposed, called])
-    step = np.concatenate([segments.host_step[spent], segments.step[exposed], segments.host_step[called]])
-    owner, site = segments.owner[segment], sites.code[segment]
-    line = activity.user_code.line_at(segments.start)[segment]
+    # The three kinds are grouped together, so that they share their rows.
+    segment = sample[np.concatenate([spent, exposed, called])]
+    in_exposed = slice(len(spent), len(spent) + len(exposed))
+    step = segments.host_step[segment]
+    step[in_exposed] = segments.step[segment[in_exposed]]
+    owner, site, line = segments.owner[segment], sites.code[segment], line[segment]
     row, first = group(step, owner, site, line)
-    spent_row, exposed_row, called_row = np.split(row, [len(spent), len(spent) + len(exposed)])
+    spent_row, exposed_row, called_row = np.split(row, [in_exposed.start, in_exposed.stop])
+
+    def while_spent(by_segment: Array) -> Array:
+        return sum_by(spent_row, sum_by(like, by_segment, len(sample))[spent], len(first))
 
     is_operator = np.array([one.kind == SiteKind.OPERATOR for one in sites.distinct], bool)
-    length = segments.length
+    length = sum_by(like, segments.length, len(sample))
     host_ns = sum_by(spent_row, length[spent], len(first))
-    profiler_ns = _profiler_ns(activity, segments, cost)
-    stall_ns = length * _is_python_stall(activity)[segments.piece]
     return HostRows(
         step=step[first],
         owner=owner[first],
         site=sites.distinct[site[first]],
         line=activity.user_code.site_of(line[first]),
         operator=is_operator[site[first]],
-        calls=np.bincount(called_row, minlength=len(first)),
+        calls=sum_by(called_row, np.bincount(calls, minlength=len(sample))[called], len(first)),
         host_ns=host_ns,
         exposed_ns=sum_by(exposed_row, length[exposed], len(first)),
-        profiler_ns=np.minimum(sum_by(spent_row, profiler_ns[spent], len(first)), host_ns),
-        stall_ns=sum_by(spent_row, stall_ns[spent], len(first)),
+        profiler_ns=np.minimum(while_spent(_profiler_ns(activity, segments, cost)), host_ns),
+        stall_ns=while_spent(segments.length * _is_python_stall(activity)[segments.piece]),
     )
 
 
@@ -80,6 +91,6 @@ def _operator_calls(activity: Activity, segments: Segments) -> Array:
     """The segment with which each outermost operator begins, within the steps."""
     calls = activity.calls
     is_outermost = calls.by_path("operator") & (calls.outer_operator[calls.paths.parent] < 0)
-    start = calls.start[: calls.training][is_outermost[calls.path[: calls.training]]]
-    segment = np.searchsorted(segments.start, start[start < segments.end[-1]])
+    start = calls.start[: calls.training].compress(is_outermost[calls.path[: calls.training]])
+    segment = count_before(segments.start, start[start < segments.end[-1]])
     return np.asarray(segment[segments.host_step[segment] >= 0])

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import Intervals
@@ -28,14 +26,11 @@ class ExposedRows(Intervals):
 
 
 def ledger_rows(segments: Segments) -> tuple[LedgerRows, ExposedRows]:
-    communicates = segments.cause == Cause.COMM_TRANSFER
-    own = np.flatnonzero((segments.step >= 0) & ~communicates)
-    step, phase, cause = segments.step[own], segments.phase[own], segments.cause[own]
-    codes, first = group(step, phase, cause)
-    time = sum_by(codes, segments.end[own] - segments.start[own], len(first))
+    codes, first = group(segments.step, segments.phase, segments.cause)
+    time_ns = sum_by(codes, segments.length, len(first))
+    rows = LedgerRows(segments.step[first], segments.phase[first], segments.cause[first], time_ns)
 
     exposed = ExposedRows(segments.start, segments.end, segments.step, segments.phase)
-    exposed = exposed.take(np.flatnonzero((segments.step >= 0) & communicates))
-    return LedgerRows(step[first], phase[first], cause[first], time), exposed.merged(
-        exposed.step, exposed.phase
-    )
+    exposed = exposed.take((segments.step >= 0) & (segments.cause == Cause.COMM_TRANSFER))
+    own = rows.take((rows.step >= 0) & (rows.cause != Cause.COMM_TRANSFER))
+    return own, exposed.merged(exposed.step, exposed.phase)

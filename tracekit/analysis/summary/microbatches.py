@@ -7,7 +7,16 @@ import numpy as np
 
 from tracekit.analysis.summary.collectives import CollectiveRows
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import codes_of, group, max_by, min_by, position_in, strings
+from tracekit.model.arrays import (
+    codes_of,
+    count_before,
+    group,
+    is_among,
+    max_by,
+    min_by,
+    position_in,
+    strings,
+)
 from tracekit.model.columns import Array, Columns
 from tracekit.model.messages import SMALLEST_PASS_SHARE
 from tracekit.model.terms import Phase, WorkKind
@@ -58,11 +67,11 @@ def _from_annotations(
 def _from_sends(activity: Activity, compute: Array, collectives: CollectiveRows) -> MicrobatchRows:
     """Without annotations: a stage runs at most one forward and one backward between two messages."""
     work = activity.work
-    in_a_pass = np.isin(activity.work_phase[compute], (Phase.FORWARD, Phase.BACKWARD))
+    in_a_pass = is_among(activity.work_phase[compute], (Phase.FORWARD, Phase.BACKWARD))
     compute = compute[in_a_pass & _is_pipelined(activity, collectives)]
     step, phase = activity.work_step[compute], activity.work_phase[compute]
     posted = np.sort(collectives.launch[np.isin(collectives.kind, POINT_TO_POINT)])
-    messages_before = np.searchsorted(posted, work.launch[compute])
+    messages_before = count_before(posted, work.launch[compute])
     pass_of_row, first = group(step, messages_before, phase)
     step, phase = step[first], phase[first]
 

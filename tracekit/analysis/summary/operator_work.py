@@ -8,7 +8,7 @@ import numpy as np
 from tracekit.analysis.device.flop_counts import count
 from tracekit.analysis.device.shapes import Inputs
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, per_name, pick, sum_by
+from tracekit.model.arrays import group, is_among, per_name, pick, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.nesting import enclosing
 from tracekit.model.terms import Phase, WorkKind
@@ -28,7 +28,7 @@ class OperatorWork(Columns):
 
 def operator_work(activity: Activity) -> OperatorWork:
     calls, work = activity.calls, activity.work
-    trains = ~np.isin(activity.work_phase, (Phase.DATA, Phase.CHECKPOINT))
+    trains = ~is_among(activity.work_phase, (Phase.DATA, Phase.CHECKPOINT))
     piece = np.flatnonzero((work.kind != WorkKind.COMMUNICATION) & (activity.work_step >= 0) & trains)
     operator_call = enclosing(calls.parent, calls.by_path("operator")[calls.path], work.call[piece])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, marked, max_by, min_by, per_name, pick
+from tracekit.model.arrays import count_before, group, marked, max_by, min_by, per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.messages import posted_messages
 from tracekit.model.rank_lists import as_key
@@ -36,7 +36,7 @@ def resolve_sends(
     # A batch of sends and receives is launched as one kernel, after the last of its calls.
     candidates = np.flatnonzero(np.isin(kind, ("exchange", "unknown", "send", "recv")) & (work.call >= 0))
     candidates = candidates[np.argsort(work.launch[candidates], kind="stable")]
-    kernel = pick(candidates, np.searchsorted(work.launch[candidates], calls.start[posts]))
+    kernel = pick(candidates, count_before(work.launch[candidates], calls.start[posts]))
     has_kernel = kernel >= 0
     is_send, post_peer, kernel = is_send[has_kernel], post_peer[has_kernel], kernel[has_kernel]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.analysis.summary.flaws import StepFlaws, has_flaw
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import first_rows, max_by, sum_by
+from tracekit.model.arrays import count_before, first_rows, max_by, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.records.gaps import LOSSES, Flaw
 from tracekit.model.segments import Segments
@@ -80,8 +80,8 @@ def _count_per_step(activity: Activity, times: Array) -> Array:
 
 def _empty_and_partial(activity: Activity) -> tuple[Array, Array]:
     markers = activity.markers
-    call_starts = np.sort(activity.calls.start)
-    enclosed_calls = np.searchsorted(call_starts, markers.end) - np.searchsorted(call_starts, markers.start)
+    call_starts = np.sort(activity.calls.start, kind="stable")
+    enclosed_calls = count_before(call_starts, markers.end) - count_before(call_starts, markers.start)
     work_count = np.bincount(activity.work_step + 1, minlength=len(markers) + 1)[1:]
     empty = (enclosed_calls == 0) & ((work_count == 0) | (activity.mode == Mode.CPU))
 
@@ -101,5 +101,5 @@ def _frames_begun(activity: Activity, times: Array) -> Array:
     )
     begun = np.zeros(len(times), np.int64)
     for low, high in pairwise(bounds):
-        begun += np.searchsorted(frames.start[low:high], times)
+        begun += count_before(frames.start[low:high], times)
     return begun

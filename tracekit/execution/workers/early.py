@@ -18,6 +18,8 @@ started: list["Worker"] = []  # The next map takes these, or ends them.
 
 def start_workers(paths: Sequence[str], jobs: int | None) -> None:
     """Does nothing for little input. Whatever is wrong with the paths is left for the reading to report."""
+    if started:
+        return
     try:
         sizes = [text_bytes(path) for path in discover(paths)]
     except TracekitError:
@@ -34,4 +36,4 @@ def _start(count: int) -> None:
 
     with suppress(OSError, NotImplementedError):
         for _ in range(count):
-            started.append(Worker(preload="tracekit.execution.sources"))
+            started.append(Worker(preload="tracekit.execution.recipe"))

@@ -16,6 +16,7 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from tracekit.errors import TracekitError
+from tracekit.execution.workers.tuning import keep_freed_memory
 
 _ENVIRONMENT = {
     # The workers already use all the CPUs between them.
@@ -77,6 +78,7 @@ def _prepare(parent_pid: int, preload: str) -> None:
         os._exit(1)
 
     threading.Thread(target=exit_with_the_parent, daemon=True).start()
+    keep_freed_memory()
     gc.disable()  # Imports make many objects, and no garbage.
     import_module(preload)
     gc.freeze()

@@ -98,7 +98,7 @@ def _are_shards(job: Job, small: pd.DataFrame) -> bool:
 
 
 def _are_buckets(small: pd.DataFrame) -> bool:
-    return bool(small["module"].str.startswith("bucket").mean() > 0.5)
+    return bool(small["in_bucket"].mean() > 0.5)
 
 
 def _typical(small: pd.DataFrame) -> str:

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.arrays import count_until, last_before, latest_so_far, marked, name_passes, pick, previous
+from tracekit.model.arrays import (
+    count_before,
+    count_until,
+    last_before,
+    latest_so_far,
+    marked,
+    name_passes,
+    pick,
+    previous,
+)
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array, Columns
 from tracekit.model.host_waits import HostWaitKind, HostWaits, clock_error
@@ -94,7 +103,7 @@ def _until_next_kernel(flaw: Flaw, trace: Trace, work: Work, launch: Array) -> R
         return RecordGaps.of(flaw, launch, launch)
     recorded = np.flatnonzero((work.call >= 0) & (work.kind == WorkKind.COMPUTE))
     recorded = recorded[np.argsort(work.launch[recorded], kind="stable")]
-    next_recorded = np.searchsorted(work.launch[recorded], launch)
+    next_recorded = count_before(work.launch[recorded], launch)
     return RecordGaps.of(flaw, launch, pick(work.start[recorded], next_recorded, trace.info.length_ns))
 
 

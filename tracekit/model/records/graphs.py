@@ -6,7 +6,7 @@ count as one graph if they come from the same call path, at the same place in th
 
 import numpy as np
 
-from tracekit.model.arrays import codes_of, first_rows, group, max_by, min_by, pick, position_in, sum_by
+from tracekit.model.arrays import codes_of, first_rows, group, max_by, min_by, position_in, sum_by
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.step_bounds import Markers
@@ -21,7 +21,7 @@ def graph_launches(calls: Calls) -> Array:
 
 def in_graph(calls: Calls, work: Work) -> Array:
     """For each piece of work, whether the replay of a graph launched it."""
-    return pick(graph_launches(calls), work.call, False)
+    return np.asarray(calls.named(is_graph_launch)[calls.path_of(work.call)])
 
 
 def short_replays(calls: Calls, markers: Markers, work: Work) -> tuple[Array, Array]:

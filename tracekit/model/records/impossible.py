@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracekit.model.arrays import pick, starts_of_runs
+from tracekit.model.arrays import count_before, pick, starts_of_runs
 from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.trace import DeviceEvents
@@ -52,7 +52,7 @@ def _bound_by_sync(work: Work, calls: Calls, device: DeviceEvents) -> Array:
     if not len(syncs) or not len(work) or device.device.min() != device.device.max():
         return np.full(len(work), NEVER)  # a sync waits for one GPU, and does not say which
     syncs = syncs[np.argsort(calls.start[syncs], kind="stable")]
-    next_sync = np.searchsorted(calls.start[syncs], pick(calls.end, work.call, NEVER))
+    next_sync = count_before(calls.start[syncs], pick(calls.end, work.call, NEVER))
     sync_end = pick(calls.end[syncs], next_sync, NEVER)
     # If work had not even begun when a sync returned, that sync was on another GPU, or the clocks are off.
     doubtful = np.isin(next_sync, next_sync[work.start > sync_end])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.arrays import group, group_sizes, marked, max_by, position_in
+from tracekit.model.arrays import count_before, group, group_sizes, marked, max_by, position_in
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array, Columns
 from tracekit.model.step_bounds import Markers
@@ -59,9 +59,9 @@ def _launchers(calls: Calls, markers: Markers, launches: Array) -> _Launchers:
     call = np.flatnonzero(path_launches[calls.path[: calls.training]])
     step = markers.index_at(calls.start[call])
     call, step = call[step >= 0], step[step >= 0]
-    gap = np.searchsorted(calls.start[launches], calls.start[call])
+    gap = count_before(calls.start[launches], calls.start[call])
     # A span that leaves the launch to a child of its own is not silent.
-    silent = ~launched[call] & (np.searchsorted(calls.start[launches], calls.end[call]) == gap)
+    silent = ~launched[call] & (count_before(calls.start[launches], calls.end[call]) == gap)
     return _Launchers(call=call, path=calls.path[call], step=step, silent=silent, gap=gap)
 
 

@@ -65,7 +65,7 @@ def _usual_size(rows: pd.DataFrame) -> int:
 def bucket_rows(job: Job) -> Array:
     """The rows of `waits(job)` that reduce DDP's buckets."""
     rows = collective_costs(job)
-    return np.flatnonzero(rows["module"].str.startswith("bucket ") & (rows["step_index"] >= 0))
+    return np.flatnonzero(rows["in_bucket"] & (rows["step_index"] >= 0))
 
 
 @once

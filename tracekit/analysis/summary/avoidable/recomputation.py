@@ -4,7 +4,7 @@ import numpy as np
 
 from tracekit.analysis.summary.avoidable.rows import AvoidableRows, Reason, device_rows, host_rows
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, marked, max_by, min_by
+from tracekit.model.arrays import count_before, group, marked, max_by, min_by
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.nesting import enclosing
 from tracekit.model.segments import Segments
@@ -34,7 +34,7 @@ def recomputing(activity: Activity) -> Intervals:
     start = min_by(codes, calls.start[recorded], len(first))
     end = max_by(codes, calls.end[recorded], len(first))
     launches = np.sort(activity.work.launch[activity.work.kind == WorkKind.COMPUTE])
-    goes_on = np.searchsorted(launches, calls.end[node[first]]) > np.searchsorted(launches, end)
+    goes_on = count_before(launches, calls.end[node[first]]) > count_before(launches, end)
     # TorchScript numbers the spans of its fused kernels, whether autograd records them or not.
     is_aten = calls.named(ATEN_OPERATOR.match)[calls.path[recorded]]
     is_forward = goes_on & marked(codes[is_aten], len(first))

@@ -1,0 +1,73 @@
+"""What a worker makes of one file. It imports no pandas, which would double a worker's start."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tracekit.analysis.summary.collectives import collective_rows
+from tracekit.analysis.summary.file import Summary, summarise
+from tracekit.execution.cache.cache import Cache
+from tracekit.model.activity import Activity
+from tracekit.model.segments import label_segments
+from tracekit.model.site_names import name_sites
+from tracekit.model.trace import Trace
+from tracekit.model.vocabulary.rules import Rules
+from tracekit.read.files import TraceFile
+from tracekit.replay.rank_graph import RankGraph, rank_graph
+
+Result = TypeVar("Result")
+
+GRAPHS = "graphs"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to get from a file to its models, one for each rank in it. This is what travels to the workers."""
+
+    cache: Cache
+    rules: Rules
+    step_marker: str | None
+    keep_graph: bool  # hand the graphs back with the summaries, since no cache will hold them
+
+    def activity(self, trace: Trace) -> Activity:
+        return Activity(trace, self.rules, self.step_marker)
+
+    def activities(self, file: TraceFile) -> Iterator[Activity]:
+        return map(self.activity, self.cache.traces(file))
+
+    def key(self, what: str) -> str:
+        return repr((what, self.rules, self.step_marker))
+
+    def summaries(self, file: TraceFile, with_graphs: bool = True) -> tuple[list[Summary], list[RankGraph]]:
+        """The graphs are made on the way, while the events are at hand."""
+        graphs: list[RankGraph] = []
+
+        def build() -> list[Summary]:
+            summaries = []
+            for activity in self.activities(file):
+                segments = label_segments(activity)
+                sites = name_sites(activity, segments)
+                summaries.append(summarise(activity, segments, sites))
+                if with_graphs:
+                    graphs.append(rank_graph(activity, segments, sites, summaries[-1].collectives))
+            if with_graphs:
+                self.cache.derived([file], self.key(GRAPHS), lambda: graphs)
+            return summaries
+
+        return self.cache.derived([file], self.key("summaries"), build), graphs if self.keep_graph else []
+
+    def graphs(self, file: TraceFile) -> list[RankGraph]:
+        def graph(activity: Activity) -> RankGraph:
+            segments = label_segments(activity)
+            sites = name_sites(activity, segments)
+            return rank_graph(activity, segments, sites, collective_rows(activity)[0])
+
+        return self.cache.derived([file], self.key(GRAPHS), lambda: list(map(graph, self.activities(file))))
+
+    def apply(
+        self, function: Callable[..., Result], arguments: tuple[Any, ...], file: TraceFile
+    ) -> list[Result]:
+        key = self.key(f"{function.__module__}.{function.__qualname__}{arguments!r}")
+        return self.cache.derived(
+            [file], key, lambda: [function(one, *arguments) for one in self.activities(file)]
+        )

@@ -7,8 +7,8 @@ import threading
 from typing import Any
 
 # Imports make a few hundred thousand objects and no garbage. Collecting at Python's default of 700 takes a
-# tenth of a small run's time.
-_OBJECTS_PER_COLLECTION = 50_000
+# tenth of a small run's time. With this, a small run never collects.
+_OBJECTS_PER_COLLECTION = 500_000
 
 
 def start() -> None:

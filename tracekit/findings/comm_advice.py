@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+import numpy as np
 import pandas as pd
 
 from tracekit.analysis.distributed.layout import layout
@@ -173,10 +174,10 @@ def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
         Purpose.ALL_TO_ALL: kind == "all_to_all",
         Purpose.PIPELINE: rows["bubble"],
     }
-    result = pd.Series(Purpose.OTHER.name, rows.index, dtype=object)
+    result = np.full(len(rows), Purpose.OTHER.name, object)
     for purpose, applies in signs.items():
-        result[applies] = purpose.name
-    return result
+        result[applies.to_numpy(bool)] = purpose.name
+    return pd.Series(result, rows.index, dtype=object)
 
 
 def inside_layers(rows: pd.DataFrame) -> "pd.Series[bool]":

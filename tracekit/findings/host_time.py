@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import per_rank
+from tracekit.analysis.job.counted_steps import means_by_rank
 from tracekit.analysis.job.job import Job
 from tracekit.findings.suspect import matters
 from tracekit.model.sites import NO_SITE
@@ -29,10 +30,10 @@ def rank_means(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     `net_host_ns` and `net_exposed_ns` leave out the profiler's cost. All of it is taken from the idle time,
     since cost that the device hid still used up the host's lead.
     """
-    means = {name: per_rank(job, rows, name) for name in ("host_ns", "exposed_ns", "profiler_ns", "calls")}
+    means = means_by_rank(job, rows, ["host_ns", "exposed_ns", "profiler_ns", "calls"])
     for name in ("host_ns", "exposed_ns"):
-        means[f"net_{name}"] = (means[name] - means["profiler_ns"]).clip(lower=0)
-    return pd.DataFrame(means)
+        means[f"net_{name}"] = np.maximum(means[name] - means["profiler_ns"], 0)
+    return pd.DataFrame(means, pd.Index(job.ranks, name="rank"))
 
 
 def python_ns_at(job: Job, lines: "pd.Series[Any]") -> float:

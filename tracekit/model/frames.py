@@ -1,13 +1,33 @@
-"""Sums over a DataFrame's groups, in a fraction of the fixed cost of `groupby`."""
+"""Ways around the fixed cost of pandas's calls, which is most of the time that a small run takes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array
+
+Value = TypeVar("Value")
+
+_FEW_ROWS = 10_000  # Copying this many takes less time than one call to pandas.
+
+
+def frame_of(columns: Mapping[str, Array]) -> pd.DataFrame:
+    """A DataFrame in which each array keeps its type. pandas would turn objects into strings."""
+    kept = {
+        name: pd.Series(array, dtype=object, copy=False) if array.dtype == object else array
+        for name, array in columns.items()
+    }
+    return pd.DataFrame(kept, copy=len(next(iter(columns.values()))) <= _FEW_ROWS)
+
+
+def compacted(value: Value) -> Value:
+    """A small DataFrame with one block for all columns of a type: picking rows has a cost for each block."""
+    if isinstance(value, pd.DataFrame) and len(value) <= _FEW_ROWS:
+        return cast(Value, value.copy())
+    return value
 
 
 def group_sums(

@@ -59,7 +59,9 @@ def _path_edges(outcome: Outcome, ends: Array) -> Array:
     """The edges that set the times of the nodes `ends`, all the way back to the start."""
     edges, time = outcome.graph.edges, outcome.time
     tight = np.flatnonzero(time[edges.source] + outcome.weight == time[edges.target])
-    tight = tight[np.argsort(time[edges.source[tight]], kind="stable")]  # In a tie, the latest source wins.
+    # In a tie the device wins, because work that starts during its launch call counts as issued just then.
+    source = edges.source[tight]
+    tight = tight[np.lexsort((source, time[source], outcome.graph.launched_at[source] != source))]
     into = np.full(len(time), -1, np.int32)  # of each node: the edge that set its time
     into[edges.target[tight]] = tight
     # Pointer doubling: after k rounds the 2**k nodes before each end are known.

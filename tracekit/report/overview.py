@@ -150,7 +150,8 @@ def _steps_text(run: Run) -> str:
         return "no steps found (see --step-marker)"
     steps = run.steps()
     steps = steps[steps["window"].isin(job_of(run).counted_windows or steps["window"])]
-    counted, left_out = usual_part(run).steps().query("counted"), steps[~steps["counted"]]
+    usual = usual_part(run).steps()
+    counted, left_out = usual[usual["counted"]], steps[~steps["counted"]]
     text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
     if job_of(run).step_source != PROFILER_STEPS:
         text += f" by {job_of(run).step_source}"

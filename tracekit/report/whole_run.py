@@ -60,7 +60,8 @@ def _recorded_steps(run: Run) -> list[int]:
     """Those that the findings rest on. A script's own profiler numbers its steps apart from the log."""
     if any(file.summary.info.collector.get("step_rule") == "script" for file in job_of(run).files):
         return []
-    return sorted(set(run.steps().query("counted")["step"].tolist()))
+    steps = run.steps()
+    return sorted(set(steps["step"][steps["counted"]].tolist()))
 
 
 def recorded_steps_typical(run: Run) -> bool | None:

@@ -15,6 +15,7 @@ from tracekit.analysis.distributed.peers import (
 )
 from tracekit.analysis.distributed.workload import more_work, slowest_moves_about
 from tracekit.analysis.host.dispatch import host_rows
+from tracekit.analysis.host.syncs import chosen_syncs
 from tracekit.analysis.job.job import Job, once
 from tracekit.model.columns import Array
 from tracekit.model.terms import Owner
@@ -102,7 +103,7 @@ def _host_fault_shares(job: Job, baseline: Array, extra_idle_ns: Array) -> Array
     shares[shares.sum(axis=1) == 0, -1] = 1
 
     # Idle time that no slower host explains follows syncs, if the rank makes more of them than its baseline.
-    syncs = job.gather("syncs").query("not full_queue")
+    syncs = chosen_syncs(job)
     sync_count = np.bincount(syncs["step_index"], syncs["calls"], len(baseline))
     unexplained = 1 - np.clip(extra_host_ns / np.maximum(extra_idle_ns, 1), 0, 1)
     sync_share = np.where(sync_count > sync_count[baseline], unexplained, 0)[:, None]

@@ -11,6 +11,7 @@ from tracekit.analysis.distributed.redundancy import redundancy
 from tracekit.analysis.distributed.stages import pipelined
 from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.model.frames import passing
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.process_groups import (
     is_expert_parallel,
@@ -56,8 +57,7 @@ def _degree(rows: pd.DataFrame) -> int:
 
 def _in_groups_named(rows: pd.DataFrame, test: Callable[[str], bool]) -> pd.DataFrame:
     """The rows of the groups of several ranks whose dimension passes the test."""
-    names = [name for name in rows["dimension"].unique() if test(name)]
-    return rows[rows["dimension"].isin(names) & (rows["group_size"] != 1)]
+    return rows[passing(rows["dimension"], test) & (rows["group_size"].to_numpy() != 1)]
 
 
 def _at_least(rows: pd.DataFrame, size_bytes: int) -> "pd.Series[bool]":

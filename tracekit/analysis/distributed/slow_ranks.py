@@ -66,11 +66,13 @@ def proof_needed(job: Job) -> Proof:
     return _CPU if job.mode == Mode.CPU else _GPU
 
 
+@once
 def ordinary_ranks(job: Job) -> list[int]:
     """The ranks that are never slow; all of them if there is none."""
     return sorted(set(job.ranks) - set(job_steps(job)["rank"].iloc[slow_step_indices(job)])) or job.ranks
 
 
+@once
 def slowness_ns(job: Job) -> Array:
     """By step index, the excess that uneven work does not explain."""
     return np.asarray(excess(job).total - excess(job).of("uneven_work"))
@@ -86,6 +88,7 @@ def _unexcused_ns(job: Job) -> Array:
     return np.asarray(np.maximum(slowness_ns(job) - excused_ns, 0))
 
 
+@once
 def _step_count(job: Job) -> int:
     steps = job_steps(job)
     return int(steps["key"][steps["counted"]].nunique())
@@ -147,6 +150,7 @@ def _most_lost_ns(job: Job, stalls: pd.DataFrame) -> Array:
     return np.where(in_python, np.maximum(net_ns, more_host_ns), net_ns)
 
 
+@once
 def _stalls(job: Job) -> pd.DataFrame:
     """The sites, by counted step, at which a rank spent far longer than its baseline and lost time by it."""
     steps, proof = job_steps(job), proof_needed(job)

@@ -26,3 +26,10 @@ SYNCS = Table(
 def syncs(job: Job) -> pd.DataFrame:
     rows = per_step(job, job.gather("syncs"), ["rank", "call", "site"], ["calls", "blocked_ns", "refill_ns"])
     return SYNCS.frame(rows.sort_values(["rank", "refill_ns", "blocked_ns"], ascending=[True, False, False]))
+
+
+@once
+def chosen_syncs(job: Job) -> pd.DataFrame:
+    """The `SyncRows` of all files, less the waits for a full launch queue."""
+    rows = job.gather("syncs")
+    return rows[~rows["full_queue"]]

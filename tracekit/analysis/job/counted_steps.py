@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.job.job import Job, once
+from tracekit.model.arrays import codes_of, group, group_sizes, max_by, min_by, position_in, starts_of_runs
 from tracekit.model.columns import Array
 from tracekit.model.frames import group_sums
 from tracekit.model.terms import Mode
@@ -60,8 +61,10 @@ def _without_device_records(job: Job, steps: pd.DataFrame) -> "pd.Series[bool]":
     left_out = pd.Series(is_blind[steps["file"]] & ~is_blind.all())
     candidates = steps[steps["chosen"] & ~left_out & ~steps["partial"] & ~steps["empty"]]
     unsound = _is_unsound(candidates)
+    if not unsound.any():
+        return left_out
     unsound_share = unsound.groupby(candidates["key"]).mean()
-    if len(candidates) and 0 < unsound_share.min() < 1:
+    if 0 < unsound_share.min() < 1:
         best_step = candidates["key"] == unsound_share.idxmin()
         left_out |= steps["rank"].isin(candidates["rank"][best_step & unsound])
     return left_out
@@ -71,22 +74,28 @@ def _is_unsound(steps: pd.DataFrame) -> "pd.Series[bool]":
     return steps["missing_device_events"] | steps["impossible_kernel"]
 
 
-def _counted(steps: pd.DataFrame) -> "pd.Series[bool]":
+def _counted(steps: pd.DataFrame) -> Array:
     """A flag on any rank rules a step out on all ranks. If every step is flagged, the least unfit count."""
-    flags = steps[list(_FLAGS)]
-    flags_of_kept_files = flags.mask(steps["file_left_out"], other=False, axis=0)
-    flagged_anywhere = flags | flags_of_kept_files.groupby(steps["key"]).transform("max")
-    unfitness = flagged_anywhere @ pd.Series(_FLAGS)
-    least = unfitness.where(steps["chosen"]).groupby(steps["rank"]).transform("min")
-    return steps["chosen"] & (unfitness == least)
+    flags, key = steps[list(_FLAGS)].to_numpy(), steps["key"].to_numpy()
+    flagged_on_a_kept_file = np.zeros((key.max() + 1, len(_FLAGS)), bool)
+    np.logical_or.at(flagged_on_a_kept_file, key, flags & ~steps["file_left_out"].to_numpy()[:, None])
+    unfitness = (flags | flagged_on_a_kept_file[key]) @ np.array(list(_FLAGS.values()))
+    chosen, rank = steps["chosen"].to_numpy(), codes_of(steps["rank"].to_numpy())
+    least = min_by(rank[chosen], unfitness[chosen], rank.max() + 1)
+    return np.asarray(chosen & (unfitness == least[rank]))
 
 
-def _shared_step(steps: pd.DataFrame) -> "pd.Series[int]":
-    """One code for the same step on all ranks: by its number, or by its place where ranks share none."""
-    files_with_number = steps.groupby(["window", "step"])["file"].transform("size")
-    window_shares_numbers = files_with_number.groupby(steps["window"]).transform("max") > 1
-    label = steps["step"].where(window_shares_numbers, steps.groupby("file").cumcount())
-    return label.groupby([steps["window"], label]).ngroup()
+def _shared_step(steps: pd.DataFrame) -> Array:
+    """One code for the same step on all ranks: by its number, or by its place where ranks share none.
+
+    The codes are in order of window, and then of step.
+    """
+    window, number, file = (steps[name].to_numpy() for name in ("window", "step", "file"))
+    files_with_number = group_sizes(codes_of(window, number))
+    window_shares_numbers = max_by(window, files_with_number, window.max() + 1)[window] > 1
+    label = np.where(window_shares_numbers, number, position_in(file))
+    codes, first = group(window, label)
+    return np.asarray(np.argsort(np.lexsort((label[first], window[first])))[codes])
 
 
 def _odd_first_steps(steps: pd.DataFrame) -> "pd.Series[bool]":
@@ -99,8 +108,8 @@ def _odd_first_steps(steps: pd.DataFrame) -> "pd.Series[bool]":
         factor = _FIRST_STEP_FACTOR if len(others) > 1 else _FIRST_OF_TWO_FACTOR
         if len(others) and not others.min() / factor <= first <= others.max() * factor:
             odd_keys.append(durations.index[0])
-    opens_file = steps.groupby("file").cumcount() == 0
-    return opens_file & steps["key"].isin(odd_keys)
+    opens_file = starts_of_runs(steps["file"].to_numpy())
+    return steps["key"].isin(odd_keys) & opens_file
 
 
 def weights(job: Job, step_index: "pd.Series[int] | Array") -> Array:
@@ -122,10 +131,19 @@ def per_step(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> 
 
 def per_rank(job: Job, rows: pd.DataFrame, column: str) -> "pd.Series[float]":
     """Each rank's mean of a column per counted step, for all ranks."""
-    weighted = np.nan_to_num(rows[column].to_numpy(float)) * weights(job, rows["step_index"])
+    return pd.Series(
+        means_by_rank(job, rows, [column])[column], pd.Index(job.ranks, name="rank"), name=column
+    )
+
+
+def means_by_rank(job: Job, rows: pd.DataFrame, columns: list[str]) -> dict[str, Array]:
+    """`per_rank` for several columns, as arrays in the order of `job.ranks`."""
+    weight = weights(job, rows["step_index"])
     place = np.searchsorted(job.ranks, rows["rank"].to_numpy(np.int64))
-    means = np.bincount(place, weighted, len(job.ranks)).astype(float)
-    return pd.Series(means, pd.Index(job.ranks, name="rank"), name=column)
+    weighted = {name: np.nan_to_num(rows[name].to_numpy(float)) * weight for name in columns}
+    return {
+        name: np.bincount(place, values, len(job.ranks)).astype(float) for name, values in weighted.items()
+    }
 
 
 @once
@@ -142,12 +160,14 @@ def typical_step_ns(job: Job) -> "pd.Series[float]":
     return steps[steps["counted"]].groupby("rank")["duration_ns"].median()
 
 
+@once
 def spoiled_steps(job: Job) -> Array:
     """For each step index, whether records are missing or impossible in that step on any rank."""
     steps = job_steps(job)
     return _is_unsound(steps).groupby(steps["key"]).transform("any").to_numpy()
 
 
+@once
 def device_unseen(job: Job) -> bool:
     """Whether records are missing or impossible in steps that count, so that their times are unknown."""
     steps = job_steps(job)

@@ -12,6 +12,7 @@ import pandas as pd
 from tracekit.analysis.summary.file import Summary
 from tracekit.errors import TracekitError
 from tracekit.model.columns import Array
+from tracekit.model.frames import compacted, frame_of
 from tracekit.model.terms import Mode
 from tracekit.text import ranges
 
@@ -75,10 +76,7 @@ class Job:
             step = columns.pop("step")
             columns["step_index"] = np.where(step >= 0, self.first_step_index[file] + step, -1)
         columns |= {"file": file, "rank": self.rank[file], "window": self.window[file]}
-        return pd.DataFrame(
-            {name: pd.Series(array, dtype=array.dtype, copy=False) for name, array in columns.items()},
-            copy=False,
-        )
+        return frame_of(columns)
 
     @property
     def shown_ranks(self) -> list[int]:
@@ -127,7 +125,7 @@ def once(function: Callable[[Job], Result]) -> Callable[[Job], Result]:
 
     @wraps(function)
     def remembered(job: Job) -> Result:
-        return job.remembered(function, lambda: function(job))
+        return job.remembered(function, lambda: compacted(function(job)))
 
     return remembered
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tracekit.analysis.distributed.stages import pipelined, stages
 from tracekit.analysis.job.counted_steps import typical_step_ns
-from tracekit.analysis.job.job import Job
+from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.step.device_time import totals_by_rank
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode
@@ -27,6 +27,7 @@ RANKS = Table(
 )
 
 
+@once
 def ranks(job: Job) -> pd.DataFrame:
     totals, typical, stage = totals_by_rank(job), typical_step_ns(job), stages(job)
     rows: dict[int, dict[str, Any]] = {}

@@ -72,14 +72,12 @@ def record_warnings(job: Job) -> list[TraceWarning]:
     # Any lost kernel is worth knowing of, even if it leaves its step fit.
     flaws = flaws | (steps["lost_launches"].to_numpy() > 0) * (1 << Flaw.LOST_KERNELS)
     for flaw, (code, text) in _WARNINGS.items():
-        spoiled = steps[has_flaw(flaws, flaw)]
+        spoiled = has_flaw(flaws, flaw)
         # A short replay also leaves its sync unexplained. One warning is enough.
         if flaw == Flaw.UNEXPLAINED_SYNC:
-            spoiled = spoiled[
-                ~has_flaw(spoiled["flaws"].to_numpy(), Flaw.LOST_KERNELS, Flaw.PAUSE, Flaw.SHORT_REPLAY)
-            ]
-        if len(spoiled):
-            found.append(TraceWarning(code, text.format(where=_where(spoiled))))
+            spoiled &= ~has_flaw(steps["flaws"].to_numpy(), Flaw.LOST_KERNELS, Flaw.PAUSE, Flaw.SHORT_REPLAY)
+        if spoiled.any():
+            found.append(TraceWarning(code, text.format(where=_where(steps[spoiled]))))
 
     if no_launches := [file.rank for file in job.files if "no_launches" in file.summary.features]:
         message = (

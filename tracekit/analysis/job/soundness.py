@@ -7,6 +7,7 @@ from tracekit.analysis.job.counted_steps import device_unseen, job_steps
 from tracekit.analysis.job.job import File, Job, once
 
 
+@once
 def unsound_files(job: Job) -> list[File]:
     """The files that cannot be compared with the others. Events are unsorted, so a cut harms every step."""
     usual_source = Counter(file.summary.step_source for file in job.files).most_common(1)[0][0]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.job import Job
+from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.step.ledger import CAUSE_COLUMNS, cause_columns, cause_times
 from tracekit.model.table import Table
 
@@ -23,6 +23,7 @@ STEPS = Table(
 )
 
 
+@once
 def steps(job: Job) -> pd.DataFrame:
     rows = job_steps(job).assign(**cause_columns(cause_times(job)))
     if job.chosen_steps is not None:  # Where the windows differ, those that do not count are still listed.

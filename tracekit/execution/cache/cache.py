@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -121,16 +121,20 @@ def _key(files: Sequence[TraceFile], recipe: object) -> str | None:
 
 @cache
 def _code(pattern: str) -> str:
-    """A digest of tracekit's own files. It is paid for by every command, so it goes without pathlib."""
-    digest = hashlib.blake2b(digest_size=20)
-    for folder, inner, names in os.walk(_PACKAGE):
-        inner[:] = sorted(set(inner) - {"__pycache__"})
-        below = os.path.relpath(folder, _PACKAGE).replace(os.sep, "/")
-        for name in sorted(names):
-            if re.fullmatch(pattern, f"{below}/{name}".removeprefix("./")):
-                with suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    digest.update(file.read())
-    return digest.hexdigest()
+    """Changes with any edit or installation of the files below the package that match the pattern."""
+    matches = re.compile(pattern).fullmatch
+    versions = [version for version in _file_versions(os.fspath(_PACKAGE)) if matches(version[0])]
+    return hashlib.blake2b(ascii(sorted(versions)).encode(), digest_size=20).hexdigest()
+
+
+def _file_versions(folder: str, below: str = "") -> Iterator[tuple[str, int, int]]:
+    """Each file's path, size and time of change. Every command pays for it, hence no pathlib."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield below + entry.name, entry.stat().st_size, entry.stat().st_ctime_ns
+            elif entry.name != "__pycache__":
+                yield from _file_versions(entry.path, f"{below}{entry.name}/")
 
 
 @cache

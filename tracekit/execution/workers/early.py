@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tracekit.execution.workers.process import Worker
 
 _MOST_WORKERS = 3  # Their start is wasted if all turns out to be in the cache.
+_NEEDED_FOR_LARGE_FILES = ("tracekit.execution.recipe", "tracekit.read.kineto.reader", "pyarrow.parquet")
 started: list["Worker"] = []  # The next map takes these, or ends them.
 
 
@@ -36,4 +37,4 @@ def _start(count: int) -> None:
 
     with suppress(OSError, NotImplementedError):
         for _ in range(count):
-            started.append(Worker(preload="tracekit.execution.recipe"))
+            started.append(Worker(preload=_NEEDED_FOR_LARGE_FILES))

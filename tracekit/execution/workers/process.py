@@ -6,7 +6,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing import resource_tracker
@@ -31,8 +31,8 @@ _starting = threading.Lock()
 class Worker:
     """Has a pool of its own, so that a death can be put down to the files that it was reading."""
 
-    def __init__(self, preload: str = __name__) -> None:
-        """The worker imports the module `preload`. The calling thread, like it, becomes deaf to Ctrl-C."""
+    def __init__(self, preload: Sequence[str] = ()) -> None:
+        """The worker imports the modules `preload`. The calling thread, like it, becomes deaf to Ctrl-C."""
         with _starting, _no_imports_from_the_current_folder():
             self._pool = loky.ProcessPoolExecutor(
                 max_workers=1, initializer=_prepare, initargs=(os.getpid(), preload), env=_ENVIRONMENT
@@ -68,7 +68,7 @@ def _no_imports_from_the_current_folder() -> Iterator[None]:
             del os.environ["PYTHONSAFEPATH"]
 
 
-def _prepare(parent_pid: int, preload: str) -> None:
+def _prepare(parent_pid: int, preload: Sequence[str]) -> None:
     """Runs in the worker."""
     os.dup2(2, 1)  # The parent's standard output may be JSON.
 
@@ -80,6 +80,7 @@ def _prepare(parent_pid: int, preload: str) -> None:
     threading.Thread(target=exit_with_the_parent, daemon=True).start()
     keep_freed_memory()
     gc.disable()  # Imports make many objects, and no garbage.
-    import_module(preload)
+    for module in preload:
+        import_module(module)
     gc.freeze()
     gc.enable()

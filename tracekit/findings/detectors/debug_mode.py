@@ -79,6 +79,8 @@ _MODES = (
 
 
 def find(job: Job) -> list[Suspect]:
+    if not any(len(file.summary.debug_aids) for file in job.files):
+        return []
     rows = job.gather("debug_aids")
     suspects = (_suspect(job, mode, rows[rows["aid"].isin(mode.aids)]) for mode in _MODES)
     return [suspect for suspect in suspects if suspect]

@@ -9,7 +9,7 @@ from tracekit.analysis.code.user_lines import LineTime, costliest_lines, kernel_
 from tracekit.analysis.distributed.slow_ranks import ordinary_ranks
 from tracekit.analysis.host.cpu_use import time_off_core
 from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import per_step
+from tracekit.analysis.job.counted_steps import per_rank, per_step
 from tracekit.analysis.job.job import Job, once
 from tracekit.findings import advice
 from tracekit.findings.remedy import sentences
@@ -77,10 +77,15 @@ def _means(job: Job, rows: pd.DataFrame, by: str, columns: list[str]) -> pd.Data
 
 
 def _holds_much(job: Job, net_ns: float, not_in_rows_ns: float = 0) -> bool:
-    total_ns = _means(job, _ordinary_rows(job), "owner", ["net_ns"])["net_ns"].sum() + not_in_rows_ns
-    return bool(net_ns > _MUCH * total_ns)
+    return bool(net_ns > _MUCH * (_total_net_ns(job) + not_in_rows_ns))
 
 
+@once
+def _total_net_ns(job: Job) -> float:
+    return float(per_rank(job, _ordinary_rows(job), "net_ns").sum()) / len(ordinary_ranks(job))
+
+
+@once
 def leader(job: Job) -> Leader | None:
     loop = busy_place(job)
     if loop and loop.computing_ns and not python_stall(job):  # The other figures leave that time out.

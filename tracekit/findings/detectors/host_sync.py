@@ -3,6 +3,7 @@
 import numpy as np
 
 from tracekit.analysis.code.user_lines import costliest_lines
+from tracekit.analysis.host.syncs import chosen_syncs
 from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job
 from tracekit.findings import advice
@@ -24,7 +25,7 @@ def find(job: Job) -> list[Suspect]:
     # A sync that only lays bare a stall in Python is the symptom.
     if not beyond_profiler(job, refill["exposed_ns"], refill["profiler_ns"]) or python_stall(job):
         return []
-    rows = job.gather("syncs").query("not full_queue")
+    rows = chosen_syncs(job)
     by_site = per_step(job, rows, ["call", "site"], ["calls", "blocked_ns", "refill_ns"])
     if not len(by_site):
         return []

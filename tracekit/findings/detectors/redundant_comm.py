@@ -69,7 +69,8 @@ _REMOVALS = {
 def find(job: Job) -> list[Suspect]:
     suspects = []
     redundant = with_collective_lines(job, redundancy(job))
-    for reason in _TITLES:
+    present = set(redundant["reason"])
+    for reason in filter(present.__contains__, _TITLES):
         rows = redundant[redundant["reason"] == reason]
         counted = rows[weights(job, rows["step_index"]) > 0]
         # One that comes now and then belongs to an evaluation or a checkpoint.

@@ -57,13 +57,15 @@ def find(job: Job) -> list[Suspect]:
 
 
 def _data_dependent_kernel(job: Job) -> list[Suspect]:
+    if job.mode != Mode.GPU:
+        return []
     rows = kernels_by_rank(job)
     rows = rows[rows["peers_mean_us"] >= _LONG_US]
     rows = rows[np.array([depends_on_data(operator) for operator in rows["operator"]], bool)]
     # What a rank takes beyond its peers is a straggler's, and not this finding's.
     shared_us = rows["per_step_us"] - rows["excess_us"]
     shared_ns = 1000 * shared_us.groupby([rows["full_name"], rows["rank"]]).sum()
-    if job.mode != Mode.GPU or not len(rows) or shared_ns.max() < _LEAST_SHARE * mean_step_ns(job):
+    if not len(rows) or shared_ns.max() < _LEAST_SHARE * mean_step_ns(job):
         return []
     full_name = shared_ns.index[int(shared_ns.argmax())][0]
     kernel = rows[rows["full_name"] == full_name].sort_values("per_step_us").iloc[-1]

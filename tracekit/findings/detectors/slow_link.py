@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.analysis.distributed.collective_costs import collective_costs
+from tracekit.analysis.distributed.matching.match import matching
 from tracekit.analysis.job.counted_steps import weights
 from tracekit.analysis.job.job import Job
 from tracekit.findings.suspect import Suspect, matters
@@ -17,10 +18,12 @@ _SAME_TRANSFER = ["kind", "size_bytes", "group_size", "dimension", "phase"]
 
 
 def find(job: Job) -> list[Suspect]:
+    if not job.complete or len(matching(job).groups) < 2:
+        return []
     rows = collective_costs(job)
     weight = weights(job, rows["step_index"])
     timed = rows[rows["bus_gb_per_s"].notna() & (rows["group_id"] >= 0) & (weight > 0)]
-    if not job.complete or timed["group_id"].nunique() < 2:
+    if timed["group_id"].nunique() < 2:
         return []
     slow = timed.join(_slow_groups(job, timed), on=[*_SAME_TRANSFER, "group_id"], how="inner")
     extra_ns = slow["median_ns"] - slow["siblings_ns"]

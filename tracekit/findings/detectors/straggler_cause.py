@@ -12,6 +12,7 @@ from tracekit.analysis.distributed.peers import baseline_steps, beside_baseline
 from tracekit.analysis.distributed.slow_ranks import STALL_FACTOR
 from tracekit.analysis.distributed.workload import operators_by_step
 from tracekit.analysis.host.dispatch import host_rows
+from tracekit.analysis.host.syncs import chosen_syncs
 from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.step.ledger import cause_times
@@ -205,7 +206,7 @@ def _idle_device(job: Job, culprits: Culprits) -> Explanation:
 
 
 def _extra_syncs(job: Job, culprits: Culprits) -> Explanation:
-    syncs = job.gather("syncs").query("not full_queue")
+    syncs = chosen_syncs(job)
     idle_ns = cause_times(job)[:, Cause.HOST_DISPATCH]
     return Explanation(
         reason=f"with host syncs that only {culprits.they('makes', 'make')}",

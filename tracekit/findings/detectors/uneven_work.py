@@ -123,6 +123,8 @@ def _balance(job: Job, unit: str) -> str:
 
 
 def _between_microbatches(job: Job) -> list[Suspect]:
+    if not any(len(file.summary.microbatches) for file in job.files):
+        return []
     rows = job.gather("microbatches")
     rows = rows[(weights(job, rows["step_index"]) > 0) & rows["action"].isin(["F", "B", "I"])]
     rows = rows[~rows["step_index"].isin(slow_step_indices(job))]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from tracekit.analysis.distributed.collective_costs import collective_costs
@@ -57,7 +58,7 @@ def _degree(rows: pd.DataFrame) -> int:
 
 def _in_groups_named(rows: pd.DataFrame, test: Callable[[str], bool]) -> pd.DataFrame:
     """The rows of the groups of several ranks whose dimension passes the test."""
-    return rows[passing(rows["dimension"], test) & (rows["group_size"].to_numpy() != 1)]
+    return rows.iloc[np.flatnonzero(passing(rows["dimension"], test) & (rows["group_size"].to_numpy() != 1))]
 
 
 def _at_least(rows: pd.DataFrame, size_bytes: int) -> "pd.Series[bool]":

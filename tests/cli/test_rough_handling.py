@@ -17,6 +17,7 @@ import pytest
 
 from tests.support.command import TRACEKIT, cli, output_of
 from tests.support.handmade import Handmade
+from tracekit.execution.workers.resources import MUCH_TEXT_BYTES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals, limits and mounts")
 
@@ -175,6 +176,17 @@ def test_ctrl_c_while_exporting_keeps_the_earlier_export():
     assert interrupted("plainly", "os.rename", ".tracekit-", "export", "run") == (-signal.SIGINT, "", "")
     assert sorted(os.listdir()) == ["cache", "run", "run.perfetto.gz"]
     assert Path("run.perfetto.gz").read_bytes() == before[Path("run.perfetto.gz")]
+
+
+def test_workers_that_started_early_end_with_a_command_that_reads_nothing():
+    Path("large").mkdir()
+    for rank in range(2):
+        with Path(f"large/rank{rank}.json").open("wb") as file:
+            file.write(b'{"traceEvents": [')
+            file.truncate(MUCH_TEXT_BYTES)
+    check_refusal(tracekit("analyze", "large", "--jobs", "2", "--show", "nonsense"), "nonsense")
+    status, out, err = tracekit("analyze", "large", "--jobs", "2", "--show", "tables")
+    assert (status, err) == (0, "") and "findings" in out
 
 
 def test_an_error_that_cannot_be_printed_keeps_its_status():

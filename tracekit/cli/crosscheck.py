@@ -13,6 +13,7 @@ def crosscheck(
     reading: options.Reading,
 ) -> None:
     """Print tracekit's figures beside HolisticTraceAnalysis's, and why they differ."""
+    reading.prepare(paths)
     from tracekit.crosscheck import check
     from tracekit.hta_bridge import require_hta
     from tracekit.report import json_values

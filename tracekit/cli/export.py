@@ -41,6 +41,7 @@ def export(
     reading: options.Reading,
 ) -> None:
     """Write one aligned trace for Perfetto, or the tables as CSV or Parquet."""
+    reading.prepare(paths)
     from tracekit.report.output import check_replaceable
     from tracekit.report.perfetto import is_export, write_perfetto
     from tracekit.report.table_files import write_tables

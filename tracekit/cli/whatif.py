@@ -96,6 +96,7 @@ def whatif(
     fixed = [rank for text in fix_rank or () for rank in numbers("--fix-rank", text) or ()]
     confined = numbers("--on-ranks", on_ranks) or ()
     factors = dict(map(_speedup, speedup or ()))
+    reading.prepare(paths)
     from tracekit.report import json_values
     from tracekit.report.whatif import whatif_text
 

@@ -9,7 +9,7 @@ from pathlib import Path
 MUCH_TEXT_BYTES = 200 * 2**20  # takes longer to analyse than a worker takes to start
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _USUAL_EXPANSION = 20  # real traces shrink 10 to 35 times under gzip
-_WORKER_BYTES = 150 * 2**20  # an interpreter with numpy, pandas and Arrow
+_WORKER_BYTES = 150 * 2**20  # an interpreter with numpy and Arrow, and room to spare
 _BYTES_PER_TEXT_BYTE = 0.6  # columns, and their analysis
 _MOST_JOBS = 32  # beyond this, the file system and collecting the results set the pace
 

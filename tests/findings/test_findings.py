@@ -69,6 +69,17 @@ def test_waits_without_a_clear_culprit_are_not_passed_over(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("loading", "found", "explained"), [(2, False, False), (5, False, True), (9, True, False)]
+)
+def test_on_the_cpu_a_loader_must_cost_more_and_the_all_clear_says_so(tmp_path, loading, found, explained):
+    trace = Handmade(backend="gloo").steps(0, 100_000).op("aten::mm", 1000 * loading, 100_000)
+    trace.span("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 1000 * loading)
+    run = load(tmp_path, trace)
+    assert ("data_loading" in set(run.findings()["kind"])) is found
+    assert ("pays only above 7%" in verdict(run)) is explained
+
+
 def test_an_all_clear_says_how_few_steps_have_whole_records(tmp_path):
     trace = Handmade().steps(*range(0, 50_000, 10_000))
     for at in range(0, 40_000, 10_000):

@@ -20,6 +20,7 @@ from tests.support.simulator import (
     SlowGpu,
     simulate,
 )
+from tracekit.findings.detectors import small_collectives
 from tracekit.findings.weighing import _largest_first
 from tracekit.replay.cost_model import costs
 from tracekit.replay.rewrites.schedules import SCHEDULES
@@ -268,6 +269,15 @@ def test_a_finding_saves_what_its_advice_gives(recorded, job, kind, advice, advi
     assert found["saving_basis"].iloc[0] == "replay"
     gain_us = simulate(job).mean_step_us - simulate(advised).mean_step_us
     assert found["saving_us"].iloc[0] == pytest.approx(gain_us, rel=0.1)
+
+
+def test_a_replayed_setting_is_not_credited_with_what_only_the_ceiling_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(small_collectives, "_side_effects_ns", lambda *_, **__: 50e6)
+    simulate(SMALL_BUCKETS, tmp_path)
+    findings = tracekit.load(tmp_path, cache=False).findings().set_index("kind")
+    advised = replace(SMALL_BUCKETS, layout=DDP(2, bucket_mb=1))
+    gain_us = simulate(SMALL_BUCKETS).mean_step_us - simulate(advised).mean_step_us
+    assert findings.loc["small_collectives", "saving_us"] == pytest.approx(gain_us, rel=0.1)
 
 
 def test_a_ceiling_stays_behind_a_setting_for_a_larger_fault():

@@ -14,7 +14,7 @@ from tracekit.analysis.job.soundness import cannot_tell, sound_part
 from tracekit.analysis.step.ledger import mean_ns
 from tracekit.errors import TracekitError
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, at_site
+from tracekit.findings.suspect import SMALLEST_SHARE, Basis, at_site, least_worth_moving_ns
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import CAUSE_WORDS, Cause, Mode
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
@@ -76,9 +76,17 @@ def _all_clear(job: Job) -> str:
         return f"{doubt} No saving above {SMALLEST_SHARE:.0%} shows there, which does not clear the job."
     clear = f"Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
     waiting = mean_ns(job, Cause.COMM_WAIT) / max(mean_step_ns(job), 1)
-    if waiting < SMALLEST_SHARE:
-        return clear
-    return f"{clear} Ranks wait for each other for {waiting:.0%} of it, but none is clearly slower."
+    if waiting >= SMALLEST_SHARE:
+        clear += f" Ranks wait for each other for {waiting:.0%} of it, but none is clearly slower."
+    return sentences(clear, _not_worth_moving_text(job))
+
+
+def _not_worth_moving_text(job: Job) -> str:
+    step_ns, least_ns = max(mean_step_ns(job), 1), least_worth_moving_ns(job)
+    movable_ns = max(mean_ns(job, Cause.DATA_LOADING), mean_ns(job, Cause.COMM_TRANSFER))
+    if not least_ns or movable_ns < SMALLEST_SHARE * step_ns:
+        return ""
+    return f"On the CPU, hiding the loader or a transfer pays only above {least_ns / step_ns:.0%}."
 
 
 def _doubt_about_steps(job: Job) -> str:

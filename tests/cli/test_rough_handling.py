@@ -178,7 +178,7 @@ def test_ctrl_c_while_exporting_keeps_the_earlier_export():
     assert Path("run.perfetto.gz").read_bytes() == before[Path("run.perfetto.gz")]
 
 
-def test_workers_that_started_early_end_with_a_command_that_reads_nothing():
+def test_workers_that_started_early_end_with_a_command_that_ends_before_it_reads():
     Path("large").mkdir()
     for rank in range(2):
         with Path(f"large/rank{rank}.json").open("wb") as file:
@@ -187,6 +187,8 @@ def test_workers_that_started_early_end_with_a_command_that_reads_nothing():
     check_refusal(tracekit("analyze", "large", "--jobs", "2", "--show", "nonsense"), "nonsense")
     status, out, err = tracekit("analyze", "large", "--jobs", "2", "--show", "tables")
     assert (status, err) == (0, "") and "findings" in out
+    words = ["analyze", "large", "--jobs", "2"]
+    assert interrupted("plainly", "import", "pandas", *words) == (-signal.SIGINT, "", "")
 
 
 def test_an_error_that_cannot_be_printed_keeps_its_status():

@@ -105,7 +105,7 @@ class Reading:
 
         keep_freed_memory()
         if self.dask is None:
-            start_workers(paths, self.jobs)
+            start_workers(paths, self.jobs, read_ahead=not (self.no_cache or self.rules or self.step_marker))
 
     def open(self, paths: Sequence[str], label: str = "warning") -> "Run":
         """Loads the run, with a progress bar on a terminal, and prints its warnings."""
@@ -147,7 +147,12 @@ def reads_traces(*left_out: str) -> Callable[[Callable[..., None]], Callable[...
         @wraps(command)
         def with_options(**given: Any) -> None:
             reading = Reading(**{field.name: given.pop(field.name) for field in shared})
-            command(**given, reading=reading)
+            from tracekit.execution.workers.early import end_workers
+
+            try:
+                command(**given, reading=reading)
+            finally:
+                end_workers()
 
         own = [one for one in signature(command).parameters.values() if one.name != "reading"]
         with_options.__annotations__ = {one.name: one.annotation for one in own + shared}

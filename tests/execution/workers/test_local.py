@@ -8,10 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 
+import tracekit
 from tests.execution.workers import tasks
+from tests.support.handmade import Handmade
 from tests.support.places import ROOT
 from tests.support.processes import gone, wait_for
 from tracekit.errors import TracekitError
+from tracekit.execution.cache import cache
 from tracekit.execution.workers import early, local, map_files, process
 from tracekit.read.limits import NotATrace
 
@@ -111,3 +114,14 @@ def test_a_worker_that_started_early_serves_the_next_map(paths, monkeypatch):
     pids = {pid for _, pid in map_files(partial(tasks.in_a_worker, os.getpid(), "work"), paths, jobs=2)}
     (worker,) = pids - {os.getpid()}
     assert gone(worker) and not early.started
+
+
+def test_load_does_not_read_again_what_a_worker_has_read_ahead(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACEKIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(early, "MUCH_TEXT_BYTES", 16)
+    files = [str(Handmade(rank, 6).steps(0, 100).kernel(0, 5, 100).write(tmp_path)) for rank in range(6)]
+    early.start_workers(files, jobs=2, read_ahead=True)
+    early.started[0].call("catching up", os.getpid)
+    monkeypatch.setattr(cache, "read_traces", read := Mock(wraps=cache.read_traces))
+    assert tracekit.load(files, jobs=1).ledger()["compute_us"].tolist() == [95] * 6
+    assert [call.args[0].name for call in read.call_args_list] == files[:4]

@@ -68,8 +68,7 @@ class LocalMap:
         finally:
             self._stopped.set()
             with self._workers_lock:
-                while early.started:
-                    self._workers.append(early.started.pop())
+                early.end_workers()
                 for worker in self._workers:
                     worker.kill()
         return [self._results[index] for index in range(len(self._files))]

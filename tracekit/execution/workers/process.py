@@ -42,6 +42,10 @@ class Worker:
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             self._pool.submit(os.getpid)  # The first task starts the process.
 
+    def begin(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Nobody waits for the result, but later calls wait their turn."""
+        self._pool.submit(function, *arguments)
+
     def call(self, doing: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return self._pool.submit(function, *arguments).result()

@@ -141,7 +141,7 @@ def copies_against_hta(work, trace):
     compare_with_hta(eight_copies(work, trace), target=13)
 
 
-def start_up(_, __, rounds=5):
+def start_up(_, __, rounds=20):
     ours, imports = [], []
     for _ in range(rounds):
         ours.append(analyze(SAMPLES / "ddp", runs=1, options=())[0].seconds)

@@ -9,9 +9,7 @@ from typing import Any
 
 import tracekit_collectors
 from tracekit.collect.command import Command
-from tracekit.collect.hiding_places import belongs_to_another_node, staging_paths
 from tracekit.collect.publish import Published, Publisher
-from tracekit.collect.recover import recover
 from tracekit.collect.redact import redact
 from tracekit.errors import TracekitError
 from tracekit_collectors.attach import OPTIONS_VARIABLE, STAGING_VARIABLE
@@ -77,7 +75,7 @@ def collect(
 
 
 def _follow(job: Command, publisher: Publisher, tell: Callable[[str], None]) -> Result:
-    publisher.start(POLL_SECONDS, first=lambda: _recover_earlier_runs(publisher, tell))
+    publisher.start(POLL_SECONDS)
     status = job.wait()
     try:
         published = publisher.finish(status)
@@ -85,16 +83,6 @@ def _follow(job: Command, publisher: Publisher, tell: Callable[[str], None]) -> 
         tell(f"warning: cannot finish writing {publisher.output}: {error}")
         published = Published()
     return Result(status, job.interrupted, published)
-
-
-def _recover_earlier_runs(publisher: Publisher, tell: Callable[[str], None]) -> None:
-    own = publisher.staging
-    others = [
-        path
-        for path in staging_paths(publisher.output)
-        if path != own.path and not belongs_to_another_node(path, own.collector.run_key, own.collector.host)
-    ]
-    recover(publisher.output, others, tell)
 
 
 def _launcher_key() -> str | None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tracekit.analysis.distributed.peers import baseline_steps
-from tracekit.model.arrays import find, group, marked, pick
+from tracekit.analysis.distributed.side_by_side import baseline_rows
+from tracekit.model.arrays import group, marked, pick
 from tracekit.model.columns import Array
 from tracekit.model.segments import REFILL_OWNERS
 from tracekit.model.terms import Cause, Owner
@@ -50,8 +51,6 @@ def _beyond_baseline(step: Array, code: Array, label_ns: Array, baseline: Array)
     """For each label: the time of all labels with its step and code, and its excess over the baseline's."""
     cell, first = group(step, code)
     cell_ns = np.bincount(cell, label_ns)
-    cell_step, cell_code = step[first].astype(np.int64), code[first]
-    code_count = code.max() + 1
-    baseline_cell = find(cell_step * code_count + cell_code, baseline[cell_step] * code_count + cell_code)
+    baseline_cell = baseline_rows(step[first], code[first], baseline)
     excess_ns = np.maximum(cell_ns - pick(cell_ns, baseline_cell, 0), 0)
     return cell_ns[cell], excess_ns[cell]

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import tracekit
+from tests.support.data_parallel import Op, Stall, data_parallel
 from tests.support.handmade import Handmade, load
 from tests.support.simulated import run_of
 from tests.support.simulator import DDP, Job, Model, Recording, SlowGpu, SlowHost, SlowLoader, simulate
+from tracekit.text import rank_list
 
 TINY = Model(layers=1, kernels=1)
 
@@ -90,3 +92,59 @@ def test_renumbering_the_ranks_changes_no_answer(tmp_path, faults):
     assert shuffled == original
     # Clocks are aligned to the lowest rank's, which moves the replay by microseconds.
     assert shuffled_savings == pytest.approx(savings, rel=1e-3)
+
+
+def stragglers(run):
+    found = run.findings().query("kind == 'straggler'")
+    return [(row.cause, sorted(row.ranks)) for row in found.itertuples()]
+
+
+@pytest.mark.parametrize(("size", "quick"), [(8, [0]), (8, [5]), (16, [3, 9])])
+@pytest.mark.parametrize(
+    ("fault", "amount", "cause"), [(SlowGpu, 1.5, "slow_kernel"), (SlowHost, 30, "host_bound")]
+)
+def test_a_slow_majority_is_blamed_beside_the_quick_few(tmp_path, size, quick, fault, amount, cause):
+    slow = [rank for rank in range(size) if rank not in quick]
+    job = Job(DDP(size), TINY, [fault(amount, ranks=slow)], steps=3)
+    run, truth = run_of(job, tmp_path)
+    assert stragglers(run) == [(cause, slow)]
+    gain_us = truth.mean_step_us - simulate(replace(job, faults=[])).mean_step_us
+    top = run.findings().query("kind == 'straggler'").iloc[0]
+    assert top["saving_us"] == pytest.approx(gain_us, rel=0.1)
+    assert f"different about {rank_list(quick)}." in top["evidence"]
+
+
+def test_most_cpu_ranks_stall_at_one_place(tmp_path):
+    healthy, stalled = [Op("aten::mm", 20)] * 2, [Op("aten::mm", 20), Stall(30), Op("aten::mm", 20)]
+    run = data_parallel(tmp_path, [[stalled, stalled, healthy, stalled]] * 3)
+    assert stragglers(run) == [("host_bound", [0, 1, 3])]
+
+
+USUAL = [Op("aten::mm", 10, rows=64), Op("aten::mm", 10, rows=64), Op("aten::_flash_attention_forward", 20)]
+
+
+@pytest.mark.parametrize(
+    ("first_rank", "blamed"),
+    [
+        (USUAL[1:], False),
+        ([Op("aten::mm", 5, rows=32)] * 2 + USUAL[2:], False),
+        ([*USUAL[:2], USUAL[2]._replace(ms=10)], False),
+        ([op._replace(ms=0.75 * op.ms) for op in USUAL], True),
+    ],
+    ids=["fewer layers", "smaller batch", "less attention", "quicker at all of it"],
+)
+def test_a_rank_that_does_less_makes_no_other_slow(tmp_path, first_rank, blamed):
+    run = data_parallel(tmp_path, [[first_rank] + [USUAL] * 7] * 3, backend="nccl")
+    assert stragglers(run) == [("slow_kernel", list(range(1, 8)))] * blamed
+
+
+def test_a_rank_that_is_quick_in_one_step_makes_no_other_slow(tmp_path):
+    usual, quick = [Op("aten::mm", 40)], [Op("aten::mm", 25)]
+    run = data_parallel(tmp_path, [[usual] * 8, [quick] + [usual] * 7, [usual] * 8], backend="nccl")
+    assert stragglers(run) == []
+
+
+def test_the_quickest_of_an_even_spread_is_not_the_baseline(tmp_path):
+    """Ranks 0-3 lead the rest by 8, 6, 4 and 2% of the step."""
+    ranks = [[Op("aten::mm", min(46 + rank, 50))] for rank in range(20)]
+    assert stragglers(data_parallel(tmp_path, [ranks] * 2, backend="nccl")) == []

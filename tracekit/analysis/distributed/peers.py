@@ -8,18 +8,19 @@ is the *baseline*, and every comparison, whether of a whole step, a kernel or a 
 import numpy as np
 import pandas as pd
 
+from tracekit.analysis.distributed.quick_few import quick_few
+from tracekit.analysis.distributed.side_by_side import sums_beside
 from tracekit.analysis.distributed.stages import peer_groups
 from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.analysis.job.job import Job, once
 from tracekit.analysis.step.ledger import cause_times
-from tracekit.model.arrays import codes_of, find, group, max_by, min_by, pick, position_in
+from tracekit.model.arrays import group, group_sizes, marked, max_by, min_by, position_in
 from tracekit.model.columns import Array
-from tracekit.model.frames import group_sums, key_codes
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode
 
-# Where the baseline stands among the peers, from quickest (0) to slowest (1). The lower quartile is healthy
-# even if most ranks are slow. CPU ranks differ so much by chance that it would make most of them look slow.
+# Where the baseline stands among the peers, from quickest (0) to slowest (1). The quickest is so partly by
+# chance. CPU ranks differ so much by chance that even the lower quartile would make most of them look slow.
 _GPU_BASELINE_QUANTILE = 0.25
 _CPU_BASELINE_QUANTILE = 0.5
 # A GPU hides its host's time, so peers with equal own times can differ much there. This little weight orders
@@ -60,40 +61,50 @@ def _place_among_peers(job: Job) -> Array:
     return place
 
 
+def _place_of_baseline(job: Job, among: Array) -> Array:
+    """For each code of `peer_codes`, the place at the quantile of the given step indices; -1 without any."""
+    quickest_first = among[np.argsort(_place_among_peers(job)[among], kind="stable")]
+    peers = peer_codes(job)[quickest_first]
+    quantile = _CPU_BASELINE_QUANTILE if job.mode == Mode.CPU else _GPU_BASELINE_QUANTILE
+    is_chosen = position_in(peers) == ((group_sizes(peers) - 1) * quantile).astype(int)
+    code_count = peer_codes(job).max(initial=0) + 1
+    return max_by(peers[is_chosen], _place_among_peers(job)[quickest_first[is_chosen]], code_count)
+
+
+def _steps_at(job: Job, places: Array) -> Array:
+    """For each step index, the peer that stands at its code's place; itself if none does."""
+    peers = peer_codes(job)
+    chosen = np.flatnonzero(_place_among_peers(job) == places[peers])
+    peer = max_by(peers[chosen], chosen, len(places))[peers]
+    return np.where(peer >= 0, peer, np.arange(len(peers)))
+
+
+@once
+def _wanted_places(job: Job) -> Array:
+    """For each code of `peer_codes`, where its baseline stands: among the quick few if there are any."""
+    peers = peer_codes(job)
+    among_all = _place_of_baseline(job, np.arange(len(peers)))
+    few = np.flatnonzero(quick_few(job, own_times(job), peers, _steps_at(job, among_all)))
+    among_few = _place_of_baseline(job, few)
+    return np.where(among_few >= 0, np.minimum(among_few, among_all), among_all)
+
+
 def baseline_steps(job: Job, being_fixed: Array | None = None) -> Array:
     """For each step index, the step index of its baseline; its own where no peer can be one.
 
     A step that is `being_fixed` cannot be the baseline. The next quicker peer then takes its place, or
     failing that the next slower one.
     """
-    peers, place = peer_codes(job), _place_among_peers(job)
-    every_step = np.arange(len(peers))
-    peer_count = np.bincount(peers)
-    quantile = _CPU_BASELINE_QUANTILE if job.mode == Mode.CPU else _GPU_BASELINE_QUANTILE
-    wanted_place = ((peer_count - 1) * quantile).astype(int)
-
-    eligible = np.ones(len(peers), bool) if being_fixed is None else ~np.isin(every_step, being_fixed)
-    quick_enough = eligible & (place <= wanted_place[peers])
-    nearest_quicker = max_by(peers[quick_enough], place[quick_enough], len(peer_count))
-    quickest = min_by(peers[eligible], place[eligible], len(peer_count))
-    chosen_place = np.where(nearest_quicker >= 0, nearest_quicker, quickest)
-
-    chosen = every_step[place == chosen_place[peers]]
-    baseline = max_by(peers[chosen], chosen, len(peer_count))[peers]
-    return np.where(baseline >= 0, baseline, every_step)
+    peers, place, wanted = peer_codes(job), _place_among_peers(job), _wanted_places(job)
+    if being_fixed is None:
+        return _steps_at(job, wanted)
+    eligible = ~marked(being_fixed, len(peers))
+    quick_enough = eligible & (place <= wanted[peers])
+    nearest_quicker = max_by(peers[quick_enough], place[quick_enough], len(wanted))
+    quickest = min_by(peers[eligible], place[eligible], len(wanted))
+    return _steps_at(job, np.where(nearest_quicker >= 0, nearest_quicker, quickest))
 
 
 def beside_baseline(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:
-    """The sums of `values` by `step_index` and `by`, each with the baseline's sum as `baseline_<value>`.
-
-    What the baseline does not do counts as 0 there. What only the baseline does gets no row.
-    """
-    in_a_step = np.flatnonzero(rows["step_index"].to_numpy() >= 0)
-    sums = group_sums(rows, in_a_step, ["step_index", *by], values)
-    step_index = np.asarray(sums["step_index"])
-    baseline = baseline_steps(job)[step_index]
-    what = codes_of(*(key_codes(sums[name]) for name in by)) * len(job_steps(job))
-    theirs = find(what + step_index, what + baseline)
-    sums["baseline_step_index"] = baseline
-    sums |= {f"baseline_{name}": pick(sums[name], theirs, 0) for name in values}
-    return pd.DataFrame(sums, copy=False)
+    """`sums_beside` each step's baseline."""
+    return sums_beside(rows, by, values, baseline_steps(job))

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tracekit.analysis.distributed.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
 from tracekit.analysis.distributed.peers import HOST_DELAY, baseline_steps, own_times
+from tracekit.analysis.distributed.quick_few import MOST_STEPS
 from tracekit.analysis.host.cpu_use import time_off_core
 from tracekit.analysis.job.counted_steps import job_steps, mean_step_ns
 from tracekit.analysis.job.job import Job, once
@@ -55,7 +56,6 @@ _CPU = Proof(
     short_ns=_TIME_SLICE_NS,
     long_ns=5 * _TIME_SLICE_NS,
 )
-_MOST_STEPS = 0.75
 STALL_FACTOR = 2  # a place that takes this many times as long as on the baseline is a stall
 _RECORDED_SHARE = 0.05  # of the mean step, in a single step, where the trace records the cause
 _SHARE_OF_WORST = 0.25  # beside a clear culprit, a rank with less than this share of its excess is chance
@@ -116,7 +116,7 @@ def _steadily_slow(job: Job) -> Array:
         difference_ns=own_ns - own_ns[baseline_steps(job)] - excess(job).of("uneven_work"),
     )
     by_rank = rows[steps["counted"]].groupby("rank")
-    usual = by_rank[["excess_ns", "share"]].quantile(1 - _MOST_STEPS, interpolation="lower")
+    usual = by_rank[["excess_ns", "share"]].quantile(1 - MOST_STEPS, interpolation="lower")
 
     # The typical rank's variation, since a slow rank's own includes that of its fault.
     variation_ns = by_rank["difference_ns"].std().fillna(0).quantile(0.5, interpolation="higher")
@@ -169,7 +169,7 @@ def _stalled_again(job: Job) -> Array:
     """Steps with a stall at a site where some rank stalls in most steps, or one rank stalls long twice."""
     steps, proof, stalls = job_steps(job), proof_needed(job), _stalls(job)
     stalled_steps = stalls.groupby("site", sort=False)["key"].transform("nunique")
-    in_most_steps = stalled_steps >= max(_MOST_STEPS * _step_count(job), 2)
+    in_most_steps = stalled_steps >= max(MOST_STEPS * _step_count(job), 2)
     long = stalls[(stalls["lost_ns"] >= proof.long_ns) & (stalls["share"] >= proof.large_share)]
     repeated = long.groupby(["site", "rank"], sort=False)["key"].transform("nunique") > 1
     stalled = np.concatenate([stalls["step_index"][in_most_steps], long["step_index"][repeated]])

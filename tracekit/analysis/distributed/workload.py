@@ -9,13 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.peers import (
-    DEVICE_WORK,
-    baseline_steps,
-    beside_baseline,
-    own_times,
-    peer_codes,
-)
+from tracekit.analysis.distributed.peers import DEVICE_WORK, baseline_steps, own_times, peer_codes
+from tracekit.analysis.distributed.side_by_side import operators_beside
 from tracekit.analysis.distributed.stages import peer_groups
 from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.analysis.job.job import Job, once
@@ -40,21 +35,7 @@ class MoreWork:
 
 @once
 def operators_by_step(job: Job) -> pd.DataFrame:
-    """Each operator's work in each step beside its baseline's, with the time that the differences explain."""
-    rows = beside_baseline(
-        job, job.gather("operator_work"), by=["name", "phase"], values=["calls", "size", "device_ns"]
-    )
-    calls, baseline_calls = rows["calls"], rows["baseline_calls"]
-    call_ns, baseline_call_ns = rows["device_ns"] / calls, rows["baseline_device_ns"] / baseline_calls
-    rows["more_calls_ns"] = (calls - baseline_calls).clip(lower=0) * call_ns
-
-    # NaN where either side has no shapes.
-    size_ratio = (rows["size"] / calls) / (rows["baseline_size"] / baseline_calls)
-    rows["size_ratio"] = size_ratio.where((rows["size"] > 0) & (rows["baseline_size"] > 0))
-    expected_growth_ns = baseline_call_ns * (rows["size_ratio"] - 1)
-    growth_ns = expected_growth_ns.clip(upper=call_ns - baseline_call_ns)
-    rows["larger_inputs_ns"] = (growth_ns.clip(lower=0) * np.minimum(calls, baseline_calls)).fillna(0)
-    return rows
+    return operators_beside(job, baseline_steps(job))
 
 
 def _sum_by_step(job: Job, values: "pd.Series[float]") -> Array:

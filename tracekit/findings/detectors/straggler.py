@@ -69,6 +69,7 @@ def find(job: Job) -> list[Suspect]:
             evidence=sentences(
                 explanation.evidence,
                 _how_often(job, culprits),
+                _who_is_quick(job, ranks + behind, rotates),
                 _own_waits(job, culprits, delay),
                 _other_ranks(job, other_reason=set(ranks) - set(alike), behind=behind),
             ),
@@ -136,6 +137,14 @@ def _how_often(job: Job, culprits: Culprits) -> str:
     return (
         f"This happens in {slow_count} of {step_count} steps ({numbers}), and the delay is the mean of all."
     )
+
+
+def _who_is_quick(job: Job, slow_ranks: list[int], rotates: bool) -> str:
+    """Where most ranks are slow, it is the others that a reader has to look at."""
+    quick = set(job.ranks) - set(slow_ranks)
+    if rotates or not 0 < len(quick) < len(slow_ranks):
+        return ""
+    return f"Most ranks are slow, so look for what is different about {rank_list(quick)}."
 
 
 def _own_waits(job: Job, culprits: Culprits, delay: Delay) -> str:

@@ -173,9 +173,10 @@ def _slow_device(job: Job, culprits: Culprits) -> Explanation:
             "link and the NUMA node of that GPU with `nvidia-smi topo -m`.",
         )
     if job.mode == Mode.GPU:
-        check = "Check that GPU's clocks and temperature with `nvidia-smi -q -d CLOCK,PERFORMANCE`."
+        gpus = culprits.verb("that GPU's", "those GPUs'")
+        check = f"Check {gpus} clocks and temperature with `nvidia-smi -q -d CLOCK,PERFORMANCE`."
     else:
-        check = "Check whether other processes share that rank's cores."
+        check = f"Check whether other processes share {culprits.their} cores."
     no_shapes = "The traces hold no shapes, so also check that no rank gets larger batches."
     return Explanation(
         reason=f"because {culprits.they('computes', 'compute')} more slowly",

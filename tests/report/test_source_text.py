@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.command import output_of
 from tests.support.handmade import Handmade, load
 from tests.support.sampled import at, sampled
 from tracekit.report.source_text import line_text
@@ -33,13 +34,33 @@ def test_source_is_shown_only_as_the_job_ran_it(tmp_path, source, expected):
 
 @pytest.mark.parametrize(
     ("source", "expected"),
-    [("import x\n@timed\ndef augment(batch):\n", "def augment(batch):"), ("\nSECRET = 1\n", "in augment")],
+    [
+        ("import x\n@timed\ndef augment(batch):\n", "def augment(batch):"),
+        ("\ndef augment(key='hunter'):\n", "def augment(key='***'):"),
+        ("\nSECRET = 1\n", "in augment"),
+    ],
 )
 def test_a_recorded_frame_shows_only_the_definition_that_it_names(tmp_path, source, expected):
     (tmp_path / "train.py").write_text(source)
     assert (
         shown(load(tmp_path, stalled().frame("train.py(2): augment", 0, 9000))) == f"train.py:2   {expected}"
     )
+
+
+@pytest.mark.parametrize(
+    "checksummed", ['hunter""", key="hunter")  # hunter', '***""", key="***")'], ids=["as written", "hidden"]
+)
+def test_no_form_of_the_report_holds_a_literal(tmp_path, checksummed):
+    (tmp_path / "train.py").write_text('post("""\nhunter""", key="hunter")  # hunter\n')
+    run = load(tmp_path, stalled(tracekit={"samples": sampled((5000, at(2)), source={2: checksummed})}))
+    assert shown(run) == 'train.py:2   ***""", key="***")'
+    page = tmp_path / "report.html"
+    texts = [
+        output_of("analyze", str(tmp_path), *form)
+        for form in (["--html", str(page)], ["--json"], ["--markdown"])
+    ]
+    assert "key=" in texts[0] and "key=" in page.read_text()
+    assert "hunter" not in "".join([*texts, page.read_text()])
 
 
 def test_a_file_name_stays_text(tmp_path):

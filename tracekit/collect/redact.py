@@ -1,52 +1,71 @@
-"""A command line fit to be written down: without the tokens, keys and passwords in it."""
+"""A command line fit to be written down.
 
+No list of the ways to pass a secret is complete, so a word is hidden unless it is known to be harmless: a
+program, the name of an option, a number, or the name of a file that exists.
+"""
+
+import os
 import re
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 
-HIDDEN = "***"
-_SHORTEST_SECRET = 6  # Shorter values, such as `1` or `false`, would hide harmless parts of the command.
+from tracekit_collectors.source_code import HIDDEN
 
-# A name ends in one of these words, or holds it as a whole word: `--hf-token`, but not `--tokenizer`.
-_NAME = (
-    r"[\w.-]{0,64}?(?:(?:token|key|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|signature)"
-    r"|(?<![a-z])(?:auth|pass|pwd|pw|pat|sig|sas|dsn|creds|keys|secrets|credentials|webhook))(?![a-z])[\w.-]{0,64}"
-)
-_VALUE = r"""(?:"[^"]*"|'[^']*'|(?:(?:bearer|basic|token)\s+)?[^\s"']+)"""
-_SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
-_WHOLE_ASSIGNMENT = re.compile(rf"(\+*{_NAME}=).*", re.IGNORECASE | re.DOTALL)
-_AFTER_A_LABEL = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"""((?<![\w.-]){_NAME}\\?["']?\s*[=:]\s*\\?){_VALUE}""",
-        rf"((?<!\S)-{_NAME}\s+)(?!--){_VALUE}",
-        rf"(\b(?:bearer|login)\s+)(?!-){_VALUE}",
-        r"(://)[^/\s]+(?=@)",
-        r"(://[^\s?]+\?)\S+",
-    )
-]
-_LOOKS_SECRET = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:hf|gh[opsur])_[A-Za-z0-9]{16,}|(?:sk-|xox[a-z]-|glpat-|github_pat_|wandb_v1_|AIza)"
-    r"[\w-]{16,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]+\.[\w-]+\.[\w-]*|[A-Za-z0-9+]{32,}={0,2})"
+_SHORTEST_SECRET = 6  # Shorter values in the environment, such as `1`, would hide harmless numbers.
+
+_NUMBER = r"[-+]?(?:\d[\d_]{0,14}(?:\.\d{0,15})?|\.\d{1,15})(?:[eE][-+]?\d{1,3})?"  # A longer one is a key.
+_NUMBERS = re.compile(rf"{_NUMBER}(?:[,:]{_NUMBER})*")
+_PROGRAM = re.compile(r"[\w./+-]+")
+_MODULE = re.compile(r"\w+(?:\.\w+)*")
+# With one dash, all that follows two letters may be a value, as in `-pSECRET`.
+_OPTION = re.compile(r"--[A-Za-z][\w.-]{0,63}|-[A-Za-z]{1,2}|--?")
+_OPTION_WITH_VALUE = re.compile(r"(--[A-Za-z][\w.-]{0,63}=|-[A-Za-z]=?)(.*)", re.DOTALL)
+# Such as `lr=0.1` or `+model.depth=3`. Base64, which ends in `=`, is none.
+_SETTING = re.compile(r"([+~]{0,2}[A-Za-z_][\w.-]{0,63}=)([^=].*)", re.DOTALL)
+# The value of such a name is hidden even if it is a number or a file.
+_SECRET_NAME = re.compile(
+    r"(?:token|key|secret|passw(?:or)?d|passphrase|(?<![a-z])(?:auth|pass|pw|pin|otp))=?\Z", re.IGNORECASE
 )
 
 
 def redact(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    secrets = (value for name, value in environment.items() if _SECRET_NAME.fullmatch(name))
-    known = {value for value in secrets if len(value) >= _SHORTEST_SECRET}
-    known -= {environment.get("PWD")}
-    words = []
-    for previous, word in zip(["", *command], command, strict=False):
-        is_label = (previous.startswith("-") and _SECRET_NAME.fullmatch(previous)) or previous == "login"
-        words.append(HIDDEN if is_label and not word.startswith("--") else _redact_word(word, known))
+    secrets = {
+        value
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    }
+    words: list[str] = []
+    option = ""  # the one whose value the next word may be
+    for word in command:
+        is_program = not words and (_PROGRAM.fullmatch(word) or os.path.exists(word))
+        words.append(word if is_program else _redact_word(word, option, secrets))
+        option = word if _OPTION.fullmatch(word) and word != "--" else ""
     return words
 
 
-def _redact_word(word: str, known: set[str]) -> str:
-    """A word can be a whole shell script, or JSON."""
-    if assignment := _WHOLE_ASSIGNMENT.fullmatch(word):
-        return assignment[1] + HIDDEN
-    for value in sorted(known, key=len, reverse=True):
-        word = word.replace(value, HIDDEN)
-    for pattern in _AFTER_A_LABEL:
-        word = pattern.sub(rf"\1{HIDDEN}", word)
-    return _LOOKS_SECRET.sub(HIDDEN, word)
+def _redact_word(word: str, option: str, secrets: set[str]) -> str:
+    if word in secrets or (_SECRET_NAME.search(option) and not re.fullmatch(r"--[a-z_-]+(=.*)?", word)):
+        return HIDDEN
+    if _OPTION.fullmatch(word) or _is_harmless(word):
+        return word
+    if (option == "-m" and _is_module(word)) or (not option and shutil.which(word)):
+        return word
+    named = _OPTION_WITH_VALUE.fullmatch(word) or (not option and _SETTING.fullmatch(word))
+    if not named:
+        return HIDDEN
+    name, value = named.groups()
+    is_kept = _is_harmless(value) and value not in secrets and not _SECRET_NAME.search(name)
+    return word if is_kept else name + HIDDEN
+
+
+def _is_harmless(value: str) -> bool:
+    return not value or _NUMBERS.fullmatch(value) is not None or os.path.exists(value)
+
+
+def _is_module(name: str) -> bool:
+    """It is looked for as a file, since an import would run it."""
+    paths = (os.path.join(folder, *name.split(".")) for folder in (".", *sys.path))
+    return bool(_MODULE.fullmatch(name)) and any(
+        os.path.isdir(path) or os.path.isfile(f"{path}.py") for path in paths
+    )

@@ -2,20 +2,25 @@
 
 import re
 import tokenize
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracekit.model.samples import samples_of
 from tracekit.run import Run, has_traces, job_of
 from tracekit.text import duration, printable, shorten
+from tracekit_collectors.source_code import line_checksum, without_literals
 
 _LARGEST_FILE_BYTES = 2**23  # no program has a source file this large
 _DECORATOR_LINES = 8  # a decorated function's frame is numbered from its first decorator
 _SHORTEST_SOURCE = 20  # characters; a path that leaves less room runs over the width
+
+
+class _Line(NamedTuple):
+    shown: str
+    written: str
 
 
 def line_text(run: Run, finding: Mapping[Any, Any], width: int, indent: str = "     ") -> str:
@@ -42,7 +47,7 @@ def site_lines(run: Run, finding: Mapping[Any, Any]) -> list[str]:
 
 
 def source_of(run: Run, site: Mapping[str, Any]) -> str:
-    """The text of the site's line; '' unless a file here has the very line that the job ran.
+    """The site's line without its literals; '' unless a file here has the very line that the job ran.
 
     A trace is not trusted to name a file to print: a sampled line has to match its checksum, and a line from
     `with_stack` has to define the function that the trace names.
@@ -53,9 +58,11 @@ def source_of(run: Run, site: Mapping[str, Any]) -> str:
     definition = re.compile(rf"(async +)?def +{re.escape(site['function'])}\b")
     for path in _candidates(run, site["file"]):
         lines = _lines_from(path, site["line"])
-        if checksum is not None and lines and zlib.crc32(lines[0].encode(errors="replace")) == checksum:
-            return lines[0]
-        if checksum is None and (defining := next(filter(definition.match, lines), "")):
+        # Version 0.1.0 took the checksum of the line as it was written.
+        if checksum is not None and lines and checksum in map(line_checksum, lines[0]):
+            return lines[0].shown
+        shown = (line.shown for line in lines)
+        if checksum is None and (defining := next(filter(definition.match, shown), "")):
             return defining
     return ""
 
@@ -72,9 +79,14 @@ def _candidates(run: Run, file: str) -> Iterator[Path]:
         yield from dict.fromkeys(folder / file for folder in (Path(), *trace.parents))
 
 
-def _lines_from(path: Path, number: int) -> list[str]:
+def _lines_from(path: Path, number: int) -> list[_Line]:
     with suppress(OSError, ValueError, SyntaxError):
-        if path.is_file() and path.stat().st_size < _LARGEST_FILE_BYTES:
+        if number > 0 and path.is_file() and path.stat().st_size < _LARGEST_FILE_BYTES:
             with tokenize.open(path) as source:
-                return [line.strip() for line in islice(source, number - 1, number + _DECORATOR_LINES)]
+                return _lines(source.read())[number - 1 : number + _DECORATOR_LINES]
     return []
+
+
+@lru_cache(maxsize=8)
+def _lines(source: str) -> list[_Line]:
+    return list(map(_Line, without_literals(source), map(str.strip, source.split("\n"))))

@@ -4,9 +4,11 @@ from tests.support.handmade import Handmade, ledger_of, load
 from tracekit import TracekitError
 
 
-def test_a_rule_file_extends_the_table(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_rule_file_extends_the_table(tmp_path, encoding):
     rules = tmp_path / "rules.toml"
-    rules.write_text('communication = ["^swap"]\ndata_loading = ["feed"]\n[classes]\nattention = ["mine"]')
+    text = 'communication = ["^swap"]\r\ndata_loading = ["feed"]\r\n[classes]\r\nattention = ["mine"]'
+    rules.write_bytes(text.encode(encoding))
     trace = (
         Handmade()
         .steps(0, 100)

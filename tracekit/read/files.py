@@ -1,6 +1,8 @@
 """A file that may hold traces."""
 
 import hashlib
+import io
+import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,3 +44,9 @@ class TraceFile:
 
     def absolute(self) -> "TraceFile":
         return replace(self, path=self.path.absolute())
+
+
+def text_of(path: Path) -> str:
+    """A small text file as an editor, PowerShell or a spreadsheet saves it: in UTF-8, UTF-16 or UTF-32."""
+    content = path.read_bytes()
+    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()

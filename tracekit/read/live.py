@@ -16,6 +16,7 @@ from tracekit.errors import TracekitError
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.snapshot import Condition, Dump, Group, Operation, Snapshot, Thread
 from tracekit.model.vocabulary.stalls import COLLECTOR_FILE
+from tracekit.read.files import text_of
 from tracekit.read.flight_recorder import read_dump
 from tracekit_collectors import live
 
@@ -101,6 +102,7 @@ class Stall(msgspec.Struct):
     groups: dict[str, _GroupNote]
     transfer: _Transfer | None
     complete: bool  # False while the collectives are being dumped
+    got_past: bool = False  # whether the rank went on from there, and ended by itself
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class LiveRank:
 def read_record(path: Path, kind: type[Record]) -> Record | None:
     """None if the file is missing or damaged."""
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(text_of(path), type=kind)
     return None
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from tracekit.errors import TracekitError
 from tracekit.model.vocabulary.rules import KERNEL_CLASSES, Rules
+from tracekit.read.files import text_of
 
 
 class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -18,7 +19,7 @@ class _RuleFile(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_rules(path: Path) -> Rules:
     try:
-        found = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=_RuleFile)
+        found = msgspec.toml.decode(text_of(path), type=_RuleFile)
         classes = tuple((name, pattern) for name, patterns in found.classes.items() for pattern in patterns)
         for pattern in (*found.communication, *found.compute, *found.data_loading, *(p for _, p in classes)):
             re.compile(pattern)
@@ -30,7 +31,9 @@ def read_rules(path: Path) -> Rules:
         raise TracekitError(
             f"{path}: `{error.pattern!s}` is no regular expression ({error}). Correct it."
         ) from None
-    except (msgspec.MsgspecError, UnicodeError) as error:
+    except UnicodeError:
+        raise TracekitError(f"{path} is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from None
+    except msgspec.MsgspecError as error:
         raise TracekitError(
             f"{path}: {error}. A rule file is TOML with the lists `communication`, `compute` and "
             "`data_loading`, and the table `classes`."

@@ -86,10 +86,12 @@ def step_history(series: Series | None) -> pd.DataFrame:
     if series is None:
         return STEP_HISTORY.frame()
     logs = series.by_rank
+    # Each step begins as the one before ends, which serves where a spreadsheet has rounded the start times.
+    earlier_steps_us = logs.groupby("rank")["duration_us"].cumsum() - logs["duration_us"]
     return STEP_HISTORY.frame(
         logs.assign(
             **{column: logs[column] / logs["steps"] for column in ("duration_us", *PART_COLUMNS)},
-            elapsed_us=(logs["start_ms"] - logs["start_ms"].min()) * 1000.0,
+            elapsed_us=((logs["start_ms"] - logs["start_ms"].min()) * 1000.0).fillna(earlier_steps_us),
             slowest_us=logs["slowest_us"].astype(float),
             profiled=logs["profiled"] > 0,
             evaluated=logs["evaluated"] > 0,

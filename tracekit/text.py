@@ -78,12 +78,17 @@ def numbers(option: str, text: str | None) -> list[int] | None:
         return None
     result: list[int] = []
     for piece in text.split(","):
-        found = re.fullmatch(r"\s*(\d{1,15})(?:-(\d{1,15}))?\s*", piece)
+        found = re.fullmatch(r"\s*(\d{1,15})(?:\s*[-\u2013]\s*(\d{1,15}))?\s*", piece)
         span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
         if not 0 < len(span) <= _MOST_NUMBERS:
             raise TracekitError(f"{option} {text}: `{piece}` is no number or range. Write it like 0,4-7.")
         result += span
     return result
+
+
+def numbers_or_all(option: str, text: str | None) -> list[int] | None:
+    """As `numbers`, with None for `all`."""
+    return None if text is not None and text.strip().lower() == "all" else numbers(option, text)
 
 
 def rank_list(ranks: Iterable[int]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.collect.support import manifest_of, staged, traces_in
-from tracekit.collect import folder, manifest_file
+from tracekit.read.collected import folder, manifest_file
 
 
 def runs(output):

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tracekit.collect import pack
+from tracekit.read.collected import pack
 
 
 @pytest.mark.parametrize("base_first", [True, False])

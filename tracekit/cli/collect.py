@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tracekit.collect.tell import tell
-from tracekit.text import numbers, plural
+from tracekit.text import numbers_or_all, plural
 from tracekit_collectors.options import Options
 
 # Everything from the command's first word on is the command's, with or without `--`.
@@ -61,7 +61,7 @@ def collect(
 
     schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
     options = supervise.checked_options(
-        None if ranks == "all" else numbers("--ranks", ranks),
+        numbers_or_all("--ranks", ranks),
         step_on=step_on,
         shapes=shapes,
         lines=lines,
@@ -81,6 +81,8 @@ def collect(
     folders = [_as_typed(folder, output) for folder in result.published.files]
     for folder, files in zip(folders, result.published.files.values(), strict=True):
         tell(f"wrote {plural(len(files), 'trace')} to {folder}")
+    if result.published.kept and not folders:
+        folders = [output]
     stalled = result.published.stalled and _as_typed(result.published.stalled, output)
     if stalled and _hung(stalled):
         folders = list(dict.fromkeys([*folders, stalled]))

@@ -1,6 +1,5 @@
 """The options that every command which reads traces shares, and the reading itself."""
 
-import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tracekit.errors import TracekitError
-from tracekit.text import numbers
+from tracekit.text import numbers_or_all
 
 if TYPE_CHECKING:
     from tracekit.run import Run
@@ -88,8 +87,8 @@ class Reading:
         """As keywords of `tracekit.load`, less those not given."""
         keywords = {
             "window": self.window,
-            "ranks": numbers("--ranks", self.ranks),
-            "steps": numbers("--steps", self.steps),
+            "ranks": numbers_or_all("--ranks", self.ranks),
+            "steps": numbers_or_all("--steps", self.steps),
             "step_marker": self.step_marker,
             "rules": self.rules and str(self.rules),
             "cache": not self.no_cache,
@@ -118,24 +117,11 @@ class Reading:
 
         # Column names are strings too, and looking one up costs several times as much in Arrow's storage.
         pd.set_option("mode.string_storage", "python")
-        _recover_traces(paths)
         with _progress_bar() as progress:
             run = load(paths, progress=progress, **keywords)
         for message in run.warnings()["message"]:
             typer.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
         return run
-
-
-def _recover_traces(paths: Sequence[str]) -> None:
-    """Publishes what a killed `tracekit collect` has left for these folders."""
-    from tracekit.collect.hiding_places import staging_paths
-
-    for folder in (Path(path) for path in paths if not os.path.isfile(path)):
-        if left_behind := list(staging_paths(folder)):
-            from tracekit.collect.recover import recover
-            from tracekit.collect.tell import tell
-
-            recover(folder, left_behind, tell)
 
 
 def reads_traces(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

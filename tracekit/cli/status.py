@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from tracekit.cli import options
+from tracekit.read.collected.staging_paths import has_staging, staging_paths
+from tracekit.text import printable
 
 
 def status(
@@ -17,6 +19,10 @@ def status(
     from tracekit.report import json_values
     from tracekit.report.status import status_report, status_text
 
+    if has_staging(str(folder)):
+        from tracekit.read.collected.recover import recover
+
+        recover(folder, staging_paths(folder), lambda message: typer.echo(printable(message), err=True))
     watched = Watched(watched_job(folder))
     typer.echo(
         json_values.dumps(status_report(watched)) if as_json else status_text(watched, options.width())

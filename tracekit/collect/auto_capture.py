@@ -6,8 +6,8 @@ from pathlib import Path
 from tracekit.analysis.history.change import SLOWER, SMALLEST_LOSS_US, Change
 from tracekit.analysis.history.changes import all_changes, changes_that_matter, headline
 from tracekit.analysis.history.series import Series, series_of
-from tracekit.collect.manifest_file import Manifest, read_manifest
 from tracekit.collect.requests import earliest_start, has_refused, open_request, request_window
+from tracekit.read.collected.manifest_file import Manifest, read_manifest
 from tracekit.read.live import LiveRank, Request, live_ranks
 from tracekit.read.step_log import read_step_log
 from tracekit_collectors.live import STEP_LOG

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracekit.collect.manifest_file import Manifest, read_manifest
 from tracekit.collect.requests import earliest_start, has_refused, request_window
 from tracekit.errors import TracekitError
 from tracekit.execution.watched import Watched, watched_job
+from tracekit.read.collected.manifest_file import Manifest, read_manifest
 from tracekit.read.live import LiveRank, Request, live_ranks
 from tracekit.text import rank_list
 

@@ -1,4 +1,4 @@
-"""The parent's side of watching: brings the ranks' live folders into the output, and reacts to what they say.
+"""The parent's side of watching: reacts to what the ranks' live folders say.
 
 What analyses is imported only when there is a stall or `--watch` is on, since it loads pandas.
 """
@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING
 
 from tracekit.collect.held_gil import HeldGil
 from tracekit.collect.requests import write_record
-from tracekit.collect.staging import RankStatus, StagedJob
 from tracekit.model.snapshot import Condition
-from tracekit.read.live import LIVE, LiveRank, ProcessNote, live_rank
+from tracekit.read.collected.live_folders import LiveFolders
+from tracekit.read.collected.staging import RankStatus
+from tracekit.read.live import LiveRank, ProcessNote, live_rank
 from tracekit_collectors.live import PROCESS
 
 if TYPE_CHECKING:
     from tracekit.collect.auto_capture import AutoCapture
 
-# A job that is over sooner and leaves no trace, as in a test suite, gets no folder of its own.
-SHORTEST_JOB_SECONDS = 2.0
 # After each look at the logs or the stalls, the parent rests this many times as long, to spare the job's
 # cores.
 REST_FACTOR = 10
@@ -34,13 +33,11 @@ _PROCESS_STATES = {b"T": Condition.STOPPED, b"t": Condition.STOPPED, b"Z": Condi
 class Follower:
     """Follows one job's ranks on this node."""
 
-    def __init__(self, job: StagedJob, staging: Path, most_windows: int, tell: Callable[[str], None]) -> None:
-        self.home: Path | None = None  # the job's folder, once a rank's is in it
-        self._job = job
-        self._staging = staging
+    def __init__(self, live: LiveFolders, most_windows: int, tell: Callable[[str], None]) -> None:
+        self._live = live
+        self._job = live.job
         self._most_windows = most_windows
         self._tell = tell
-        self._placed: dict[int, Path] = {}
         self._seen_alive: set[int] = set()
         self._gils: dict[int, HeldGil] = {}
         self._auto_capture: AutoCapture | None = None
@@ -48,75 +45,33 @@ class Follower:
         self._suspected = self._told = ""  # the hang's sentences
         self._failed = False
 
-    def _staged(self) -> dict[int, Path]:
-        paths = {
-            rank: self._staging / status["live"]
-            for rank, status in self._job.ranks.items()
-            if "live" in status
-        }
-        return {rank: path for rank, path in paths.items() if rank not in self._placed and path.is_dir()}
-
-    def has_folders_to_place(self, *, however_short: bool = False) -> bool:
-        """Not before the first step, since the script may want to create the output folder itself."""
-        staged = self._staged()
-        if staged and (self.home is not None or any(self._job.files.values())):
-            return True
-        for number, rank in ((number, live_rank(path)) for number, path in staged.items()):
-            if rank is not None:
-                has_lasted = rank.heartbeat.time - self._job.ranks[number]["began"] >= SHORTEST_JOB_SECONDS
-                if rank.has_stalled or (rank.heartbeat.step > 0 and (has_lasted or however_short)):
-                    return True
-        return False
-
-    def place(self, home: Path) -> None:
-        """Called under the folder's lock. Nothing that is there already is replaced."""
-        self.home = home
-        for rank, staged in self._staged().items():
-            target = self._placed[rank] = home / LIVE / f"rank{rank}"
-            try:
-                target.parent.mkdir(exist_ok=True)
-                if os.path.lexists(target):
-                    raise FileExistsError(f"{target} exists")
-                staged.rename(target)
-            except OSError as error:
-                self._warn(f"the step log and any hang of rank {rank} cannot be shown: {error}")
-
-    def has_stalled(self) -> bool:
-        return any(rank.has_stalled for rank in self._own_ranks().values())
-
     def check(self) -> None:
+        home = self._live.home
         try:
-            ranks = self._own_ranks()
-            staged = {number: live_rank(path) for number, path in self._staged().items()}
+            ranks = self._live.placed_ranks()
+            staged = {number: live_rank(path) for number, path in self._live.staged().items()}
             for number, rank in (staged | ranks).items():
                 if rank is not None:
                     self._note_process(self._job.ranks[number], rank)
                     self._check_gil(self._job.ranks[number], rank)
             # Under `tracekit.profile` each rank is its own parent, and one of them is enough to look.
             is_lookout = 0 in ranks or any(rank.heartbeat.pid != os.getpid() for rank in ranks.values())
-            if self.home is not None and is_lookout and time.monotonic() >= self._next_look:
+            if home is not None and is_lookout and time.monotonic() >= self._next_look:
                 began = time.thread_time()
-                self._look_for_hang(self.home, ranks)
+                self._look_for_hang(home, ranks)
                 if self._most_windows and 0 in ranks:  # One node decides for all.
-                    self._look_for_changes(self.home)
+                    self._look_for_changes(home)
                 # The cheaper of two looks counts, since the first one pays for imports.
                 earlier_cost, self._look_cost = self._look_cost, time.thread_time() - began
                 rest = min(REST_FACTOR * min(earlier_cost, self._look_cost), LONGEST_REST_SECONDS)
                 self._next_look = time.monotonic() + rest
         except Exception as error:
-            self._warn(f"cannot watch the job in {self.home}: {error}")
+            self._warn(f"cannot watch the job in {home}: {error}")
 
     def _warn(self, message: str) -> None:
         if not self._failed:
             self._tell(f"warning: {message}")
         self._failed = True
-
-    def _own_ranks(self) -> dict[int, LiveRank]:
-        """A later run may have moved ours aside, and put its own ranks in their place."""
-        found = {number: live_rank(path) for number, path in self._placed.items()}
-        return {
-            n: rank for n, rank in found.items() if rank and rank.heartbeat.pid == self._job.ranks[n]["pid"]
-        }
 
     def _note_process(self, status: RankStatus, rank: LiveRank) -> None:
         """A process must have been seen before it counts as gone, since a container has pids of its own."""

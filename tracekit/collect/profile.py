@@ -119,8 +119,5 @@ def _publish(publisher: Publisher, options: Options, status: int) -> list[Path]:
         if published.why_nothing and not left_out:
             tell(f"warning: nothing was captured: {published.why_nothing}")
         return [path for paths in published.files.values() for path in paths]
-    except Exception as error:
-        tell(f"warning: cannot write to {publisher.output}: {error}")
-        return []
     finally:
         publisher.staging.remove()

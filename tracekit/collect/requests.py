@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from tracekit.collect.folder import locked
-from tracekit.collect.manifest_file import Manifest
+from tracekit.read.collected.folder import locked
+from tracekit.read.collected.manifest_file import Manifest
 from tracekit.read.live import LIVE, REQUESTS, LiveRank, Request, requests_of
 from tracekit_collectors.live import REQUEST
 

@@ -36,6 +36,7 @@ class Sources:
     def __init__(self, recipe: Recipe, jobs: int | None, dask: str | None, progress: Progress | None) -> None:
         self.recipe = replace(recipe, keep_graph=recipe.keep_graph and not dask)
         self.unpacked: list[Path] = []  # a temporary folder with the contents of each archive that was given
+        self.unpublished: set[Path] = set()  # temporary copies of the traces in a staging folder
         self._map = partial(map_files, jobs=jobs, dask=dask, progress=progress)
         self._sharing = Sharing()
         self._files: dict[str, TraceFile] = {}  # by name
@@ -46,6 +47,7 @@ class Sources:
     def job(self, given: Sequence[str | os.PathLike[str]]) -> tuple[Job, list[TraceWarning]]:
         """The run that the paths hold, and what is amiss with its set of files."""
         inputs = Inputs(given, self._scratch, on_unpacked=self.unpacked.append)
+        self.unpublished = {file.path for file in inputs.unpublished}
         summaries: dict[int, Summary] = {}  # by the identity of their `info`, which `arrange` hands back
         errors: list[tuple[TraceFile, TracekitError]] = []
         on_result = self._share if len(inputs.files) >= _MANY_FILES else None
@@ -76,7 +78,7 @@ class Sources:
         files = []
         for number, by_rank in enumerate(arranged.windows, 1):
             files += renumbered([File(rank, number, summaries[id(info)]) for rank, info in by_rank.items()])
-        return Job(files, arranged.world_size), failures + arranged.warnings
+        return Job(files, arranged.world_size), inputs.warnings + failures + arranged.warnings
 
     def graphs(self, files: Sequence[File]) -> Iterator[RankGraph]:
         """Those in the cache are loaded one at a time. Any others are built first, in parallel."""

@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 
 from tracekit.errors import TracekitError
+from tracekit.model.trace import TraceWarning
+from tracekit.read.collected.staging_paths import has_staging, is_staging
 from tracekit.read.discover import discover, is_candidate, is_stream, no_trace_in, other_files
 from tracekit.read.files import TraceFile
 from tracekit.read.formats import named_errors
@@ -17,7 +19,7 @@ _STANDARD_INPUT = "standard input"
 
 
 class Inputs:
-    """`files` are what may be traces.
+    """`files` are what may be traces. Among them are the `unpublished` ones, from a staging folder.
 
     `scratch` gives a temporary folder, and is called at most once. `on_unpacked` is told the folder that
     stands for each archive, which may hold step logs or dumps even if it holds no trace.
@@ -30,6 +32,8 @@ class Inputs:
         on_unpacked: Callable[[Path], None],
     ) -> None:
         self.files: list[TraceFile] = []
+        self.unpublished: list[TraceFile] = []
+        self.warnings: list[TraceWarning] = []
         self._on_unpacked = on_unpacked
         self._scratch = scratch
         self._scratch_folder: Path | None = None
@@ -38,6 +42,8 @@ class Inputs:
         self._paths = [text for text in texts if not is_stream(text)]
         for stream in dict.fromkeys(filter(is_stream, texts)):
             self._add(self._saved(stream))
+        self._paths = [path for path in self._paths if self._gather_left_behind(path)]
+        self.files += self.unpublished
         if self._paths or not texts:
             named = set(map(Path, self._paths))
             for path in discover(self._paths):
@@ -46,6 +52,21 @@ class Inputs:
     def passed_over(self) -> list[str]:
         """A sentence for each of a few files in the given folders that are of a known, unreadable kind."""
         return [sentence for path in self._paths for sentence in other_files(path)]
+
+    def _gather_left_behind(self, given: str) -> bool:
+        """Finds what a collector has not published. False if the path holds no trace besides."""
+        if not has_staging(given):
+            return True
+        from tracekit.read.collected.left_behind import left_behind  # Most runs have nothing left behind.
+
+        folder = Path(os.path.expanduser(given))
+        files, warnings = left_behind(folder, self._new_path)
+        self.unpublished += files
+        self.warnings += warnings
+        try:
+            return not files or (not is_staging(folder) and bool(discover([given])))
+        except TracekitError:
+            return False
 
     def _add(self, file: TraceFile) -> None:
         if file.identity or not is_candidate(file.path.name):

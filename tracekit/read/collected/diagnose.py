@@ -1,6 +1,6 @@
 """Says why a rank, or a whole command, left no trace."""
 
-from tracekit.collect.staging import RankStatus, Staging
+from tracekit.read.collected.staging import RankStatus, Staging
 from tracekit.text import plural, ranges
 from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
 from tracekit_collectors.options import Options
@@ -36,8 +36,6 @@ def why_no_trace(status: RankStatus, options: Options) -> str:
 def why_nothing(staging: Staging, options: Options) -> str:
     statuses = [status for job in staging.jobs for status in job.ranks.values()]
     selected = [status for status in statuses if options.records(status["rank"])]
-    if any(job.lost for job in staging.jobs):
-        return "the traces could not be written"
     if selected:
         furthest = max(selected, key=lambda s: (bool(s["error"]), bool(s.get("handed_over")), s["steps"]))
         return why_no_trace(furthest, options)

@@ -5,12 +5,14 @@ Every command that reads traces looks for them, so this module imports little.
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 # A staging folder is above the output's parent only if the folders between did not exist yet.
 _LEVELS_SEARCHED = 4
+_NAME = re.compile(r"\.tracekit(-[0-9a-f]{8}){3}-[0-9a-f]+")
 
 
 def new_staging_path(output: Path, run_key: str, host: str, token: str) -> Path:
@@ -33,6 +35,16 @@ def staging_paths(output: Path) -> Iterator[Path]:
         prefix = _prefix(home, output)
         with suppress(OSError):
             yield from (home / name for name in sorted(os.listdir(home)) if name.startswith(prefix))
+
+
+def is_staging(path: Path) -> bool:
+    return _NAME.fullmatch(os.path.basename(os.path.abspath(path))) is not None and path.is_dir()
+
+
+def has_staging(given: str) -> bool:
+    """Whether reading this path may find traces that are not published. The path need not exist yet."""
+    path = Path(os.path.expanduser(given))
+    return not os.path.isfile(path) and (is_staging(path) or any(staging_paths(path)))
 
 
 def belongs_to_another_node(staging: Path, run_key: str, host: str) -> bool:

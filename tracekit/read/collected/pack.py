@@ -4,11 +4,15 @@ import gzip
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from isal import isal_zlib
 
+from tracekit.read.collected.staging import StagedWindow
+
+METADATA_VERSION = 1
 _CHUNK = 1 << 22  # The first one holds all that comes before the events.
 _TAIL = 1 << 16  # more than all that comes after the events
 _GZIP_FRAMING = 31  # zlib's `wbits` for a gzip header and the largest window
@@ -16,6 +20,23 @@ _LEVEL = 2  # isal's default, of 0 to 3
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
 _ENDING = re.compile(rb'(\]|"(traceName|baseTimeNanoseconds|displayTimeUnit)"\s*:[^{}]*)\s*\}\s*$')
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d+)')
+
+
+def pack_window(staged: StagedWindow, target: Path, run_id: str | None, job: int | None) -> bool:
+    """False if the trace is cut short."""
+    additions: dict[str, Any] = {"metadata": {}, "spans": []}
+    with suppress(FileNotFoundError, ValueError):  # The rank died before it had written them all.
+        additions = json.loads(staged.additions.read_bytes())
+    members = {
+        "version": METADATA_VERSION,
+        "run_id": run_id,
+        "job": job,
+        **{key: staged.status[key] for key in ("rank", "world_size", "host", "torch")},
+        **staged.window.get("timing", {}),
+        **additions["metadata"],
+    }
+    metadata = {key: value for key, value in members.items() if value is not None}
+    return pack(staged.plain, target, metadata, additions["spans"], staged.status["pid"])
 
 
 def pack(source: Path, target: Path, metadata: Mapping[str, Any], spans: Sequence[Any], pid: int) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import SoftFileLock, Timeout
 
-from tracekit.collect.manifest_file import Outline, fold_journal, read_manifest, read_outline
+from tracekit.read.collected.manifest_file import Outline, fold_journal, read_manifest, read_outline
 from tracekit.read.discover import EARLIER, MANIFEST
 from tracekit.read.live import LIVE, REQUESTS
 from tracekit_collectors.live import STATE

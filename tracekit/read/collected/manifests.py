@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tracekit import __version__
-from tracekit.collect import folder, manifest_file
-from tracekit.collect.collector import Collector, random_name
-from tracekit.collect.diagnose import why_no_trace
-from tracekit.collect.manifest_file import Change, Manifest, Outline, rank_bits
-from tracekit.collect.staging import RankStatus, StagedJob
+from tracekit.read.collected import folder, manifest_file
+from tracekit.read.collected.collector import Collector, random_name
+from tracekit.read.collected.diagnose import why_no_trace
+from tracekit.read.collected.manifest_file import Change, Manifest, Outline, rank_bits
+from tracekit.read.collected.staging import RankStatus, StagedJob
 from tracekit.read.discover import MANIFEST
 
 
@@ -67,8 +67,8 @@ class Manifests:
         entry = {key: status[key] for key in ("host", "python", "torch", "step_rule", "steps")}
         if not options.records(status["rank"]):
             state = "not_selected"
-        elif status["error"] or status["rank"] in job.lost:
-            state, entry["problem"] = "failed", status["error"] or "a trace could not be written"
+        elif status["error"] or status["rank"] in job.unpublished:
+            state, entry["problem"] = "failed", status["error"] or "a trace could not be moved here"
         elif recorded_steps >= options.active * options.repeat:
             state = "complete"
         elif files:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from tracekit.analysis.distributed.representatives import MOST_RANKS_REPLAYED
 from tracekit.analysis.job.job import File, Job
+from tracekit.analysis.job.leftovers import without_leftovers
 from tracekit.analysis.job.quality import abridged
 from tracekit.analysis.job.renumbering import renumbered
 from tracekit.analysis.summary.file import Summary
@@ -75,10 +76,13 @@ class Sources:
                 "\n".join([*(failure.message for failure in failures), *inputs.passed_over()])
             )
         arranged = arrange([summary.info for summary in summaries.values()])
-        files = []
+        files, warnings = [], inputs.warnings + failures + arranged.warnings
         for number, by_rank in enumerate(arranged.windows, 1):
-            files += renumbered([File(rank, number, summaries[id(info)]) for rank, info in by_rank.items()])
-        return Job(files, arranged.world_size), inputs.warnings + failures + arranged.warnings
+            window = [File(rank, number, summaries[id(info)]) for rank, info in by_rank.items()]
+            window, leftovers = without_leftovers(window)
+            files += renumbered(window)
+            warnings += leftovers
+        return Job(files, arranged.world_size), warnings
 
     def graphs(self, files: Sequence[File]) -> Iterator[RankGraph]:
         """Those in the cache are loaded one at a time. Any others are built first, in parallel."""

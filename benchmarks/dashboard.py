@@ -16,7 +16,7 @@ import time
 import psutil
 from playwright.sync_api import Page
 
-from tests.support.browser import chromium, serving
+from tests.support.browser import chromium, printed_url, serving
 from tracekit_app.pages import PAGES as _PAGES
 
 PAGES = list(_PAGES)
@@ -48,11 +48,11 @@ def visit(page: Page, name: str) -> float:
 def measure(run: str) -> None:
     with (
         tempfile.TemporaryDirectory() as cache,
-        serving(run, env=os.environ | {"TRACEKIT_CACHE_DIR": cache}) as (process, url, _),
+        serving(run, env=os.environ | {"TRACEKIT_CACHE_DIR": cache}) as (process, _, printed),
         chromium() as browser,
     ):
         page, start = browser.new_page(viewport={"width": 1400, "height": 900}), time.perf_counter()
-        page.goto(url)
+        page.goto(printed_url(printed))
         page.wait_for_function(_DRAWN, timeout=_PATIENCE_MS)
         print(f"{run}: the overview stands after {time.perf_counter() - start:.1f} s")
         order = [*PAGES[1:], PAGES[0]]

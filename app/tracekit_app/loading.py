@@ -1,9 +1,10 @@
 """Runs and what is derived from them, kept from one interaction to the next and shared by all tabs."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -12,10 +13,12 @@ import streamlit as st
 from tracekit.errors import TracekitError
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
 from tracekit.run import Run, hang_of, has_traces, load, watched_of, with_fresh_log, without_hang
+from tracekit_app.versions import version_on_disk
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
+REFRESH_SECONDS = 5  # how often an open page looks for changes on disk
 _RESULTS_PER_RUN = 200
 _results: WeakKeyDictionary[Run, dict[Hashable, Any]] = WeakKeyDictionary()
 _page = threading.local()  # each tab's script has a thread of its own
@@ -39,24 +42,33 @@ def _progress(done: int, total: int) -> None:
 
 
 def loaded(paths: tuple[str, ...], **options: Any) -> Run:
-    """The run of a job that goes on is read again once it has a new window, hangs, recovers or ends."""
-    run = _loaded(paths, None, **options)
-    if not is_running(run):
-        return run
-    now = watched_of(with_fresh_log(run))
-    windows = tuple(sorted(now.place.glob("iteration_*/*"))) if now.place else ()
-    return _loaded(paths, (windows, now.hang is not None, now.is_over), **options)
+    """The run as `tracekit analyze` would read it now. The page is drawn again when that changes."""
+    version_now = partial(version_on_disk, paths, options.get("rules"))
+    version = version_now()
+    with st.sidebar:
+        st.fragment(_redraw_on_change, run_every=REFRESH_SECONDS)(version_now, version, time.monotonic())
+    return _loaded(paths, version, **options)
+
+
+def _redraw_on_change(version_now: Callable[[], Hashable], shown: Hashable, drawn_at: float) -> None:
+    if time.monotonic() - drawn_at > 1 and version_now() != shown:  # The first call is part of drawing.
+        st.rerun()
 
 
 @lru_cache(maxsize=4)
-def _loaded(paths: tuple[str, ...], state: Hashable, **options: Any) -> Run:
-    """`state` is only a part of the key."""
+def _loaded(paths: tuple[str, ...], version: Hashable, **options: Any) -> Run:
+    """`version` is only a part of the key."""
     return load(paths, progress=_progress, **options)
 
 
 def is_running(run: Run) -> bool:
     watched = watched_of(run)
     return bool(watched.ranks) and not watched.is_over
+
+
+def with_current_log(run: Run) -> Run:
+    """For the pages that show the step log, which grows while the traces stay the same."""
+    return with_fresh_log(run) if is_running(run) and not hang_of(run) else run
 
 
 def traced_part(run: Run) -> Run:

@@ -15,29 +15,26 @@ _USUAL_FOLDER = "profilers"  # the default of `collect`, which tells nothing abo
 @dataclass(frozen=True)
 class Offered:
     paths: tuple[str, ...]
-    typed: str  # as the command line gave it
     address: str  # names it in a URL, however its paths were typed
     title: str
     short_title: str
 
 
-def offered(runs: dict[str, list[str]]) -> list[Offered]:
-    """`runs` holds the paths of each run, by the name that the command line gave it."""
-    addresses = [_address(paths) for paths in runs.values()]
+def offered(runs: list[list[str]]) -> list[Offered]:
+    """`runs` holds the paths of each run."""
+    addresses = [_address(paths) for paths in runs]
     titles = [printable(title) for title in _titles(addresses)]
     short_titles = told_apart(titles, _TITLE_WIDTH)
-    columns = zip(runs.items(), addresses, titles, short_titles, strict=True)
     return [
-        Offered(paths=tuple(paths), typed=typed, address=address, title=title, short_title=short_title)
-        for (typed, paths), address, title, short_title in columns
+        Offered(tuple(paths), address, title, short_title)
+        for paths, address, title, short_title in zip(runs, addresses, titles, short_titles, strict=True)
     ]
 
 
 def named_by(text: str, runs: list[Offered]) -> Offered:
-    """The run that a URL names. Older links hold the path as it was typed."""
-    resolved = text if "\0" in text else printable(os.path.realpath(text))
+    """The run that a URL names."""
     for run in runs:
-        if text in (run.address, run.typed) or resolved == run.address:
+        if text == run.address:
             return run
     raise TracekitError(
         f"This link is for the run `{text}`, which this dashboard does not offer. "

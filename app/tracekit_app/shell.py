@@ -10,7 +10,7 @@ from tracekit.errors import TracekitError
 from tracekit.report.markdown_text import escape
 from tracekit.run import Run
 from tracekit_app import blocks, command, filters, notices, url
-from tracekit_app.loading import loaded, progress_shown, traced_part
+from tracekit_app.loading import loaded, progress_shown, traced_part, with_current_log
 from tracekit_app.offered import Offered, named_by, offered
 from tracekit_app.pages import PAGES, Page
 from tracekit_app.views import compare
@@ -32,7 +32,7 @@ _STYLE = """<style>
 </style>"""
 
 
-def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
+def show(runs: list[list[str]], loading: dict[str, Any]) -> None:
     """`runs` holds the paths of each run on offer, and `loading` the options for `tracekit.load`."""
     st.set_page_config(layout="wide", initial_sidebar_state=240)
     on_offer = offered(runs)
@@ -42,15 +42,13 @@ def show(runs: dict[str, list[str]], loading: dict[str, Any]) -> None:
     }
     url.register(pages)
     # Streamlit's own menu would drop the run and the filters from the URL, so the sidebar holds links.
-    current = st.navigation(list(pages.values()), position="hidden")
-    url.follow_old_link()
-    current.run()
+    st.navigation(list(pages.values()), position="hidden").run()
 
 
 def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None:
     def open_run(one: Offered) -> Run:
         run = loaded(one.paths, **loading)
-        return traced_part(run) if page.needs_traces else run
+        return traced_part(run) if page.needs_traces else with_current_log(run)
 
     st.html(_STYLE)
     try:

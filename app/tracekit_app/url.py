@@ -23,13 +23,6 @@ def link(page: str, label: str, settings: Mapping[str, str], icon: str | None = 
     st.page_link(st.session_state["pages"][page], label=label, icon=icon, query_params=query)
 
 
-def follow_old_link() -> None:
-    """Links from before each page had a path of its own name it as `?page=NAME`."""
-    query = st.query_params.to_dict()
-    if page := st.session_state["pages"].get(query.pop("page", "")):
-        st.switch_page(page, query_params=query)
-
-
 def remember_settings(page: str) -> None:
     settings = {name: value for name, value in st.query_params.to_dict().items() if name not in FILTERS}
     st.session_state[_settings_key(page)] = settings

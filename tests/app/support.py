@@ -4,6 +4,9 @@ import json
 from urllib.parse import parse_qsl
 
 from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
+
+from tests.support.live_job import LiveJob
 
 
 def _script(runs):
@@ -13,10 +16,14 @@ def _script(runs):
 
 
 def open_page(page, *paths, **query):
-    app = AppTest.from_function(
-        _script, args=({str(path): [str(path)] for path in paths},), default_timeout=120
-    )
-    app.query_params.update(page=page, **query)
+    app = AppTest.from_function(_script, args=([[str(path)] for path in paths],), default_timeout=120)
+    return _visit(app, page, query)
+
+
+def _visit(app, page, query):
+    app._page_hash = calc_hash(page)  # AppTest's `switch_page` knows only pages that are files.
+    app.query_params.clear()
+    app.query_params.update(query)
     assert not app.run().exception
     return app
 
@@ -38,10 +45,7 @@ def links(app):
 def follow(app, label):
     """As a click on the first link with this label."""
     _, page, query = next(link for link in links(app) if link[0] == label)
-    app.query_params.clear()
-    app.query_params.update(page=page or "overview", **query)
-    assert not app.run().exception
-    return app
+    return _visit(app, page or "overview", query)
 
 
 def said(app):
@@ -51,3 +55,14 @@ def said(app):
 
 def guides(app):
     return " ".join(caption.value for caption in app.main.caption).replace("\\", "")
+
+
+def collect_again(folder, steps, us):
+    """As `collect` does, moves the earlier run aside and logs a new one."""
+    earlier = list(folder.iterdir())
+    (folder / "earlier/run_1").mkdir(parents=True)
+    for path in earlier:
+        path.rename(folder / "earlier/run_1" / path.name)
+    job = LiveJob(folder)
+    job.run_steps(steps, us)
+    job.end()

@@ -11,7 +11,8 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import CHROMIUM, chromium, serving
+from tests.app.support import collect_again
+from tests.support.browser import CHROMIUM, chromium, printed_url, serving
 from tests.support.command import output_of
 from tests.support.handmade import HOSTILE, late_rank
 from tests.support.live_job import LiveJob
@@ -42,8 +43,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def address(folder):
-    with serving(cwd=folder) as (_, address, _):
+def address(folder, browser):
+    """Of a dashboard whose printed URL the browser has opened once."""
+    with serving(cwd=folder) as (_, address, printed):
+        with browser.new_page() as page:
+            page.goto(printed_url(printed))
         yield address
 
 
@@ -129,8 +133,8 @@ def test_the_command_that_what_if_prints_gives_its_number(page, address):
     expect(page.get_by_test_id("stMetricValue").nth(2)).to_have_text(duration(predicted_us))
 
 
-def test_dragging_loads_a_range_until_all_is_shown_again(page, address):
-    page.goto(f"{address}/?page=timeline&run=hostile")
+def test_dragging_loads_a_range_until_all_is_shown_again(page, address, folder):
+    page.goto(f"{address}/timeline?run={folder}/hostile")
     settled(page)
     box = page.locator(".nsewdrag").first.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 4, box["y"] + box["height"] / 2)
@@ -165,13 +169,13 @@ def test_a_filter_hides_rows_but_not_the_culprit(page, address):
 def test_two_copies_of_a_run_do_not_differ_under_a_filter(page, address, folder):
     before, after = (f"experiments/llama-8b-fsdp-{name}/profilers" for name in ("baseline", "overlap"))
     printed = json.loads(output_of("diff", folder / before, folder / after, "--ranks", 1, "--json"))
-    page.goto(f"{address}/compare?run={before}&after={after}&ranks=1")
+    page.goto(f"{address}/compare?run={folder / before}&after={folder / after}&ranks=1")
     expect(main(page)).to_contain_text(printed["verdict"])
     assert "What changed" not in main(page).inner_text()
 
 
 def test_choices_outlast_a_filter_or_are_dropped_with_it(page, address):
-    page.goto(f"{address}/?page=kernels&kernel=1")
+    page.goto(f"{address}/kernels")
     page.wait_for_url(re.compile("kernel=[a-zA-Z]"))
     chosen = re.search("kernel=[^&]*", page.url)[0]
     enter(page, "Ranks", "1")
@@ -186,38 +190,38 @@ def test_choices_outlast_a_filter_or_are_dropped_with_it(page, address):
     assert "ms=" not in page.url
 
 
-def test_pages_carry_their_warnings(page, address):
-    page.goto(f"{address}/ranks?run=cut")
+def test_pages_carry_their_warnings(page, address, folder):
+    page.goto(f"{address}/ranks?run={folder}/cut")
     expect(main(page)).to_contain_text("leave out")
     settled(page)
     assert "Who is to blame" not in main(page).inner_text()
     open_from_sidebar(page, "Timeline")
     expect(main(page)).to_contain_text("leave out")
-    page.goto(f"{address}/communication?run=lone")
+    page.goto(f"{address}/communication?run={folder}/lone")
     expect(main(page)).to_contain_text("cannot tell whether a faster network would help")
     expect(main(page)).to_contain_text("or wait for an unrecorded peer")
 
 
 def test_the_url_the_heading_and_the_tab_name_the_run(page, address, folder):
-    page.goto(f"{address}/?page=dispatch&run=./experiments/../experiments/llama-8b-fsdp-overlap/profilers/")
+    page.goto(f"{address}/dispatch?run={folder}/experiments/llama-8b-fsdp-overlap/profilers")
     expect(page.get_by_role("heading", name="Dispatch: llama-8b-fsdp-overlap")).to_be_visible()
     expect(page).to_have_title(re.compile("^llama-8b-fsdp-overlap"))
-    assert quote(str(folder / "experiments/llama-8b-fsdp-overlap/profilers"), safe="") in page.url
     settled(page)
 
     main(page).evaluate("main => main.scrollTo(0, main.scrollHeight)")
     assert main(page).evaluate("main => main.scrollTop") > 0
     open_from_sidebar(page, "Overview")
     expect(page.get_by_role("heading", name="Overview: llama-8b-fsdp-overlap")).to_be_in_viewport()
+    assert quote(str(folder / "experiments/llama-8b-fsdp-overlap/profilers"), safe="") in page.url
 
     page.goto(f"{address}/?run=elsewhere")
     expect(main(page)).to_contain_text("which this dashboard does not offer")
     assert "Step" not in main(page).inner_text()
 
 
-def test_a_short_range_shows_whole_events_and_downloads(page, address):
+def test_a_short_range_shows_whole_events_and_downloads(page, address, folder):
     # Rank 0's all-reduce runs from 400 to 900 us, and waits for rank 1 until 700.
-    page.goto(f"{address}/timeline?run=hostile&ms=0.5_0.6")
+    page.goto(f"{address}/timeline?run={folder}/hostile&ms=0.5_0.6")
     expect(main(page)).to_contain_text("Single events")
     expect(page.locator(".js-plotly-plot .plot-container")).to_have_count(2)
     hovers = hover_texts(page)
@@ -243,16 +247,41 @@ def test_zooming_the_flame_graph_brings_names(page, address):
     ).not_to_have_count(0)
 
 
-def test_the_history_refreshes_by_itself(browser, tmp_path):
+def test_an_open_page_follows_the_job_and_then_the_next_one(browser, tmp_path):
     job = LiveJob(tmp_path)
     job.run_steps(40, us=100_000)
-    with serving(tmp_path) as (_, address, _), browser.new_page() as page:
-        page.goto(f"{address}/history")
+    with serving(tmp_path) as (_, address, printed), browser.new_page() as page:
+        page.goto(printed_url(printed).replace("/?", "/history?"))
         expect(main(page)).to_contain_text("Every step of the job")
         expect(page.get_by_test_id("stDataFrame")).to_have_count(0)
         job.run_steps(30, us=500_000)
+        job.end()
         expect(page.get_by_test_id("stDataFrame")).to_contain_text("slowdown")
-    job.end()
+
+        page.goto(address)
+        expect(main(page)).to_contain_text("500 ms")
+        collect_again(tmp_path, steps=40, us=77_000)
+        expect(main(page)).to_contain_text("77.0 ms")
+        expect(main(page)).not_to_contain_text("500 ms")
+
+
+def test_the_browser_keeps_the_token_and_links_do_not_carry_it(browser, folder):
+    with serving(folder / "hostile") as (_, address, printed), browser.new_page() as page:
+        token = printed_url(printed).partition("token=")[2]
+        assert page.goto(f"{address}/kernels").status == 403
+        expect(page.locator("body")).to_contain_text("needs its token")
+
+        page.goto(f"{address}/tables?table=kernels&token={token}")
+        with page.expect_download() as download:
+            page.get_by_test_id("stDownloadButton").get_by_text("CSV").locator("visible=true").click()
+        assert "full_name" in download.value.path().read_text()
+        assert "table=kernels" in page.url
+        assert token not in page.url + page.content() + page.evaluate("document.cookie")
+
+        with browser.browser.new_context() as colleague:
+            assert colleague.new_page().goto(page.url).status == 403
+            assert download.value.url.startswith(f"{address}/media/")
+            assert colleague.request.get(download.value.url).status == 403
 
 
 def assert_inert(page, within):
@@ -261,11 +290,11 @@ def assert_inert(page, within):
     assert page.evaluate("window.hacked") is None
 
 
-def test_names_stay_text_on_pages_and_in_downloads(page, address):
+def test_names_stay_text_on_pages_and_in_downloads(page, address, folder):
     page.goto(address)
     settled(page)
     assert_inert(page, "[data-testid=stMain]")
-    page.goto(f"{address}/?run=hostile&page=dispatch")
+    page.goto(f"{address}/dispatch?run={folder}/hostile")
     settled(page)
     assert_inert(page, "[data-testid=stMain]")
     page.get_by_test_id("stSidebar").get_by_text("Kernels").click()

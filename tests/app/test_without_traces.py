@@ -16,7 +16,7 @@ def hang(tmp_path_factory):
 
 
 def test_a_hang_shows_its_root_first(hang):
-    assert list(offered_runs([str(hang)])) == [str(hang)]
+    assert offered_runs([str(hang)]) == [[str(hang)]]
     app = open_page("overview", hang)
     assert "Rank 1 never called it" in app.subheader[0].value
     assert app.dataframe[0].value["ranks"].tolist() == ["1", "0, 2, 3"]

@@ -1,6 +1,7 @@
 """The real dashboard, and Chromium to drive it."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ _ONLY_THIS_MACHINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 @contextmanager
 def serving(*arguments, **options):
-    """Yields the process, its URL and what it has printed."""
+    """Yields the process, its address without the token, and what it has printed."""
     port = free_port()
     command = [*TRACEKIT, "dashboard", *map(os.fspath, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
@@ -31,6 +32,11 @@ def serving(*arguments, **options):
             yield process, f"http://127.0.0.1:{port}", printed
         finally:
             process.kill()
+
+
+def printed_url(printed):
+    """The address with the token."""
+    return re.search(r"Dashboard: (\S+)", printed)[1]
 
 
 @contextmanager

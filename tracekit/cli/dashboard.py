@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tracekit.cli import options
-from tracekit.cli.server import free_port, serve
+from tracekit.cli.server import listen, serve
 from tracekit.errors import TracekitError
 
 
@@ -26,23 +26,23 @@ def dashboard(
     *,
     reading: options.Reading,
 ) -> None:
-    """Explore runs in a browser. It is served on this machine's loopback address only."""
+    """Explore runs in a browser. It is served on loopback only, and needs the token in the printed URL."""
     from tracekit.read.rule_file import read_rules
 
     if reading.rules:
         read_rules(reading.rules)  # to fail here, and not on every page
     settings = {"runs": offered_runs(paths or []), "loading": reading.for_load()}
-    serve(free_port(port), json.dumps(settings))
+    serve(listen(port), json.dumps(settings))
 
 
-def offered_runs(paths: list[str]) -> dict[str, list[str]]:
-    """The paths of each run, by its title. The first is opened at once."""
+def offered_runs(paths: list[str]) -> list[list[str]]:
+    """The paths of each run. The first is opened at once."""
     from tracekit.execution.watched import watched_without_traces
     from tracekit.read.discover import discover, find_runs
 
     if not paths:
         if found := find_runs("."):
-            return {str(run): [str(run)] for run in found}
+            return [[str(run)] for run in found]
         raise TracekitError(
             "Found no run under this folder. Give its path, or record one with `tracekit collect`."
         )
@@ -50,8 +50,9 @@ def offered_runs(paths: list[str]) -> dict[str, list[str]]:
         discover(paths)
     except TracekitError as no_traces:
         watched_without_traces(paths, no_traces)  # a step log or a hang's dumps will do; else this raises
-    title = paths[0] if len(paths) == 1 else f"all {len(paths):,} paths as one run"
     if not all(map(os.path.isdir, paths)):
-        return {title: paths} | ({path: [path] for path in paths} if len(paths) == 2 else {})
-    apart = {run: [run] for path in paths for run in map(str, find_runs(path) or [Path(path)])}
-    return {title: paths} if len(apart) == 1 else apart | ({title: paths} if len(paths) > 1 else {})
+        return [paths, *([path] for path in paths if len(paths) == 2)]
+    apart = dict.fromkeys(str(run) for path in paths for run in find_runs(path) or [Path(path)])
+    if len(apart) == 1:
+        return [paths]
+    return [*([run] for run in apart), *([paths] if len(paths) > 1 else [])]

@@ -2,10 +2,11 @@
 
 import getpass
 import os
+import secrets
+import signal
 import socket
+import stat
 import sys
-import threading
-import time
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any
@@ -41,50 +42,78 @@ _STREAMLIT: dict[str, Any] = {
 }
 
 
-def free_port(wanted: int | None) -> int:
+def listen(wanted_port: int | None) -> socket.socket:
+    """The port is ours from here on, so the printed token never leads to another user's server."""
     reason = None
-    for port in [wanted] if wanted else _USUAL_PORTS:
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
-            try:
-                probe.bind((_ADDRESS, port))
-            except OSError as error:
-                reason = error.strerror
-                continue
-        return port
+    for port in [wanted_port] if wanted_port else _USUAL_PORTS:
+        try:
+            return socket.create_server((_ADDRESS, port))
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
     raise TracekitError(
-        f"Cannot listen on port {wanted or _USUAL_PORTS[0]}: {reason}. Choose another with --port."
+        f"Cannot listen on port {wanted_port or _USUAL_PORTS[0]}: {reason}. Choose another with --port."
     )
 
 
-def _announce(port: int) -> None:
-    while True:
-        with suppress(OSError), socket.create_connection((_ADDRESS, port), 1):
-            break
-        time.sleep(0.05)
+def serve(listener: socket.socket, settings: str) -> None:
+    import uvicorn
+    from streamlit import App, net_util
+    from streamlit.web import bootstrap
+
+    from tracekit.cli.token_guard import PARAMETER, TokenGuard
+
+    # To judge a foreign origin, Streamlit would ask an outside service for this machine's address.
+    # No setting turns that off.
+    vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
+    port, script = listener.getsockname()[1], str(files("tracekit_app") / "main.py")
+    chosen = _STREAMLIT | {"server.port": port}
+    bootstrap.load_config_options({name.replace(".", "_"): value for name, value in chosen.items()})
+    sys.argv = [script, settings]
+    token = secrets.token_hex(24)
+    config = uvicorn.Config(
+        TokenGuard(App(script), token),
+        access_log=False,  # which would hold the token
+        log_level="warning",
+        timeout_graceful_shutdown=1,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # A long analysis may keep the server from answering.
+    )
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _exit_at_once)  # Uvicorn shuts down, and then passes the signal on.
+    _make_output_private()
+    _announce(f"http://{_ADDRESS}:{port}/?{PARAMETER}={token}", port)
+    uvicorn.Server(config).run([listener])
+
+
+def _make_output_private() -> None:
+    """The token is about to be printed, and a log file is usually readable by everyone."""
+    output = sys.stdout.fileno()
+    mode = os.fstat(output).st_mode
+    if os.name != "posix" or not stat.S_ISREG(mode) or not mode & (stat.S_IRGRP | stat.S_IROTH):
+        return
+    try:
+        os.fchmod(output, stat.S_IMODE(mode) & stat.S_IRWXU)
+    except OSError as error:
+        raise TracekitError(
+            "The output goes to a file in which other users could read the dashboard's token, and that "
+            f"cannot be changed: {error.strerror}. Send it to a file of your own, or to a terminal."
+        ) from None
+    typer.echo("The output file is now readable only by you, since it holds the token.", err=True)
+
+
+def _announce(url: str, port: int) -> None:
     login = socket.gethostname()
     with suppress(KeyError, OSError):
         login = f"{getpass.getuser()}@{login}"
     typer.echo(
-        f"Dashboard: http://{_ADDRESS}:{port}\n"
+        f"Dashboard: {url}\n"
+        "Whoever has this address can read your traces. Links copied from the browser lack the token.\n"
         "From another machine, first forward the port:\n"
         f"  ssh -N -L {port}:{_ADDRESS}:{port} {printable(login)}\n"
         "Ctrl-C stops it."
     )
 
 
-def serve(port: int, settings: str) -> None:
-    from streamlit import net_util
-    from streamlit.web import bootstrap
-
-    # To judge a foreign origin, Streamlit would ask an outside service for this machine's address.
-    # No setting turns that off.
-    vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
-    chosen = _STREAMLIT | {"server.port": port}
-    flags = {name.replace(".", "_"): value for name, value in chosen.items()}
-    bootstrap.load_config_options(flags)
-    threading.Thread(target=_announce, args=(port,), daemon=True).start()
-    bootstrap.run(str(files("tracekit_app") / "main.py"), False, [settings], flags)
-    # A page may still be reading gigabytes, and the interpreter would wait for its thread.
-    sys.stdout.flush()
+def _exit_at_once(*_: object) -> None:
+    """A page may still be reading gigabytes, and the interpreter would wait for its thread."""
     os._exit(0)

@@ -5,14 +5,12 @@ import streamlit as st
 from tracekit.report.figures import history
 from tracekit.run import TABLES, Run, with_fresh_log
 from tracekit_app import blocks
-from tracekit_app.loading import is_running
-
-_REFRESH_SECONDS = 5
+from tracekit_app.loading import REFRESH_SECONDS, is_running
 
 
 def show(run: Run) -> None:
     if is_running(run):
-        st.fragment(_while_running, run_every=_REFRESH_SECONDS)(run)
+        st.fragment(_while_running, run_every=REFRESH_SECONDS)(run)
     else:
         _history(run)
 
@@ -21,7 +19,7 @@ def _while_running(run: Run) -> None:
     fresh = with_fresh_log(run)
     if not is_running(fresh):
         st.rerun()  # the whole page, which reads the run again and stops refreshing
-    st.caption(f"The job has not ended, so this page reads its log again every {_REFRESH_SECONDS} seconds.")
+    st.caption(f"The job has not ended, so this page reads its log again every {REFRESH_SECONDS} seconds.")
     _history(fresh)
 
 

@@ -40,8 +40,7 @@ def _chosen_kernel(run: Run, rows: pd.DataFrame) -> int | None:
     costliest = kernels.without_gloo(run, rows).index[0]
     default = uneven if uneven is not None and uneven in offered else costliest
     named = st.query_params.get("kernel", keys[default])
-    # Older links hold the row's number.
-    chosen = next((row for row, key in enumerate(keys) if named in (key, str(row))), None)
+    chosen = next((row for row, key in enumerate(keys) if key == named), None)
     if chosen is not None:
         url.put("kernel", keys[chosen])
     row_of = {keys[row]: row for row in [*offered, chosen] if row is not None}

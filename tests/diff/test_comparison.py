@@ -9,7 +9,8 @@ from tests.diff.runs import BASE, JOBS
 from tests.support import simulator as sim
 from tests.support.places import CORPUS, needs_corpus
 from tracekit.diff.changes import CLEAR, TABLES
-from tracekit.diff.gates import judge, parse_gate
+from tracekit.diff.gate_text import parse_gate
+from tracekit.diff.gates import judge
 from tracekit.report import diff as report
 
 

@@ -8,7 +8,8 @@ import tracekit
 from tests.analysis.training import GEMM, SQUARE
 from tests.support.command import cli
 from tests.support.handmade import Handmade
-from tracekit.diff.gates import judge, parse_gate
+from tracekit.diff.gate_text import parse_gate
+from tracekit.diff.gates import judge
 from tracekit.report.diff import diff_text
 
 
@@ -58,13 +59,13 @@ def test_a_slower_machine_and_more_steps_change_no_count(tmp_path):
     ]
     after = job(tmp_path / "after", kernel_us=500, steps=7)
     result = cli("diff", job(tmp_path / "before"), after, *gates, "--fail-if", "compute>5%", "--json")
-    judged = [(gate["failed"], gate["change_us"]) for gate in json.loads(result.out)["gates"]]
-    assert result.status == 1 and judged == [(False, None)] * 4 + [(True, 400)]
+    judged = [(gate["failed"], gate["change"]) for gate in json.loads(result.out)["gates"]]
+    assert result.status == 1 and judged == [(False, 0)] * 4 + [(True, 400)]
 
 
 @pytest.mark.parametrize(
     ("gate", "message"),
-    [("flops>1%", "needs shapes"), ("launches>5ms", "cannot read"), ("step>5MiB", "cannot read")],
+    [("flops>1%", "which needs shapes"), ("launches>5ms", "cannot read"), ("step>5MiB", "cannot read")],
 )
 def test_a_count_that_is_unknown_or_in_the_wrong_unit_never_passes(tmp_path, gate, message):
     comparison = tracekit.compare(job(tmp_path / "before"), job(tmp_path / "after", inputs={}))

@@ -7,7 +7,7 @@ import typer
 from tracekit.cli import options
 from tracekit.errors import TracekitError
 
-_SIDE = "traces (a file, a folder or a quoted glob), or a report from `analyze --json`."
+_SIDE = "traces (a file, a folder or a quoted glob), or a report from `analyze --json`. `-` reads a pipe."
 
 
 @options.reads_traces()
@@ -37,7 +37,8 @@ def diff(
     options.check_one_form(as_json, markdown)
     from tracekit.diff.breakdown import breakdown
     from tracekit.diff.comparison import Comparison
-    from tracekit.diff.gates import judge, parse_gate
+    from tracekit.diff.gate_text import parse_gate
+    from tracekit.diff.gates import judge
     from tracekit.diff.saved import saved_breakdown
     from tracekit.report import diff as report
     from tracekit.report import json_values, plain_text

@@ -15,11 +15,12 @@ from tracekit.analysis.job.counted_steps import job_steps, per_step
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.job.soundness import cannot_tell, sound_choice, sound_part
 from tracekit.analysis.step.ledger import cause_times_by_phase
+from tracekit.diff.blind_spots import blind_spots
 from tracekit.diff.counts import counts_of
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
 from tracekit.model.step_bounds import WHOLE_TRACE
-from tracekit.model.terms import COMM_CAUSES, Cause, Owner, Phase
+from tracekit.model.terms import COMM_CAUSES, Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import without_serial
 from tracekit.run import Run, job_of
 
@@ -60,6 +61,8 @@ class Breakdown(msgspec.Struct):
     parts: list[Part]
     counts: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e30)]] = {}  # older reports have none
     core_wait_us: Amount | None = None  # per step, that the training thread waited for a CPU core
+    peak_memory_bytes: Amount | None = None  # the highest of any rank; None if it was not recorded
+    blind_spots: list[str] | None = None  # None in a report that was saved without them
 
     @property
     def has_steps(self) -> bool:
@@ -83,6 +86,8 @@ def breakdown(run: Run) -> Breakdown:
         device_events_missing=cannot_tell(job) or not set(job.shown_ranks) <= set(sound_part(job).ranks),
         counts=counts_of(job),
         core_wait_us=_core_wait_us(job),
+        peak_memory_bytes=_peak_memory_bytes(run, job),
+        blind_spots=blind_spots(job),
         findings=[Finding(*finding) for finding in findings],
         parts=[
             *_ledger(job, series),
@@ -99,6 +104,17 @@ def _core_wait_us(job: Job) -> float:
     rows = time_off_core(job) if measured else host_rows(job).query(f"owner == {Owner.DESCHEDULED:d}")
     by_rank = per_step(job, job.shown(rows), ["rank"], ["lost_ns" if measured else "host_ns"])
     return round(float(by_rank.iloc[:, 1].sum()) / len(job.shown_ranks) / 1000, _DECIMALS)
+
+
+def _peak_memory_bytes(run: Run, job: Job) -> float | None:
+    """On a CPU, the profiler counts only what was allocated while it recorded."""
+    if "memory" not in job.features:
+        return None
+    peaks = run.memory_peaks()
+    if job.mode != Mode.CPU:
+        peaks = peaks[peaks["absolute"]]
+    covers_all_ranks = set(job.shown_ranks) <= set(peaks["rank"])
+    return max(float(peaks["peak_bytes"].max()), 0.0) if covers_all_ranks else None
 
 
 class _Series:

@@ -1,47 +1,48 @@
-"""Conditions such as `step>5%`, under which a comparison fails a build."""
+"""Conditions such as `step>5%`, under which a comparison fails a build.
 
-import re
+A gate that cannot see what it guards is an error, never a pass.
+"""
+
+import math
 from dataclasses import dataclass
 
 import pandas as pd
 
+from tracekit.diff.blind_spots import BLIND_SPOTS
+from tracekit.diff.breakdown import Breakdown
 from tracekit.diff.comparison import Comparison, sides_of
 from tracekit.diff.counts import COUNTS, count_text
+from tracekit.diff.gate_text import PEAK_MEMORY, SEARCHED, Gate
 from tracekit.errors import TracekitError
-from tracekit.model.terms import Cause, Phase
-from tracekit.text import duration, signed
+from tracekit.model.terms import Mode, Phase
+from tracekit.text import duration, signed, size
 
-_GATE = re.compile(r"\s*(.+?)\s*>\s*([-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+))\s*(%|[A-Za-z]*)\s*")
-# The units in which a limit may be given, beside `%`, as multiples of the table's own.
-_TIME_UNITS = {"us": 1.0, "ms": 1e3, "s": 1e6}
-_COUNT_UNITS = {
-    "flops": {"": 1.0, "GFLOP": 1e9, "TFLOP": 1e12},
-    "collective_bytes": {"": 1.0, "B": 1.0, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "MB": 1e6, "GB": 1e9},
+# The blind spots that hide what a gate guards: by the name of its row, or by the table that it searches.
+_HIDDEN_BY = {
+    "exposed_comm": ("collectives",),
+    "comm_transfer": ("collectives", "waits"),
+    "comm_wait": ("collectives", "waits"),
+    "pipeline_bubble": ("collectives", "waits"),
+    "memory": ("gpu",),
+    "data_loading": ("launches", "loader"),
+    "data": ("launches", "loader"),
+    "host_dispatch": ("launches",),
+    "device_gap": ("gpu", "launches"),
+    "collective_bytes": ("collectives",),
+    "launches": ("launches",),
+    "syncs": ("launches",),
+    "operators": ("launches", "operators"),
+    "collectives": ("collectives",),
 }
-_BY_WORD = {
-    "step": "step",
-    "exposed_comm": "step",
-    **dict.fromkeys(Cause.words(), "causes"),
-    **dict.fromkeys(Phase.words(), "phases"),
-    **dict.fromkeys(COUNTS, "counts"),
-}
-_BY_PREFIX = {"class": "classes", "kernel": "kernels", "operator": "operators", "collective": "collectives"}
-
-
-@dataclass(frozen=True)
-class Gate:
-    text: str
-    table: str
-    name: str
-    limit: float  # in the table's unit, or a share of the earlier run's figure
-    is_share: bool
+_IN_EVERY_STEP = (Phase.FORWARD.word, Phase.BACKWARD.word, Phase.OPTIMIZER.word)
+_SAVE_AGAIN = "A report saved by an older release may lack it: save it again."
 
 
 @dataclass(frozen=True)
 class Judgement:
     gate: str
     failed: bool
-    unit: str  # `us`, or the name of a count
+    unit: str  # `us`, `bytes`, or the name of a count
     before: float
     change: float
     limit: float
@@ -50,6 +51,8 @@ class Judgement:
     def __str__(self) -> str:
         if self.unit == "us":
             change, limit = signed(self.change), duration(self.limit)
+        elif self.unit == "bytes":
+            change, limit = ("+" if self.change > 0 else "") + size(self.change), size(self.limit)
         else:
             change, limit = count_text(self.unit, self.change, sign=True), count_text(self.unit, self.limit)
         share = f" ({self.change / self.before:+.1%})" if self.before else ""
@@ -59,67 +62,89 @@ class Judgement:
         return text
 
 
-def parse_gate(text: str) -> Gate:
-    unreadable = TracekitError(
-        f"--fail-if cannot read `{text}`. Write it like 'step>5%', 'comm_wait>2ms' or 'launches>100', in "
-        "quotes: a shell takes a bare > for a redirection."
-    )
-    found = _GATE.fullmatch(text)
-    if not found:
-        raise unreadable
-    subject, number, unit = found.groups()
-    prefix, _, name = subject.partition(":")
-    table = _BY_PREFIX.get(prefix) if name else _BY_WORD.get(subject)
-    if table is None:
-        choices = ", ".join([*_BY_WORD, *(f"{prefix}:TEXT" for prefix in _BY_PREFIX)])
-        raise TracekitError(f"--fail-if `{text}`: there is no `{subject}`. Choose among {choices}.")
-    units = _COUNT_UNITS.get(subject, {"": 1.0}) if table == "counts" else _TIME_UNITS
-    if unit != "%" and unit not in units:
-        raise unreadable
-    limit = float(number) / 100 if unit == "%" else float(number) * units[unit]
-    return Gate(text.strip(), table, name or prefix, limit, is_share=unit == "%")
-
-
 def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Judgement:
     """With `allow_noise`, a change over the limit passes if step-to-step noise explains it."""
-    rows = _rows(gate, comparison)
-    if gate.table == "counts":
-        unit, within_noise = gate.name, False
-        before, change = float(rows["before"].sum()), float(rows["change"].sum())
+    earlier, later = sides_of(comparison)
+    if reason := _why_unseen(gate, earlier, later):
+        raise TracekitError(f"--fail-if `{gate.text}` cannot be judged, since {reason}")
+    within_noise = False
+    if gate.table == PEAK_MEMORY:
+        unit, before = "bytes", earlier.peak_memory_bytes or 0.0
+        change = (later.peak_memory_bytes or 0.0) - before
+    elif gate.table == "counts":
+        unit, before = gate.name, earlier.counts[gate.name]
+        change = later.counts[gate.name] - before
     else:
-        unit = "us"
-        before, change = float(rows["before_us"].sum()), float(rows["change_us"].sum())
+        rows = _rows(gate, comparison)
+        unit, before, change = "us", float(rows["before_us"].sum()), float(rows["change_us"].sum())
         # Several parts may all scatter the same way, so their noise adds up.
         within_noise = bool(abs(change) <= rows["noise_us"].sum(skipna=False))
     limit = gate.limit * before if gate.is_share else gate.limit
-    failed = change > limit and not (allow_noise and within_noise)
+    is_over = gate.fails_at_limit if math.isclose(change, limit) else change > limit
+    failed = is_over and not (allow_noise and within_noise)
     return Judgement(gate.text, failed, unit, before, change, limit, within_noise)
 
 
 def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
-    """A gate that cannot be judged is an error, never a pass."""
-    if gate.name != "unrecorded" and any(one.device_events_missing for one in sides_of(comparison)):
-        raise TracekitError(
-            f"--fail-if `{gate.text}` cannot be judged, since events are missing from the traces. "
-            "Record again with CUDA activity, over fewer steps."
-        )
-    if len({one.has_steps for one in sides_of(comparison)}) > 1:
-        raise TracekitError(
-            f"--fail-if `{gate.text}` cannot be judged, since only one run has steps. See --step-marker."
-        )
     rows = comparison.table(gate.table)
     names = rows.iloc[:, 0].astype(str)
-    if gate.table == "counts" and gate.name not in names.tolist():
-        raise TracekitError(
-            f"--fail-if `{gate.text}` cannot be judged, since a run lacks that count. Each run needs "
-            f"{COUNTS[gate.name]}. A report saved by an older release has no counts: save it again."
-        )
-    if gate.table not in _BY_PREFIX.values():
+    if gate.table not in SEARCHED.values():
         return rows[names == gate.name]
-    rows = rows[names.str.contains(gate.name, regex=False)]
+    rows = rows[names.str.contains(gate.name, case=False, regex=False)]
     if not len(rows):
         raise TracekitError(
             f"--fail-if `{gate.text}`: no name in either run holds `{gate.name}`. "
             f"`--show {gate.table}` lists them."
         )
     return rows
+
+
+def _why_unseen(gate: Gate, earlier: Breakdown, later: Breakdown) -> str | None:
+    """The end of the sentence "It cannot be judged, since ...", with the remedy."""
+    subject = gate.table if gate.table in SEARCHED.values() else gate.name
+    if subject != "unrecorded" and (earlier.device_events_missing or later.device_events_missing):
+        return "events are missing from the traces. Record again with CUDA activity, over fewer steps."
+    if earlier.has_steps != later.has_steps:
+        return "only one run has steps. See --step-marker."
+    only_one_on_cpu = (earlier.mode == Mode.CPU.word) != (later.mode == Mode.CPU.word)
+    if only_one_on_cpu and subject != "step" and gate.table != "phases":
+        return "one run is on a CPU and one on a GPU. Gate on `step` or a phase."
+    for when, side in (("earlier", earlier), ("later", later)):
+        if reason := _what_side_lacks(gate, subject, side):
+            return f"the {when} run {reason}"
+    # A checkpoint that only the later run has is growth. One that only the earlier has was not recorded.
+    if subject == Phase.CHECKPOINT.word and not _has_time(later, "phase", subject):
+        return "the later run's steps hold no checkpoint. Record a step that saves one, or gate on `step`."
+    if subject == "kernels" and earlier.devices != later.devices and not _has_kernel(later, gate.name):
+        return "the later run's GPU is another, and runs no such kernel. Gate on `class:` or `operator:`."
+    return None
+
+
+def _what_side_lacks(gate: Gate, subject: str, side: Breakdown) -> str | None:
+    if subject == PEAK_MEMORY and side.peak_memory_bytes is None:
+        return f"does not show its peak. Record it with `tracekit collect --memory`. {_SAVE_AGAIN}"
+    if gate.table == "counts" and subject not in side.counts:
+        return f"lacks that count, which needs {COUNTS[subject]}. {_SAVE_AGAIN}"
+    if subject in _IN_EVERY_STEP and not _has_time(side, "phase", subject):
+        return f"shows no {subject} phase. `--show phases` lists those that it has."
+    blind_spots = _inferred_blind_spots(side) if side.blind_spots is None else side.blind_spots
+    return next((BLIND_SPOTS[spot] for spot in _HIDDEN_BY.get(subject, ()) if spot in blind_spots), None)
+
+
+def _inferred_blind_spots(side: Breakdown) -> list[str]:
+    """For a report that was saved without them, as far as its figures tell."""
+    ranks, kinds = side.world_size or side.ranks, {part.kind for part in side.parts}
+    present = {
+        "collectives": ranks > 1 and "collective" not in kinds,
+        "waits": side.ranks < ranks,
+        "gpu": side.mode == Mode.CPU.word,
+    }
+    return [spot for spot, is_present in present.items() if is_present]
+
+
+def _has_time(side: Breakdown, kind: str, name: str) -> bool:
+    return any(part.mean_us for part in side.parts if (part.kind, part.name) == (kind, name))
+
+
+def _has_kernel(side: Breakdown, text: str) -> bool:
+    return any(text.lower() in part.name.lower() for part in side.parts if part.kind == "kernel")

@@ -132,14 +132,6 @@ def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> st
     return "\n\n".join(filter(None, blocks))
 
 
-def _gate_row(judgement: Judgement) -> dict[str, Any]:
-    """A gate on a time gives its figures under names with the unit too; for a count, those are null."""
-    row = asdict(judgement)
-    return row | {
-        f"{key}_us": row[key] if row["unit"] == "us" else None for key in ("before", "change", "limit")
-    }
-
-
 def diff_json(comparison: Comparison, judgements: Sequence[Judgement]) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA_VERSION,
@@ -148,6 +140,6 @@ def diff_json(comparison: Comparison, judgements: Sequence[Judgement]) -> dict[s
         "before": comparison.before,
         "after": comparison.after,
         "notes": comparison.notes,
-        "gates": records(pd.DataFrame([_gate_row(judgement) for judgement in judgements])),
+        "gates": records(pd.DataFrame([asdict(judgement) for judgement in judgements])),
         **{name: records(comparison.table(name)) for name in TABLES},
     }

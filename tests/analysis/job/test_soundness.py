@@ -3,7 +3,8 @@ import pytest
 import tracekit
 from tests.support.handmade import Handmade, load
 from tests.support.regular import assert_blames_rank_1, counted, regular, warning_codes, without
-from tracekit.diff.gates import judge, parse_gate
+from tracekit.diff.gate_text import parse_gate
+from tracekit.diff.gates import judge
 from tracekit.errors import TracekitError
 from tracekit.report.overview import verdict
 

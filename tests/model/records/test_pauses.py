@@ -1,7 +1,15 @@
 import pytest
 
 from tests.support.handmade import Handmade, load
-from tests.support.regular import assert_blames_rank_1, counted, flags, regular, warning_codes, without
+from tests.support.regular import (
+    assert_blames_rank_1,
+    counted,
+    events,
+    flags,
+    regular,
+    warning_codes,
+    without,
+)
 from tracekit.report.overview import verdict
 
 GPU = ("kernel", "cuda_runtime")
@@ -76,3 +84,52 @@ def test_a_long_pause_within_the_only_step(tmp_path):
     run = load(tmp_path, without(trace, *GPU, since=5000, until=15_000))
     assert run.ledger()["unrecorded_us"].item() == 10_000
     assert "cannot tell" in verdict(run)
+
+
+def switched_off(trace, step_us, since, until):
+    """Drops the launches between these times of every step, and their kernels."""
+    lost = {
+        event["args"]["correlation"]
+        for event in events(trace, "cuda_runtime")
+        if since <= (event["ts"] - trace.events[0]["ts"]) % step_us < until
+    }
+    trace.events = [event for event in trace.events if event["args"].get("correlation") not in lost]
+    return trace
+
+
+def renumbered(trace):
+    """As if the runtime had not counted its calls while collection was off."""
+    kept = sorted({event["args"]["correlation"] for event in events(trace, *GPU)})
+    for event in events(trace, *GPU):
+        event["args"]["correlation"] = kept.index(event["args"]["correlation"]) + 1
+    return trace
+
+
+def assert_cannot_tell(run):
+    assert "missing_device_events" in warning_codes(run)
+    assert run.findings().empty and "cannot tell" in verdict(run)
+
+
+@pytest.mark.parametrize("numbers", [lambda trace: trace, renumbered], ids=["skip", "run on"])
+@pytest.mark.parametrize(("since", "until"), [(110, 210), (110, 300), (0, 300)], ids=["some", "last", "all"])
+def test_collection_that_is_off_for_some_gemms_of_every_step(tmp_path, since, until, numbers):
+    trace = switched_off(regular(world_size=1), 10_000, since, until)
+    assert_cannot_tell(load(tmp_path, numbers(trace)))
+
+
+def test_collection_that_is_off_in_every_step_while_nothing_is_queued(tmp_path):
+    trace = Handmade().steps(0, 2000, 4000, 6000)
+    for at in range(0, 6000, 100):
+        trace.op("aten::mm", at + 1, at + 20).kernel(at + 3, at + 10, at + 99)
+    assert_cannot_tell(load(tmp_path, switched_off(trace, 2000, 500, 1500)))
+
+
+def test_operators_on_cpu_tensors_are_no_pause_on_a_gpu_that_is_shared(tmp_path):
+    """Every kernel starts 900 us late, and not only those that follow the operators."""
+    trace = Handmade().steps(0, 10_000, 20_000, 30_000)
+    for at in range(0, 30_000, 1000):
+        trace.op("aten::add_", at + 30, at + 45).kernel(at + 33, at + 938, at + 990)
+        for start in range(at + 1, at + 25, 5) if at % 10_000 == 5000 else ():
+            trace.op("aten::add_", start, start + 4)
+    run = load(tmp_path, trace)
+    assert not warning_codes(run) and run.steps()["unrecorded_us"].sum() == 0

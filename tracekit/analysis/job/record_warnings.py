@@ -27,7 +27,9 @@ _WARNINGS = {
     ),
     Flaw.PAUSE: (
         _MISSING,
-        f"The GPU's records stop or pause on {{where}}, while operators go on. {_NOT_IDLE} {_FEWER_STEPS}",
+        f"The GPU's records stop or pause on {{where}}, while operators go on. {_NOT_IDLE} "
+        "Leave CUDA collection on for whole steps. If it was, the profiler's buffer may have filled: "
+        "record fewer steps.",
     ),
     Flaw.SHORT_REPLAY: (
         _MISSING,

@@ -78,7 +78,7 @@ def record_gaps(
     earlier_work_end: int,
 ) -> RecordGaps:
     """`lost` are the launch calls without a kernel."""
-    paused, silent = silent_operators(trace, calls, markers)
+    paused, silent = silent_operators(trace, calls, markers, work)
     replays, replay_end = short_replays(calls, markers, work)
     empty_copies, lost_copies = _copy_calls_without_work(calls, work)
     uncountable = np.concatenate([lost, silent, empty_copies, np.flatnonzero(graph_launches(calls))])

@@ -5,6 +5,7 @@ operators. What remains are *silent* operators: they launch work elsewhere in th
 
 An operator can be silent for good reasons, too: it ran on CPU tensors, or on empty ones. So it counts as lost
 only if the same call path always launches elsewhere, and only within a run of such operators.
+`switched_off.py` finds the pauses that leave no such step to compare with.
 """
 
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ import numpy as np
 from tracekit.model.arrays import count_before, group, group_sizes, marked, max_by, position_in
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array, Columns
+from tracekit.model.records.switched_off import switched_off_operators
 from tracekit.model.step_bounds import Markers
 from tracekit.model.trace import HostCategory, Trace
 from tracekit.model.vocabulary.roles import Api
+from tracekit.model.work import Work
 
 # A run of silent operators is a pause if it is this share of a step's launches, within these limits. One
 # expert that gets no tokens makes a run of a few. CUPTI loses whole buffers, with thousands of records.
@@ -36,21 +39,25 @@ class _Launchers(Columns):
     gap: Array  # the number of launches before it: silent spans with the same number form a run
 
 
-def silent_operators(trace: Trace, calls: Calls, markers: Markers) -> tuple[Array, Array]:
+def silent_operators(trace: Trace, calls: Calls, markers: Markers, work: Work) -> tuple[Array, Array]:
     """The calls whose launches fell into a pause; and all calls that are silent against their habit."""
     launches = np.flatnonzero((calls.api == Api.LAUNCH) | (calls.api == Api.COPY))
     launches = launches[np.argsort(calls.start[launches], kind="stable")]
+    busiest_step = np.bincount(markers.index_at(calls.start[launches]) + 1).max(initial=0)
+    shortest = int(np.clip(_PAUSE_SHARE * busiest_step, min(_SHORTEST_PAUSE, busiest_step), _SURE_PAUSE))
+    switched_off = switched_off_operators(
+        trace, calls, work, launches, shortest=max(shortest, _SHORTEST_PAUSE), step_count=len(markers)
+    )
+    switched_off = switched_off[markers.index_at(calls.start[switched_off]) >= 0]
     spans = _launchers(calls, markers, launches)
     if not spans.silent.any():
-        return spans.call[:0], spans.call[:0]
-    busiest_step = np.bincount(markers.index_at(calls.start[launches]) + 1).max()
-    shortest = int(np.clip(_PAUSE_SHARE * busiest_step, min(_SHORTEST_PAUSE, busiest_step), _SURE_PAUSE))
+        return switched_off, switched_off
 
     unusual = _launched_in_another_step(spans)
     run_length = np.bincount(spans.gap[unusual], minlength=len(launches) + 1)
     lost = unusual & (run_length[spans.gap] >= shortest)
     lost |= _in_longest_silence(trace, calls, spans, launches, shortest)
-    return spans.call[lost], spans.call[unusual | lost]
+    return np.union1d(spans.call[lost], switched_off), np.union1d(spans.call[unusual | lost], switched_off)
 
 
 def _launchers(calls: Calls, markers: Markers, launches: Array) -> _Launchers:

@@ -11,6 +11,7 @@ from tracekit.analysis.distributed.waits import waits
 from tracekit.analysis.job.frameworks import frameworks
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.analysis.summary.gpu_formats import BF16
 from tracekit.findings.remedy import Remedy, now, sentences
 from tracekit.model.terms import Mode, Phase
 from tracekit.model.vocabulary.process_groups import is_tensor_parallel
@@ -285,6 +286,10 @@ def _accumulate(job: Job) -> str:
 
 
 def _narrower_gradients(job: Job) -> str:
+    if (
+        job.mode == Mode.GPU and BF16 not in job.features
+    ):  # Gradients overflow float16 unless they are scaled.
+        return ""
     by_wrapper = {
         "fsdp2": ", with `MixedPrecisionPolicy(reduce_dtype=torch.bfloat16)`",
         "fsdp1": ", with `MixedPrecision(reduce_dtype=torch.bfloat16)`",

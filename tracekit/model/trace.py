@@ -182,6 +182,7 @@ class GpuProperty:
     """The keys of `TraceInfo.devices` that analyses use, beside `id` and `name`."""
 
     MAJOR_VERSION: Final = "computeMajor"  # of the compute capability
+    MINOR_VERSION: Final = "computeMinor"
     MEMORY_BYTES: Final = "totalGlobalMem"
 
 

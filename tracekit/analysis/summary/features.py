@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tracekit.analysis.summary.gpu_formats import gpu_formats
 from tracekit.model.activity import Activity
 from tracekit.model.terms import Mode, Owner, Phase
 from tracekit.model.trace import Argument, HostCategory
@@ -35,7 +36,8 @@ def features(activity: Activity) -> frozenset[str]:
         present[feature] = any(map(pattern.search, in_optimizer))
     for feature, pattern in PREFETCH_FEATURES.items():
         present[feature] = ((calls.nearest_named(pattern.search) >= 0) & calls.communicates).any()
-    return frozenset(feature for feature, is_present in present.items() if is_present)
+    formats = gpu_formats(trace.info.devices, names)
+    return formats | {feature for feature, is_present in present.items() if is_present}
 
 
 def _gathers_in_backward(activity: Activity) -> bool:

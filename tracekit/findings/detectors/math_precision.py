@@ -7,14 +7,12 @@ from tracekit.analysis.job.counted_steps import per_rank
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.summary.avoidable.precision import ALIGNMENT, SPEEDUP
 from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.analysis.summary.gpu_formats import BF16, TF32
 from tracekit.findings.avoidable import avoidable, costliest_detail, without
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
-from tracekit.model.arguments import number_in
-from tracekit.model.trace import GpuProperty
 from tracekit.model.vocabulary.trainers import Framework
 
-_FIRST_WITH_BFLOAT16 = 8  # the compute capability of Ampere, which also brought TF32
 _LEAST_OF_LEADER = 0.1  # a further reason is advised on if it saves this share of what the first does
 _NOUNS = {"gemm": "Matrix products", "convolution": "Convolutions"}
 
@@ -119,12 +117,10 @@ def _advice(job: Job, reason: Reason, rows: pd.DataFrame) -> list[str]:
         odd = costliest_detail(rows)
         sizes = f"the sizes that are not aligned ({odd})" if odd else "the vocabulary and the layers' widths"
         return [PAD_SIZES.for_job(job, sizes=sizes)]
-    devices = job.files[0].summary.info.devices
-    is_volta = any(number_in(GpuProperty.MAJOR_VERSION)(device) < _FIRST_WITH_BFLOAT16 for device in devices)
-    remedy = USE_FLOAT16 if is_volta else USE_BFLOAT16
+    remedy = USE_BFLOAT16 if BF16 in job.features else USE_FLOAT16
     products = job.gather("products")
     narrow_ns = products["device_ns"][products["precision"].isin(("bf16", "fp16", "fp8"))].sum()
     if narrow_ns > _LEAST_OF_LEADER * rows["time_ns"].sum():
         remedy = WIDEN_AUTOCAST
-    could_use_tf32 = reason == Reason.FLOAT32 and not is_volta
+    could_use_tf32 = reason == Reason.FLOAT32 and TF32 in job.features
     return [remedy.for_job(job), USE_TF32.for_job(job) if could_use_tf32 else ""]

@@ -17,8 +17,6 @@ _NARROW_LOADS = re.compile(r"_align[124](?!\d)")
 _NO_MATRIX_WORK = re.compile(r"(?i)gemv|depthwise|splitkreduce")
 
 LAYOUT_TRANSPOSE = re.compile(r"(?i)nchw(to|2)nhwc|nhwc(to|2)nchw")
-# Kernels for GPUs that have tensor cores, for traces that do not describe their device.
-FOR_TENSOR_CORE_GPU = re.compile(r"^(volta|turing|ampere|nvjet|sm(7|8|9|1\d)\d)_|cutlass_(7|8|9)\d_")
 
 ATEN_OPERATOR = re.compile(r"aten::")
 BATCHED_PRODUCT = re.compile(r"aten::(bmm|baddbmm_?)$")

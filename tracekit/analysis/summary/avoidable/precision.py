@@ -7,13 +7,13 @@ import numpy as np
 from tracekit.analysis.device.shapes import Inputs
 from tracekit.analysis.summary.avoidable.rows import AvoidableRows, Reason, device_rows
 from tracekit.analysis.summary.device import KernelKeys
+from tracekit.analysis.summary.gpu_formats import gpu_formats
 from tracekit.model.activity import Activity
-from tracekit.model.arguments import number_in, per_args
+from tracekit.model.arguments import per_args
 from tracekit.model.arrays import pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.nesting import enclosing
 from tracekit.model.terms import Mode
-from tracekit.model.trace import GpuProperty
 from tracekit.model.vocabulary import slow_math
 
 # How much faster such a kernel runs once it is fixed. These are cautious: by the makers' peaks, 16-bit tensor
@@ -21,12 +21,11 @@ from tracekit.model.vocabulary import slow_math
 SPEEDUP = {Reason.FLOAT32: 3.0, Reason.TF32: 1.5, Reason.MISALIGNED: 2.0}
 ALIGNMENT = 8  # 16-bit numbers in the 16 bytes that tensor cores load at once
 _FIXED_COST_NS = 10_000  # a matrix kernel takes about this long however little it has to do
-_FIRST_WITH_TENSOR_CORES = 7  # the compute capability of Volta; AMD's matrix-core GPUs report 9
 
 
 def precision_rows(activity: Activity, keys: KernelKeys, key: Array) -> list[AvoidableRows]:
     """`key` is the row of `keys` for each piece of work."""
-    if activity.mode != Mode.GPU or not _has_tensor_cores(activity, keys):
+    if activity.mode != Mode.GPU or not gpu_formats(activity.trace.info.devices, keys.full_name.tolist()):
         return []
     transposes = np.array([bool(slow_math.LAYOUT_TRANSPOSE.search(name)) for name in keys.name], bool)
     multiplies = np.isin(keys.kernel_class, ("gemm", "convolution")) & ~transposes
@@ -41,15 +40,6 @@ def precision_rows(activity: Activity, keys: KernelKeys, key: Array) -> list[Avo
         detail = _odd_sizes(activity, rows) if reason == Reason.MISALIGNED else keys.kernel_class[key[rows]]
         found.append(device_rows(activity, reason, rows, saved_ns, detail))
     return found
-
-
-def _has_tensor_cores(activity: Activity, keys: KernelKeys) -> bool:
-    capability = np.nan_to_num(
-        [number_in(GpuProperty.MAJOR_VERSION)(one) for one in activity.trace.info.devices]
-    )
-    if capability.any():
-        return bool(capability.max() >= _FIRST_WITH_TENSOR_CORES)
-    return any(map(slow_math.FOR_TENSOR_CORE_GPU.search, keys.full_name))
 
 
 def _odd_sizes(activity: Activity, rows: Array) -> Array:

@@ -8,14 +8,14 @@ from tests.support.handmade import AUTOGRAD, Handmade, load
 UPLOAD = "Memcpy HtoD (Pageable -> Device)"
 
 
-def job(copy=UPLOAD, size=8_000_000, hidden=False, in_backward=False, span="batch"):
+def job(copy=UPLOAD, size=8_000_000, hidden=False, in_backward=False, span="batch", stream=7, begins=20):
     trace = Handmade()
     described = {"category": "gpu_memcpy", "args": {"bytes": size}, "tid": AUTOGRAD if in_backward else 1}
     for step in (1, 2):
         trace.step(step).frame("train.py(7): upload", 5, 25).span(span, 6, 24)
         if in_backward:
             trace.backward("ToCopyBackward0", 8, 22, step)
-        trace.kernel(10, 20, 420, copy, stream=8 if hidden else 7, **described)
+        trace.kernel(10, begins, 420, copy, stream=stream, **described)
         start = 40 if hidden else 420
         trace.kernel(30, start, start + 500).call("cudaDeviceSynchronize", 40, start + 505)
     return trace
@@ -44,6 +44,21 @@ def test_the_advice_fits_the_copies(tmp_path, options, advised):
     assert advised in advice and "pin_memory=True" not in advice
 
 
-@pytest.mark.parametrize("options", [{"hidden": True}, {"copy": "Memcpy DtoD (Device -> Device)"}])
-def test_hidden_copies_and_those_within_the_gpu_are_no_finding(tmp_path, options):
+def test_a_job_that_has_a_side_stream_is_not_told_to_get_one(tmp_path):
+    advice = finding_of(load(tmp_path, job("Memcpy HtoD (Pinned -> Device)", stream=8)), "exposed_copies")[
+        "advice"
+    ]
+    assert "already have a stream of their own" in advice and "on a side stream" not in advice
+
+
+def test_many_copies_within_the_gpu_are_a_finding(tmp_path):
+    finding = finding_of(load(tmp_path, job("Memcpy DtoD (Device -> Device)")), "exposed_copies")
+    assert "within its own memory" in finding["title"] and "clone()" in finding["advice"]
+    assert finding["saving_us"] == pytest.approx(400, abs=25)
+
+
+@pytest.mark.parametrize(
+    "options", [{"hidden": True, "stream": 8}, {"copy": "Memcpy DtoD (Device -> Device)", "begins": 350}]
+)
+def test_hidden_copies_and_a_few_within_the_gpu_are_no_finding(tmp_path, options):
     assert not findings_of(load(tmp_path, job(**options)), "exposed_copies")

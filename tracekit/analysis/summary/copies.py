@@ -35,6 +35,7 @@ class CopyRows(Columns):
     size_bytes: Array
     sized: Array  # how many of the calls have a recorded size
     sized_ns: Array  # and their time
+    side_stream_ns: Array  # the time of those on another stream than the one that computes most
     launched_ns: Array  # the time of those whose launch was recorded
     offloading_ns: Array  # and of those among them that move the model's own tensors, and no batch
 
@@ -45,6 +46,13 @@ def _direction(name: str) -> str:
 
 def _host_memory(name: str) -> str:
     return next((kind for kind in ("pageable", "pinned") if kind in name.lower()), "")
+
+
+def _compute_queue(activity: Activity) -> int:
+    work = activity.work
+    queue, first = group(work.queue)
+    compute_ns = sum_by(queue, (work.end - work.start) * (work.kind == WorkKind.COMPUTE), len(first))
+    return int(work.queue[first[compute_ns.argmax()]]) if len(first) else -1
 
 
 def copy_rows(activity: Activity) -> CopyRows:
@@ -80,6 +88,7 @@ def copy_rows(activity: Activity) -> CopyRows:
         size_bytes=np.bincount(codes, weights=np.nan_to_num(size), minlength=count),
         sized=sum_by(codes, sized, count),
         sized_ns=sum_by(codes, duration * sized, count),
+        side_stream_ns=sum_by(codes, duration * (work.queue != _compute_queue(activity)), count),
         launched_ns=sum_by(codes, duration * (work.call >= 0), count),
         offloading_ns=sum_by(codes, duration * offloads, count),
     )

@@ -1,9 +1,9 @@
-"""Data moves between the host and the GPU while no kernel runs."""
+"""Data is copied to, from or within the GPU while no kernel runs."""
 
 import pandas as pd
 
 from tracekit.analysis.code.user_lines import costliest_lines
-from tracekit.analysis.job.counted_steps import per_rank, per_step, weights
+from tracekit.analysis.job.counted_steps import mean_step_ns, per_rank, per_step, weights
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.step.ledger import mean_ns
 from tracekit.findings.remedy import Remedy, sentences
@@ -16,6 +16,9 @@ from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, size
 
 _WORDS = {"host_to_device": "uploads", "device_to_host": "downloads"}
+_SUMS = ["calls", "device_ns", "exposed_ns", "size_bytes", "sized", "sized_ns", "side_stream_ns"]
+# Of the step. Healthy jobs copy gradients into buckets and inputs into CUDA graphs, which takes less.
+_ORDINARY_WITHIN_GPU = 0.1
 # Below this size a copy's fixed cost of some 10 us exceeds its time on a link of 10 GB/s or more.
 _SMALL_BYTES = 100_000
 # Of the copies' time. Offloaded activations come back in backward, which is half of it.
@@ -27,6 +30,15 @@ PIN_UPLOADS = Remedy(
     {Framework.HF_TRAINER: "Upload from pinned memory, with `dataloader_pin_memory=True`."},
 )
 UPLOAD_AHEAD = Remedy(f"Upload the next batch {_SIDE_STREAM}.")
+WAIT_LATER = Remedy(
+    "The copies already have a stream of their own, but nothing computes beside them. Start them earlier, "
+    "and wait for that stream only where their data is needed."
+)
+COPY_LESS = Remedy(
+    "Remove the calls of `clone()` and `copy_()` whose result could be a view, or could be written in place. "
+    "Inputs of a CUDA graph are copied too, unless they are written straight into its static tensors. "
+    "`--show kernels` gives the operator behind each copy."
+)
 UPLOAD_LESS = Remedy(
     "Upload less: keep constant tensors on the GPU, and convert compact types such as uint8 there."
 )
@@ -46,12 +58,38 @@ OFFLOAD_LESS = Remedy(
 
 def find(job: Job) -> list[Suspect]:
     rows = job.gather("copies")
-    rows = rows[rows["direction"].isin(_WORDS) & (weights(job, rows["step_index"]) > 0)]
+    rows = rows[weights(job, rows["step_index"]) > 0]
+    crossing = _between_host_and_gpu(job, rows[rows["direction"].isin(_WORDS)])
+    return crossing + _within_gpu(job, rows[rows["direction"] == "device_to_device"])
+
+
+def _within_gpu(job: Job, rows: pd.DataFrame) -> list[Suspect]:
+    exposed = per_rank(job, rows, "exposed_ns")
+    if exposed.mean() < _ORDINARY_WITHIN_GPU * mean_step_ns(job):
+        return []
+    copies = pd.Series({name: per_rank(job, rows, name).mean() for name in _SUMS})
+    return [
+        Suspect(
+            kind="exposed_copies",
+            ranks=worst_first(exposed),
+            title=f"The GPU copies tensors within its own memory for {of_step(job, exposed.mean())}",
+            evidence=_evidence("these", copies),
+            advice=COPY_LESS.for_job(job),
+            bound_ns=exposed.max(),
+            named_ns=exposed.mean(),
+            why_more="all ranks wait for the one that copies longest",
+            repair=lambda replay: _without_copies(replay, "DtoD"),
+            basis=Basis.BOUND,
+            sites=costliest_lines(job, rows, "exposed_ns"),
+        )
+    ]
+
+
+def _between_host_and_gpu(job: Job, rows: pd.DataFrame) -> list[Suspect]:
     exposed = per_rank(job, rows, "exposed_ns")
     if not matters(job, exposed.mean()):
         return []
-    sums = ["calls", "device_ns", "exposed_ns", "size_bytes", "sized", "sized_ns"]
-    kinds = per_step(job, rows, ["direction", "host_memory"], sums).set_index(["direction", "host_memory"])
+    kinds = per_step(job, rows, ["direction", "host_memory"], _SUMS).set_index(["direction", "host_memory"])
     kinds = kinds.sort_values("exposed_ns", ascending=False) / len(job.ranks)
     (direction, memory), leader = kinds.index[0], kinds.iloc[0]
     what = _WORDS[direction]
@@ -73,7 +111,7 @@ def find(job: Job) -> list[Suspect]:
             bound_ns=exposed.max(),
             named_ns=exposed.mean(),
             why_more="all ranks wait for the one that copies longest",
-            repair=_without_copies,
+            repair=lambda replay: _without_copies(replay, "HtoD", "DtoH"),
             basis=Basis.BOUND,
             sites=costliest_lines(job, rows, "exposed_ns"),
         )
@@ -103,18 +141,17 @@ def _advice(
         settings = {"fsdp2": ": drop `CPUOffloadPolicy`", "fsdp1": ": drop `CPUOffload(offload_params=True)`"}
         how = next((text for wrapper, text in settings.items() if wrapper in job.features), "")
         return OFFLOAD_LESS.for_job(job, how=how)
+    on_side_stream = leader["side_stream_ns"] > leader["device_ns"] / 2
     if direction == "device_to_host":
-        return DOWNLOAD_ASIDE.for_job(job)
+        return (WAIT_LATER if on_side_stream and memory == "pinned" else DOWNLOAD_ASIDE).for_job(job)
     return sentences(
         PIN_UPLOADS.for_job(job) if memory != "pinned" else "",
-        UPLOAD_AHEAD.for_job(job),
         UPLOAD_LESS.for_job(job) if outlasts_compute else "",
+        (WAIT_LATER if on_side_stream else UPLOAD_AHEAD).for_job(job),
     )
 
 
-def _without_copies(replay: Replay) -> Edit:
+def _without_copies(replay: Replay, *ways: str) -> Edit:
     """More than `whatif --hide-copies` gains if they outlast the compute, since fewer bytes are advised."""
-    crosses = replay.graph.labels_with(
-        replay.labels.name, lambda name: copy_direction(name) in ("HtoD", "DtoH")
-    )
-    return replay.scaled(crosses & caused_by(replay, Cause.MEMORY), 0)
+    going = replay.graph.labels_with(replay.labels.name, lambda name: copy_direction(name) in ways)
+    return replay.scaled(going & caused_by(replay, Cause.MEMORY), 0)

@@ -134,7 +134,7 @@ def is_as_predicted(real, finding):
 
 
 def describe(findings):
-    limits = {"replay": "", "bound": "at most ", "estimate": "about "}
+    limits = {"replay": "", "bound": "a ceiling of ", "estimate": "about "}
     texts = [f"{one['kind']} {limits[one['saving_basis']]}{one['share']:.0%}" for one in findings[:3]]
     return ", ".join(texts) or "no finding"
 

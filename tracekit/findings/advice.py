@@ -1,10 +1,14 @@
 """Fixes for time lost on the host, which several rules share. None names a setting that is seen to be on."""
 
+from tracekit.analysis.host.launches import graphed_share
 from tracekit.analysis.job.job import Job
 from tracekit.findings.remedy import Remedy, now, sentences
 from tracekit.model.terms import Mode
 from tracekit.model.vocabulary.frameworks import TAKES_FOREACH, TAKES_FUSED
 from tracekit.model.vocabulary.trainers import Framework
+
+# Of the kernels. Even a step that is one graph launches a few kernels to fill its inputs.
+_WHOLE_STEP_GRAPHED = 0.85
 
 SHARED_GPU = "Check with `nvidia-smi` that no other process shares the GPU."
 
@@ -94,6 +98,11 @@ CUDA_GRAPHS = Remedy(
     },
     caution="Graphs need fixed shapes and take more GPU memory, and rounding can differ slightly.",
 )
+GRAPH_THE_REST = Remedy(
+    "CUDA graphs launch only {share} of the kernels, so capture the rest of the step too. One "
+    "`torch.cuda.graph` can hold the model, the loss and an optimizer that has `capturable=True`.",
+    caution="What is captured needs fixed shapes, and must not wait for the GPU.",
+)
 FUSED_OPTIMIZER = Remedy(
     "Pass `fused=True` to `{optimizer}`{fallback}.",
     {Framework.HF_TRAINER: 'Use a fused optimizer, such as `TrainingArguments(optim="adamw_torch_fused")`.'},
@@ -147,11 +156,17 @@ def for_syncs(job: Job) -> str:
     return sentences(FEWER_SYNCS.for_job(job), pinned if "pageable_upload" in job.features else "")
 
 
+def graphs_would_help(job: Job) -> bool:
+    return job.mode == Mode.GPU and graphed_share(job) < _WHOLE_STEP_GRAPHED
+
+
 def fewer_launches(job: Job) -> str:
     if job.mode == Mode.CPU:
         first = "Use fewer, larger operators." if "compiled" in job.features else COMPILE.for_job(job)
-    elif "graphs" in job.features:
-        first = "CUDA graphs are already in use, so capture more of the step in them."
+    elif not graphs_would_help(job):
+        first = "CUDA graphs already launch the step, so only fewer kernels help. See `--show sequences`."
+    elif share := graphed_share(job):
+        first = GRAPH_THE_REST.for_job(job, share=f"{share:.0%}")
     else:
         first = CUDA_GRAPHS.for_job(job)
     return sentences(first, LARGER_BATCH)

@@ -76,8 +76,9 @@ FINDINGS = Table(
         "`stuck_host`. Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
         "saving_us": "By how much the mean step would shrink; null for a hang.",
-        "saving_basis": "`replay` where replay models the advised change; `bound` where only an upper "
-        "limit is known; `estimate` where it rests on facts from outside the trace. Estimates come last.",
+        "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
+        "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
+        "trace. In the order, an estimate counts half.",
         "title": "The finding in a sentence.",
         "evidence": "The numbers behind it.",
         "advice": "What to do.",

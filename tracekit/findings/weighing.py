@@ -21,11 +21,12 @@ Row = dict[str, Any]
 _MOST_PAIRED = 3  # each pair costs a replay, so only the largest suspects are tried in pairs
 _TOO_LARGE_TO_CLEAR = 0.15  # of the step: a ceiling this high is reported even if replay finds no gain
 _MOSTLY = 0.5
+_WEIGHT_OF_ESTIMATE = 0.5  # in the order: its speed-up is assumed, and could be half as large
 _NOTICEABLY_MORE = 1.05  # a saving within this factor of the time that is named reads as the same figure
 
 
 def weighed(job: Job, suspects: list[Suspect], load_replay: Callable[[], Replay]) -> list[Row]:
-    """A row for each suspect that is worth fixing: the largest saving first, and estimates after the rest."""
+    """A row for each suspect that is worth fixing: the largest saving first."""
     replay = load_replay() if any(suspect.repair or suspect.settings for suspect in suspects) else None
     if replay and not is_reliable(replay):
         replay = None
@@ -43,14 +44,13 @@ def weighed(job: Job, suspects: list[Suspect], load_replay: Callable[[], Replay]
         large = [suspect for suspect in ceilings if suspect.bound_ns >= _TOO_LARGE_TO_CLEAR * step_ns]
         rows = [_row(suspect, suspect.bound_ns, Basis.BOUND) for suspect in large]
 
-    estimated = [suspect for suspect in suspects if suspect.basis == Basis.ESTIMATE]
-    estimates = [
-        row
-        for suspect in estimated
-        for row in _one_after_another([suspect], replay, smallest_ns)
-        or _once_fixed(rows, suspect, replay, smallest_ns)
-    ]
-    return _largest_first(rows) + _largest_first(estimates)
+    estimates, for_later = [], []
+    for suspect in suspects:
+        if suspect.basis == Basis.ESTIMATE:
+            alone = _one_after_another([suspect], replay, smallest_ns)
+            estimates += alone
+            for_later += [] if alone else _once_fixed(rows, suspect, replay, smallest_ns)
+    return _largest_first(rows + estimates) + _largest_first(for_later)
 
 
 def _largest_first(rows: list[Row]) -> list[Row]:
@@ -60,7 +60,8 @@ def _largest_first(rows: list[Row]) -> list[Row]:
     def place(row: Row) -> tuple[float, bool, float]:
         rivals = with_a_setting if row["saving_basis"] == Basis.BOUND.value else []
         ahead_ns = [rival["saving_ns"] for rival in rivals if rival["bound_ns"] > row["saving_ns"]]
-        return -min([row["saving_ns"], *ahead_ns]), bool(ahead_ns), -row["saving_ns"]
+        weight = _WEIGHT_OF_ESTIMATE if row["saving_basis"] == Basis.ESTIMATE.value else 1
+        return -min([weight * row["saving_ns"], *ahead_ns]), bool(ahead_ns), -row["saving_ns"]
 
     return sorted(rows, key=place)
 

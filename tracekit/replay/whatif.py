@@ -38,7 +38,7 @@ WHATIF = Table(
         "step, and its largest part.",
         "reliable": "False where the unchanged replay misses the measured step by over 5%, over 20% of the "
         "step is unexplained, edges were cut, or events are missing.",
-        "bound": "True where peers are missing, so that the saving is the most that can be gained.",
+        "bound": "True where peers are missing, so that the saving holds only if they keep up.",
         "note": "What limits the prediction, in words.",
         "predicted_low_us": "The shortest step to expect. The range widens with the size of the change.",
         "predicted_high_us": "The longest step to expect.",
@@ -78,8 +78,7 @@ def _prediction(replay: Replay, change: Change, unexplained_ns: float) -> dict[s
     bound = not all_peers_seen(job)
     if bound:
         limits.append(
-            "Savings are upper bounds: peers that are not recorded may not keep up, "
-            "and waits for them count as transfer."
+            "Savings hold only if the peers that are not recorded keep up. Waits for them count as transfer."
         )
     low_ns, high_ns = _range(replay, edit, outcome, unexplained_ns)
     speed_ratio = replay.baseline_ns / max(outcome.step_ns, 1)
@@ -128,6 +127,9 @@ def _assumptions(change: Change) -> list[str]:
     stated = {
         "The fixed ranks do the same work as their peers.": change.fix_rank,
         "The host's time can be removed in full, which no real fix does.": (
+            change.no_host_overhead or change.no_host_time
+        ),
+        "The profiler's own cost goes with it, so a job that is not profiled gains less.": (
             change.no_host_overhead or change.no_host_time
         ),
         "The loader keeps up with the shorter step.": change.no_data_loading,

@@ -39,11 +39,10 @@ def _recorded(row: "pd.Series[Any]", *, simulated: bool) -> str:
 
 
 def _table(predictions: pd.DataFrame, width: int) -> str:
-    saves = "saves at most" if predictions["bound"].any() else "saves"
     table = {
         "change": predictions["change"],
         "step_us": predictions["predicted_step_us"],
-        f"{saves}_us": predictions["saving_us"],
+        "saves_us": predictions["saving_us"],
         "share": predictions["saving_us"] / predictions["replayed_step_us"].clip(lower=1e-3),
     }
     # A change is there to be copied, so only the last column is cut to fit.
@@ -57,7 +56,7 @@ def _table(predictions: pd.DataFrame, width: int) -> str:
 
 def _prediction(row: "pd.Series[Any]") -> list[str]:
     share = row["saving_us"] / max(row["replayed_step_us"], 1e-3)
-    verb = "costs" if share < 0 else "saves at most" if row["bound"] else "saves"
+    verb = "costs" if share < 0 else "saves"
     gain = f"{verb} {duration(abs(row['saving_us']))} ({abs(share):.1%}) per step"
     opening = (
         f"With {row['change']}, the step takes {duration(row['predicted_step_us'])} (between "

@@ -108,3 +108,18 @@ def test_on_the_cpu_the_time_of_tiny_operators_is_overhead(tmp_path, each_us, ki
     assert findings["kind"].tolist() == [kind]
     assert findings["saving_us"][0] == pytest.approx(4000, rel=0.01)
     assert "train.py:7" in findings["title"][0]
+
+
+def test_one_ordinary_call_is_not_taken_for_a_loop(tmp_path):
+    trace = Handmade().steps(0, 500).op("aten::to", 0, 90).kernel(85, 90, 500)
+    assert "loop" not in top(tmp_path, trace)["advice"]
+
+
+def test_graphs_also_save_the_gaps_between_kernels(tmp_path):
+    """Each of 100 operators takes 60 us to launch a kernel that starts 20 us later, and runs for 20."""
+    trace = Handmade().steps(0, STEP)
+    for start in range(0, STEP, 100):
+        trace.op(f"aten::op{start % 1700}", start, start + 100).kernel(start + 55, start + 80, start + 100)
+    finding = top(tmp_path, trace)
+    assert finding["kind"] == "host_bound" and "CUDA graphs" in finding["advice"]
+    assert finding["saving_us"] == pytest.approx(STEP - 100 * 20 - 100 * 0.8, rel=0.01)

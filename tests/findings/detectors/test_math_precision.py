@@ -1,5 +1,7 @@
 """Steps of 1,000 us, each with one kernel of 910."""
 
+import re
+
 import pytest
 
 from tests.findings.detectors.finding import finding_of, findings_of
@@ -7,6 +9,7 @@ from tests.support.handmade import Handmade, load
 from tracekit.model.vocabulary.slow_math import matrix_math
 
 LOGITS = {"Input Dims": [[1024, 768], [768, 50257]], "Input type": ["c10::BFloat16"] * 2}
+AMD_FLOAT32 = "Cijk_Ailk_Bljk_S_B_Bias_HA_S_SAV_UserArgs_MT256x256x16_MI16x16x1"
 MISALIGNED = "cutlass_75_tensorop_bf16_s1688gemm_bf16_256x128_tn_align1"
 
 
@@ -27,7 +30,7 @@ def job(kernel, capability=8, inputs=None, slow_host=False):
         ("ampere_sgemm_128x64_nn", "float32"),
         ("void cudnn::detail::dgrad_engine<float, 512, 6, 5, 3, 3, 3, false>(int, float const*)", "float32"),
         ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize128x128x8_stage3_ffma_aligna4", "float32"),
-        ("Cijk_Ailk_Bljk_S_B_Bias_HA_S_SAV_UserArgs_MT256x256x16_MI16x16x1", "float32"),
+        (AMD_FLOAT32, "float32"),
         ("cutlass_80_tensorop_s1688gemm_256x64_16x4_nn_align4", "tf32"),
         ("sm90_xmma_gemm_f32f32_tf32f32_f32_tn_n_tilesize128x256x32", "tf32"),
         (MISALIGNED, "misaligned"),
@@ -57,7 +60,7 @@ def test_each_slow_way_gets_its_setting_and_an_estimate(tmp_path, options, savin
     run = load(tmp_path, job(**options))
     finding = finding_of(run, "math_precision")
     assert finding["saving_us"] == pytest.approx(saving_us, abs=10) and finding["saving_basis"] == "estimate"
-    assert run.findings()["advice"].str.contains(advised).iloc[-1]
+    assert re.search(advised, finding["advice"])
 
 
 def test_a_gain_that_a_slow_host_would_hide_says_so(tmp_path):
@@ -75,3 +78,39 @@ def test_a_gain_that_a_slow_host_would_hide_says_so(tmp_path):
 )
 def test_mixed_precision_and_gpus_without_tensor_cores_are_no_finding(tmp_path, options):
     assert not findings_of(load(tmp_path, job(**options)), "math_precision")
+
+
+@pytest.mark.parametrize(
+    ("devices", "kernel", "advised"),
+    [
+        ([], "volta_sgemm_128x64_nn", {"float16"}),
+        ([], "ampere_sgemm_128x64_nn", {"bfloat16", "tf32"}),
+        ([("Tesla T4", 7, 5)], "volta_sgemm_128x64_nn", {"float16"}),
+        ([("NVIDIA A100", 8, 0), ("Tesla V100", 7, 0)], "volta_sgemm_128x64_nn", {"float16"}),
+        ([("AMD Instinct MI210", 9, 0)], AMD_FLOAT32, {"bfloat16"}),
+        ([("AMD Instinct MI300X", 9, 4)], AMD_FLOAT32, {"bfloat16", "tf32"}),
+        ([("AMD Instinct MI50/MI60", 9, 0)], AMD_FLOAT32, set()),
+    ],
+)
+def test_only_formats_that_the_gpu_has_are_advised(tmp_path, devices, kernel, advised):
+    trace = job(kernel)
+    trace.top["deviceProperties"] = [
+        {"id": index, "name": name, "computeMajor": major, "computeMinor": minor}
+        for index, (name, major, minor) in enumerate(devices)
+    ]
+    advice = " ".join(one["advice"] for one in findings_of(load(tmp_path, trace), "math_precision"))
+    assert set(re.findall(r"b?float16|tf32", advice)) == advised
+
+
+@pytest.mark.parametrize(
+    ("copy_us", "kinds"),
+    [(50, ["math_precision", "exposed_copies"]), (400, ["exposed_copies", "math_precision"])],
+)
+def test_an_estimate_counts_half_in_the_order(tmp_path, copy_us, kinds):
+    """Two thirds of the product are the estimate: some 620 us beside 50, or 390 us beside 400."""
+    trace = Handmade(deviceProperties=[{"id": 0, "name": "GPU", "computeMajor": 8}])
+    for step in (1, 2):
+        trace.step(step).kernel(1, 6, 6 + copy_us, "Memcpy HtoD (Pinned -> Device)", category="gpu_memcpy")
+        trace.op("aten::mm", 8, 20).kernel(10, 6 + copy_us, 995, "ampere_sgemm_128x64_nn")
+        trace.call("cudaDeviceSynchronize", 25, 998)
+    assert load(tmp_path, trace).findings()["kind"].tolist() == kinds

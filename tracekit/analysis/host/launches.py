@@ -6,6 +6,7 @@ from tracekit.analysis.device.kernels import counted_runs
 from tracekit.analysis.job.counted_steps import per_step
 from tracekit.analysis.job.job import Job, once
 from tracekit.model.table import Table
+from tracekit.model.vocabulary.frameworks import FEATURES
 
 _TINY_NS = 10_000  # about what a launch costs the host, which then cannot keep ahead of such kernels
 
@@ -44,3 +45,10 @@ def launches(job: Job) -> pd.DataFrame:
     rows = rows.assign(key=rows["rank"] * len(names) + rows["call"]).join(spread, on="key")
     rows["call"] = names.to_numpy()[rows["call"]]
     return LAUNCHES.frame(rows[rows["call"] != ""].sort_values(["rank", "cost_ns"], ascending=[True, False]))
+
+
+def graphed_share(job: Job) -> float:
+    """The share of the counted steps' kernels that CUDA graphs launched."""
+    rows = launches(job)
+    in_graphs = rows["call"].map(FEATURES["graphs"].search).astype(bool)
+    return float(rows["kernels"][in_graphs].sum() / max(rows["kernels"].sum(), 1))

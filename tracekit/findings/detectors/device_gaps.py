@@ -38,9 +38,4 @@ def find(job: Job) -> list[Suspect]:
 def _advice(job: Job, gap_per_kernel_ns: float) -> str:
     if gap_per_kernel_ns > _LONGEST_ORDINARY_GAP_NS:
         return advice.SHARED_GPU
-    if "graphs" in job.features:
-        return (
-            "CUDA graphs are already in use, so only fewer kernels help. `--show sequences` lists some to "
-            "fuse."
-        )
     return advice.fewer_launches(job)

@@ -51,6 +51,10 @@ def find(job: Job) -> list[Suspect]:
 
     rows = rows[rows["rank"].isin(ordinary)]
     has_operators = "has_operators" in job.features
+    # A graph also closes the gaps between its kernels, since none of them is launched on its own.
+    by_graphs = not found and advice.graphs_would_help(job)
+    gaps_ns = mean_ns(job, Cause.DEVICE_GAP) if by_graphs else 0
+    why_more = "all ranks wait for the one whose CPU is slowest"
     return [
         Suspect(
             kind="host_bound",
@@ -63,12 +67,12 @@ def find(job: Job) -> list[Suspect]:
                 "" if has_operators else "No operators were recorded, so their time counts as Python's.",
             ),
             advice=found.advice if found else advice.fewer_launches(job),
-            bound_ns=max(by_rank["net_exposed_ns"].max() + computing_ns, time_ns - device_ns),
-            repair=_without_overhead,
+            bound_ns=max(by_rank["net_exposed_ns"].max() + computing_ns, time_ns - device_ns) + gaps_ns,
+            repair=_as_graphs if by_graphs else _without_overhead,
             beyond_repair_ns=computing_ns,
             basis=Basis.BOUND,  # no real change takes all of the host's time away
             named_ns=time_ns,
-            why_more="all ranks wait for the one whose CPU is slowest",
+            why_more="graphs also close the gaps between kernels" if gaps_ns else why_more,
             sites=found.sites if found else costliest_lines(job, rows, column),
         )
     ]
@@ -112,3 +116,8 @@ def _by_owner(job: Job, rows: pd.DataFrame, column: str, time_ns: float) -> str:
 
 def _without_overhead(replay: Replay) -> Edit:
     return replay.scaled(caused_by(replay, Cause.HOST_DISPATCH) & ~owned_by(replay, *HAVE_OWN_RULES), 0)
+
+
+def _as_graphs(replay: Replay) -> Edit:
+    launch_latency = caused_by(replay, Cause.DEVICE_GAP) & ~replay.labels.unexplained
+    return _without_overhead(replay) * replay.scaled(launch_latency, 0)

@@ -158,8 +158,10 @@ def _slow_operator(job: Job) -> Leader | None:
         )
     elif call_ns > _SLOW_CALL_NS:
         fix = "Call it less often, or on fewer tensors. `--show flame` shows what it spends that time on."
-    else:
+    elif own["calls"] >= _FEWEST_CALLS_IN_LOOP:
         fix = _VECTORISE
+    else:  # A few ordinary calls lead only because the host does little else.
+        return None
     return Leader(
         what=at_site(site),
         net_ns=own["net_ns"],

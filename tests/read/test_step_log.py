@@ -53,6 +53,7 @@ def test_a_last_line_that_is_cut_anywhere_is_left_out(tmp_path):
     [
         (CLEAN.replace(",2000,1,", ",2.000,1,"), "line 2 has `2.000` under `duration_us`"),
         (CLEAN.replace(",2000,1,", ",-5,1,"), "line 2 has `-5`"),
+        (CLEAN.replace("\n9,", "\n,"), "line 2 has nothing under `step`"),
         (CLEAN + "Total,3\n", "line 5 has `Total` under `step`"),
         (CLEAN + LINES[0] + "\n", "step 9 has two rows"),
         (CLEAN.replace("data_us", "loading"), "no column `data_us`"),

@@ -13,7 +13,7 @@ from tracekit_collectors.step_log import Row
 
 _COLUMNS = list(Row._fields)
 _HEADER = re.compile(r"^(?=.*\bduration_us\b).*?([,;\t|])", re.MULTILINE | re.IGNORECASE)
-_PLAIN_ROWS = re.compile(r"[0-9,\n]*")
+_PLAIN_ROW = re.compile("^" + ",".join(["[0-9]{1,18}"] * len(_COLUMNS)) + "\n", re.MULTILINE)
 # `1.000` and `1,000` are neither: they are one or a thousand, by the spreadsheet's language.
 _WHOLE = r"\d{1,18}(?:[.,]00?)?"
 _ROUNDED = r"\d(?:[.,]\d+)?[eE]\+?(?:0?\d|1[0-7])"  # such as 1.79821E+12
@@ -45,10 +45,9 @@ def _numbers(text: str) -> pd.DataFrame:
     if header is None:
         raise ValueError("no line names its columns, such as `step` and `duration_us`")
     names, _, rows = text[header.start() :].partition("\n")
-    if names == ",".join(_COLUMNS) and _PLAIN_ROWS.fullmatch(rows) and rows.endswith("\n"):
-        is_regular = ",," not in rows and rows.count(",") == rows.count("\n") * (len(_COLUMNS) - 1)
-        if is_regular:  # as the collector wrote it, which is several times as fast to read
-            return pd.read_csv(io.StringIO(rows), names=_COLUMNS, dtype=np.int64)
+    if names == ",".join(_COLUMNS) and rows and not _PLAIN_ROW.sub("", rows):
+        # As the collector wrote it, which is several times as fast to read.
+        return pd.read_csv(io.StringIO(rows), names=_COLUMNS, dtype=np.int64)
     cells = _cells(f"{names}\n{rows}", header[1], first_line=text.count("\n", 0, header.start()) + 1)
     if len(cells) and not text.endswith("\n") and _is_unfinished(cells.iloc[-1]):
         cells = cells.iloc[:-1]

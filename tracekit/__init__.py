@@ -1,7 +1,9 @@
 """Why is my training step slow, which rank is to blame, and what would I gain by fixing it?"""
 
-from importlib import import_module
-from typing import Any
+# Nothing is imported here: until `cli/start.py` runs, Ctrl-C prints a traceback.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 __version__ = "0.1.0"
 
@@ -17,7 +19,9 @@ _PUBLIC = {
 __all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in _PUBLIC:
         raise AttributeError(f"module 'tracekit' has no attribute {name!r}")
     return getattr(import_module(_PUBLIC[name]), name)

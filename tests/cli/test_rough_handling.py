@@ -153,6 +153,7 @@ def check_refusal(result, *words):
 @pytest.mark.parametrize(
     ("how", "kind", "text", "words"),
     [
+        ("plainly", "import", "gc", "analyze run"),
         ("plainly", "import", "typer", "collect -- touch ran"),
         ("plainly", "import", "tracekit.collect.command", "collect -- touch ran"),
         ("plainly", "subprocess.Popen", "cat", "collect -- sleep 600"),
@@ -168,6 +169,15 @@ def test_ctrl_c_ends_it_silently_and_leaves_nothing(how, kind, text, words):
     assert not err or (text == "cat" and "the job was interrupted" in err)
     assert set(os.listdir()) <= {"run", "cache", "profilers"}
     assert not [path for path in files(".") if path.suffix == ".tmp" or ".tracekit-" in str(path)]
+
+
+def test_nothing_is_imported_before_ctrl_c_is_taken_care_of():
+    script = (
+        "import sys; old = {*sys.modules}; import tracekit.cli.start; print(*sorted({*sys.modules} - old))"
+    )
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-S", "-c", script], cwd=root, capture_output=True, text=True)
+    assert done.stdout.split() == ["tracekit", "tracekit.cli", "tracekit.cli.start"]
 
 
 def test_ctrl_c_while_exporting_keeps_the_earlier_export():

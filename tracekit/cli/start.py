@@ -1,18 +1,26 @@
-"""The process's entry. It takes charge of Ctrl-C before anything slow is imported."""
+"""The process's entry. It takes charge of Ctrl-C before anything is imported."""
 
-import gc
-import signal
 import sys
-import threading
-from typing import Any
 
 # Imports make a few hundred thousand objects and no garbage. Collecting at Python's default of 700 takes a
 # tenth of a small run's time. With this, a small run never collects.
 _OBJECTS_PER_COLLECTION = 500_000
 
 
+def _silent_on_ctrl_c(kind: type[BaseException], error: BaseException, _traceback: object) -> None:
+    if not issubclass(kind, KeyboardInterrupt):
+        _usual_hook(kind, error, error.__traceback__)
+
+
+_usual_hook, sys.excepthook = sys.excepthook, _silent_on_ctrl_c
+
+
 def start() -> None:
     """After Ctrl-C the process cleans up and dies silently of SIGINT, which also stops a shell's loop."""
+    import gc
+    import signal
+    import threading
+
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     interrupted = False
 
@@ -21,7 +29,7 @@ def start() -> None:
         interrupted = True
         raise KeyboardInterrupt
 
-    def interrupt_again(dropped: Any) -> None:
+    def interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
         """Python drops what is raised in a finaliser or a callback, and imports run many."""
         if not isinstance(dropped.exc_value, KeyboardInterrupt):
             sys.__unraisablehook__(dropped)

@@ -1,23 +1,23 @@
-"""What is known of a job apart from its traces: its step log, and whether it hangs."""
+"""What is known of a job apart from its traces: its step log, whether it hangs, and how it ended."""
 
 import glob
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-import msgspec
-
-from tracekit.analysis.hang.roots import Standstill, standstill
+from tracekit.analysis.hang.roots import Cause, Standstill, standstill
 from tracekit.analysis.hang.sentences import pause_text, title
 from tracekit.analysis.history.change import Change
 from tracekit.analysis.history.changes import changes_that_matter
+from tracekit.analysis.history.ending import Ending, Outcome
 from tracekit.analysis.history.series import Series, series_of
 from tracekit.errors import TracekitError
 from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live
 from tracekit.read.discover import MANIFEST, natural_order
+from tracekit.read.exits import Exit, read_exits
 from tracekit.read.step_log import read_step_log
 from tracekit.text import printable, rank_list
 from tracekit_collectors.live import STEP_LOG
@@ -25,29 +25,40 @@ from tracekit_collectors.live import STEP_LOG
 _WARNINGS_PER_CODE = 3
 
 
-class _Collector(msgspec.Struct):
-    exit_status: int | None = None
-
-
-class _Manifest(msgspec.Struct):
-    collectors: dict[str, _Collector]
-
-
 class Watched:
     """The evidence is read when this is built, so the answers agree even while the job goes on."""
 
-    def __init__(self, job_folder: Path | None = None, dumps: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, job_folder: Path | None = None, dumps: Sequence[Path] = (), manifest_in: Path | None = None
+    ) -> None:
+        """`manifest_in` tells how a job ended of which only some traces were given."""
         self.place = job_folder or next((dump.parent for dump in dumps), None)
         self._dumps = dumps
         self._warnings: list[TraceWarning] = []
         self.ranks = live.live_ranks(job_folder) if job_folder else {}
         self.dump_count = 0
-        statuses = _exit_statuses(job_folder) if job_folder else set()
-        self.is_over = bool(statuses) and None not in statuses
+        manifest_in = job_folder or manifest_in
+        exits = read_exits(manifest_in) if manifest_in else []
+        self.is_over = bool(exits) and all(one.exit_status is not None for one in exits)
+        self.ending = _ending(exits, list(self.ranks.values()))
+        found = standstill(live.snapshots(self.ranks, self.is_over) or self._read_dumps(dumps))
+        has_ended = found is not None and not self.dump_count and self._has_ended(found)
+        self.standstill = None if has_ended else found
+        # One that the job got past, after which no step ended. The step log shows the others.
+        self.last_pause = found if has_ended and found is not None and found.is_hang else None
+
+    def _has_ended(self, still: Standstill) -> bool:
+        """Whether the job went on from there. A rank withdraws its report only when a step ends."""
+        if self.ending is not None and self.ending.is_from_outside:
+            return False
         # A job that ran to its end did not hang, however long its last evaluation or upload took.
-        ended_well = statuses == {0} and all(rank.heartbeat.ended for rank in self.ranks.values())
-        snapshots = {} if ended_well else live.snapshots(self.ranks, self.is_over)
-        self.standstill = standstill(snapshots or self._read_dumps(dumps))
+        if self.is_over and self.ending is None and all(rank.heartbeat.ended for rank in self.ranks.values()):
+            return True
+        # A rank that waits in a collective also gets past it by a timeout.
+        if any(root.cause not in (Cause.MISSING_RANK, Cause.STUCK_HOST) for root in still.roots):
+            return False
+        last_report = max((rank.stall.time for rank in self.ranks.values() if rank.stall), default=0.0)
+        return all(_got_past(self.ranks.get(rank), last_report) for rank in still.root_ranks)
 
     def __bool__(self) -> bool:
         return bool(self.ranks or self.dump_count)
@@ -57,7 +68,7 @@ class Watched:
         """Changes whenever the evidence does, for the keys of cached reports."""
         beats = [(rank.heartbeat.time, rank.has_stalled, rank.process) for rank in self.ranks.values()]
         hang = title(self.hang) if self.hang else ""
-        return repr((beats, self.is_over, self._dumps, hang, self.warnings))
+        return repr((beats, self.is_over, self.ending, self._dumps, hang, self.warnings))
 
     @property
     def hang(self) -> Standstill | None:
@@ -116,10 +127,31 @@ class Watched:
         return snapshots | {rank: Snapshot(rank, Condition.NO_DUMP) for rank in missing}
 
 
-def _exit_statuses(job_folder: Path) -> set[int | None]:
-    """Of the job's `collect` commands; None for one that still runs."""
-    manifest = live.read_record(job_folder / MANIFEST, _Manifest)
-    return {collector.exit_status for collector in manifest.collectors.values()} if manifest else set()
+def _got_past(rank: live.LiveRank | None, last_report: float) -> bool:
+    """Whether it went on from its stall and ended, without leaving peers that still wait for it."""
+    if rank is None or rank.stall is None or not rank.stall.got_past:
+        return False
+    return last_report - rank.heartbeat.time <= live.OUTLIVED_SECONDS
+
+
+def _ending(exits: list[Exit], ranks: list[live.LiveRank]) -> Ending | None:
+    """None for a job that runs, or that exited with 0 on every node."""
+    steps_done = max((rank.heartbeat.step for rank in ranks), default=None)
+    are_exact = any(rank.heartbeat.ended and rank.heartbeat.step == steps_done for rank in ranks)
+    ending = partial(Ending, steps_done=steps_done, steps_are_exact=are_exact)
+    if any(one.interrupted for one in exits):
+        return ending(Outcome.INTERRUPTED)
+    # A signal on one node makes the others fail, and not the other way round.
+    if statuses := [one.exit_status for one in exits if one.exit_status and not one.is_unknown]:
+        return ending(Outcome.FAILED, min(statuses))
+    is_awaited = any(one.exit_status is None for one in exits)
+    has_fallen_silent = is_awaited and bool(ranks) and all(map(_is_silent, ranks))
+    return ending(Outcome.VANISHED) if has_fallen_silent or any(one.is_unknown for one in exits) else None
+
+
+def _is_silent(rank: live.LiveRank) -> bool:
+    """Whether its heartbeat has ceased, and `collect` has not seen why."""
+    return rank.is_late() and not (rank.heartbeat.ended or rank.held_gil or rank.process)
 
 
 def latest_job(folder: Path) -> Path | None:
@@ -150,7 +182,7 @@ def watched(given: Iterable[str | os.PathLike[str]], traces: Sequence[Path]) -> 
         if path not in trace_paths and os.path.isfile(path) and flight_recorder.is_dump(path)
     ]
     latest = next(filter(None, map(latest_job, folders)), None)
-    traced = traces[0].parent.parent if traces else None
+    traced = manifest_in = traces[0].parent.parent if traces else None
     if traced is not None and any(traced.is_relative_to(folder) for folder in folders):
         traced = traced if (traced / MANIFEST).exists() and live.rank_folders(traced) else None
     else:
@@ -168,7 +200,7 @@ def watched(given: Iterable[str | os.PathLike[str]], traces: Sequence[Path]) -> 
         newest = Watched(latest, dumps)
         if newest.hang is not None or not traces:
             return newest
-    return Watched(traced, dumps)
+    return Watched(traced, dumps, manifest_in)
 
 
 def watched_without_traces(given: Sequence[str | os.PathLike[str]], no_traces: TracekitError) -> Watched:

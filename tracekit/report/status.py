@@ -8,6 +8,7 @@ import pandas as pd
 from tracekit.analysis.hang import sentences
 from tracekit.analysis.hang.tables import state_of
 from tracekit.analysis.history.changes import headline
+from tracekit.analysis.history.ending import ending_text
 from tracekit.execution.watched import Watched
 from tracekit.model.table import Table
 from tracekit.read.live import LiveRank
@@ -74,6 +75,8 @@ def _notes(watched: Watched, now: float) -> list[str]:
         notes.append(f"{sentences.opening(watched.hang)} {sentences.title(watched.hang)}")
     elif watched.standstill is not None:
         notes.append(sentences.pause_text(watched.standstill))
+    if watched.ending is not None:
+        notes.append(ending_text(watched.ending))
     stale = {n: rank.heartbeat.step for n, rank in watched.ranks.items() if not rank.step_is_known(now)}
     if stale:
         notes.append(

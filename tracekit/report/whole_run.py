@@ -1,4 +1,4 @@
-"""The verdict on the whole job: a hang, the step history and the recorded windows together."""
+"""The verdict on the whole job: how it ended, a hang, the step history and the recorded windows together."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ import pandas as pd
 from tracekit.analysis.hang import sentences
 from tracekit.analysis.hang.tables import TRAINING_THREADS
 from tracekit.analysis.history.changes import history_text, were_typical
+from tracekit.analysis.history.ending import end_of_hang_text, ending_text
 from tracekit.analysis.history.series import PART_COLUMNS
 from tracekit.analysis.job.soundness import cannot_tell
 from tracekit.analysis.job.windows import window_list
@@ -30,10 +31,21 @@ def verdict(run: Run) -> str:
 
 
 def verdict_paragraphs(run: Run, *, with_finding: bool = True) -> list[str]:
+    """How the job ended if not well; then its steps; then a pause that no step followed."""
+    ending, pause = watched_of(run).ending, watched_of(run).last_pause
+    if (hang := hang_of(run)) is not None:
+        end = [end_of_hang_text(ending)] if ending else []
+        return [f"{sentences.opening(hang)} {sentences.title(hang)}", *end]
+    return [
+        *([ending_text(ending)] if ending else []),
+        *_on_steps(run, with_finding=with_finding),
+        *([sentences.past_pause_text(pause)] if pause else []),
+    ]
+
+
+def _on_steps(run: Run, *, with_finding: bool) -> list[str]:
     """On the recorded steps, on how the windows differ, and on the whole run; the most important first."""
     watched = watched_of(run)
-    if (hang := hang_of(run)) is not None:
-        return [f"{sentences.opening(hang)} {sentences.title(hang)}"]
     if not has_traces(run):
         history = history_text(watched.series, watched.changes, recorded=(), recorded_us=0)
         if watched.dump_count and not history:
@@ -44,10 +56,17 @@ def verdict_paragraphs(run: Run, *, with_finding: bool = True) -> list[str]:
     windows = difference_of(run)
     changed = [change_from_baseline(run, windows.baseline, windows.slow)] if windows else []
     has_missed_a_change = any(not all(map(change.holds, steps)) for change in watched.changes[:1])
+    shows_nothing = not len(run.findings()) and not cannot_tell(job_of(run))
+    if shows_nothing and watched.ending is not None:
+        recorded = (
+            f"The steps that were recorded before that take {duration(run.typical_step_us)}. "
+            "They give no finding, which does not clear the job."
+        )
+        return [recorded, *changed, *filter(None, [history])]
     if not has_missed_a_change and recorded_steps_typical(run) is not False:
         return [recorded, *changed, *filter(None, [history])]
     # What the traces lack matters more than what they show, and their all-clear would mislead.
-    if not len(run.findings()) and not cannot_tell(job_of(run)):
+    if shows_nothing:
         return [
             history,
             f"The recorded steps take {duration(run.typical_step_us)}, and show no fault.",

@@ -210,6 +210,21 @@ def pause_text(still: Standstill) -> str:
     return " ".join([opening(still), *reasons, *waits])
 
 
+def past_pause_text(still: Standstill) -> str:
+    """A standstill that the job got past."""
+    stalled = [snapshot for snapshot in still.snapshots.values() if snapshot.stalled_s is not None]
+    longest = max(stalled, key=lambda one: one.stalled_s or 0.0)
+    length = duration((longest.stalled_s or 0.0) * 1e6)
+    text = (
+        f"The job paused for at least {length} after {plural(longest.step or 0, 'step')}, and then went on."
+    )
+    first = still.root_ranks[0]
+    if (site := site_of(still, first)) is None:
+        return text
+    there = [rank for rank in still.root_ranks if site_of(still, rank) == site]
+    return f"{text} {_ranks_that(there, 'was', 'were')} in {short_place(site)}."
+
+
 def evidence(still: Standstill) -> str:
     """How the other ranks are held up, and what the conclusion rests on."""
     named = set(still.root_ranks)

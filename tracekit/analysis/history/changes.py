@@ -21,6 +21,8 @@ _LASTING_STEPS, _LASTING_US = 20, 5e6
 # With fewer unprofiled steps than this, nothing can be called typical.
 _FEWEST_TO_JUDGE = 2 * FEWEST_ROWS
 _CHANGES_TOLD = 3
+# One step as long as this looks like a hang while it lasts, and is called a pause.
+_PAUSE_STEPS, _SHORTEST_PAUSE_US = 10, 10e6
 
 _PART_WORDS = {
     "data": "waiting for data",
@@ -89,6 +91,8 @@ def headline(change: Change) -> str:
     if change.period is not None:
         when, takes = (f"{first}", "takes") if change.ongoing else (f"{first} to step {last}", "took")
         return f"Every {change.period} steps from step {when}, one {takes} {after} instead of {before}"
+    if change.count == 1 and change.after_us >= max(_PAUSE_STEPS * change.before_us, _SHORTEST_PAUSE_US):
+        return f"The job paused and went on: step {first} took {after} instead of {before}"
     if change.count == 1:
         return f"Step {first} took {after} instead of {before}"
     return f"Between steps {first} and {last}, {change.count:,} took about {after} instead of {before}"

@@ -1,0 +1,29 @@
+"""How the `collect` commands of a job ended, as its manifest says."""
+
+from pathlib import Path
+
+import msgspec
+
+from tracekit.read.collected.staging import KILLED
+from tracekit.read.discover import MANIFEST
+from tracekit.read.live import read_record
+
+
+class Exit(msgspec.Struct):
+    exit_status: int | None = None  # negative for a signal; None while the command runs
+    interrupted: bool = False  # whether `collect` itself was told to end
+    recovered: bool = False  # whether a later command finished its work
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether `collect` was killed before it learnt how the job ended."""
+        return self.recovered and self.exit_status == KILLED
+
+
+class _Manifest(msgspec.Struct):
+    collectors: dict[str, Exit]
+
+
+def read_exits(job_folder: Path) -> list[Exit]:
+    manifest = read_record(job_folder / MANIFEST, _Manifest)
+    return list(manifest.collectors.values()) if manifest else []

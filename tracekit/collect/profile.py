@@ -105,6 +105,9 @@ def profile(
     except SystemExit as leaving:
         status = int(bool(leaving.code))
         raise
+    except KeyboardInterrupt:
+        status = -signal.SIGINT
+        raise
     finally:
         _open_blocks.clear()
         sigterm.last_acts.clear()

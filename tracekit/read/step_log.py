@@ -65,7 +65,8 @@ def _cells(table: str, separator: str, first_line: int) -> pd.DataFrame:
     if missing := [name for name in _COLUMNS if name not in names]:
         raise ValueError(f"it has no column `{missing[0]}`")
     cells = cells.iloc[1:, [names.index(name) for name in _COLUMNS]].set_axis(_COLUMNS, axis=1)
-    return cells[(cells != "").any(axis=1)]
+    filled: pd.DataFrame = cells[(cells != "").any(axis=1)]
+    return filled
 
 
 def _is_unfinished(row: "pd.Series[str]") -> bool:

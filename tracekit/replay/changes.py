@@ -1,9 +1,8 @@
-"""The changes that a user can ask about, and the edit that each stands for."""
+"""The edit that each change which a user can ask about stands for."""
 
 import math
 import re
-import shlex
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from numbers import Integral, Real
 
 import numpy as np
@@ -16,6 +15,8 @@ from tracekit.errors import TracekitError
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Owner
 from tracekit.replay import edits
+from tracekit.replay.options import Change as Change
+from tracekit.replay.options import flag_of
 from tracekit.replay.rewrites.configuration import Configuration, DoesNotApply
 from tracekit.replay.rewrites.schedules import schedule_named
 from tracekit.replay.simulate import Edit, Replay
@@ -25,52 +26,6 @@ from tracekit.text import rank_list
 _SMALLEST_SPEEDUP = 0.001
 _COUNTS = {"microbatches": (1, 100_000), "prefetch": (0, 100_000), "data_parallel": (1, 1_000_000)}
 _AMOUNTS = {"bucket_mb": (1e-6, 1e9), "bandwidth": (1e-4, 1e6)}
-
-
-@dataclass(frozen=True)
-class Change(Configuration):
-    """Each field is the option of `tracekit whatif` that has its name."""
-
-    fix_rank: tuple[int, ...] = ()
-    no_host_overhead: bool = False
-    no_host_time: tuple[str, ...] = ()
-    no_data_loading: bool = False
-    hide_copies: bool = False
-    balance_stages: bool = False
-    comm_speedup: float | None = None
-    compute_speedup: float | None = None
-    speedup: dict[str, float] = field(default_factory=dict)
-    on_ranks: tuple[int, ...] = ()
-
-    def arguments(self) -> list[str]:
-        """The words that follow `tracekit whatif PATH`; none if nothing is changed."""
-        words = []
-        for option in fields(self):
-            flag, value = _flag(option.name), getattr(self, option.name)
-            if value is True:
-                words.append(flag)
-            elif isinstance(value, dict):
-                words += [
-                    word for pattern, by in value.items() for word in (flag, f"{pattern}={_exactly(by)}")
-                ]
-            elif isinstance(value, tuple):
-                words += [flag, ",".join(map(str, value))] if value else []
-            elif value is not None and value is not False:
-                words += [flag, _exactly(value) if isinstance(value, float) else str(value)]
-        return [] if words[:1] == ["--on-ranks"] else words
-
-    def __str__(self) -> str:
-        """The options as a shell would need them."""
-        return shlex.join(self.arguments())
-
-
-def _exactly(number: float) -> str:
-    """The shortest text that reads back as the same number."""
-    return repr(float(number)).removesuffix(".0")
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def has_peers(job: Job, ranks: tuple[int, ...]) -> bool:
@@ -119,7 +74,7 @@ def _check(job: Job, change: Change) -> None:
         for name, (least, most) in limits.items():
             value = getattr(change, name)
             if value is not None and not (isinstance(value, kind) and least <= float(value) <= most):
-                raise TracekitError(f"{_flag(name)} {value}: give a {noun} from {least:g} to {most:,.0f}.")
+                raise TracekitError(f"{flag_of(name)} {value}: give a {noun} from {least:g} to {most:,.0f}.")
     if change.fix_rank and not has_peers(job, change.fix_rank):
         raise DoesNotApply(
             f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer to "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tracekit.errors import TracekitError
 
@@ -24,19 +24,28 @@ class Outlook(IntEnum):
         return (hopeful, likely, gloomy)[self]
 
 
+def option(default: Any, meaning: str, metavar: str | None = None) -> Any:
+    """A field that is also the option of `whatif` with its name."""
+    return field(default=default, metadata={"help": meaning, "metavar": metavar})
+
+
 @dataclass(frozen=True)
 class Configuration:
     """None or False leaves a setting as it was recorded."""
 
-    even_work: bool = False
-    microbatches: int | None = None
-    schedule: str | None = None
-    bucket_mb: float | None = None
-    sync_once: bool = False
-    prefetch: int | None = None
-    keep_unsharded: bool = False
-    data_parallel: int | None = None
-    bandwidth: float | None = None
+    even_work: bool = option(False, "Each microbatch takes its stage's mean compute.")
+    microbatches: int | None = option(None, "The pipeline runs the same batch in N microbatches.", "N")
+    schedule: str | None = option(
+        None, "The pipeline runs GPipe, 1F1B, Interleaved1F1B, LoopedBFS or InterleavedZeroBubble.", "NAME"
+    )
+    bucket_mb: float | None = option(None, "DDP's `bucket_cap_mb` is N.", "N")
+    sync_once: bool = option(False, "Gradients are reduced only in the last microbatch.")
+    prefetch: int | None = option(None, "FSDP gathers N units ahead.", "N")
+    keep_unsharded: bool = option(False, "FSDP does not gather again for backward or the next microbatch.")
+    data_parallel: int | None = option(None, "There are N replicas or shards, each with today's batch.", "N")
+    bandwidth: float | None = option(
+        None, "The bus bandwidth of data-parallel collectives, such as between nodes.", "GB_PER_S"
+    )
     # These are no options of `whatif`. They are the fixes that `redundant_comm` advises.
     gather_once: bool = False
     no_barriers: bool = False

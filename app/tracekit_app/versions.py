@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracekit.errors import TracekitError
 from tracekit.execution.watched import Watched, latest_job
+from tracekit.read.collected.staging_paths import staging_paths
 from tracekit.read.discover import discover
 from tracekit.read.flight_recorder import dumps_in
 
@@ -20,7 +21,8 @@ def version_on_disk(paths: Sequence[str], rule_file: str | None) -> Hashable:
     jobs = [Watched(job) for job in map(latest_job, folders) if job]
     dumps = [dump for folder in folders for dump in dumps_in(folder)]
     files = [*_trace_files(paths), *dumps, *([Path(rule_file)] if rule_file else [])]
-    return frozenset(_stamps(files)), tuple(map(_job_state, jobs))
+    unpublished = frozenset(staging for folder in folders for staging in staging_paths(folder))
+    return frozenset(_stamps(files)), tuple(map(_job_state, jobs)), unpublished
 
 
 def _trace_files(paths: Sequence[str]) -> Iterator[Path]:

@@ -38,6 +38,7 @@ def dashboard(
 def offered_runs(paths: list[str]) -> list[list[str]]:
     """The paths of each run. The first is opened at once."""
     from tracekit.execution.watched import watched_without_traces
+    from tracekit.read.collected.staging_paths import has_staging
     from tracekit.read.discover import discover, find_runs
 
     if not paths:
@@ -49,7 +50,8 @@ def offered_runs(paths: list[str]) -> list[list[str]]:
     try:
         discover(paths)
     except TracekitError as no_traces:
-        watched_without_traces(paths, no_traces)  # a step log or a hang's dumps will do; else this raises
+        if not any(map(has_staging, paths)):  # Reading will publish what a killed `collect` has left.
+            watched_without_traces(paths, no_traces)  # A step log or a hang's dumps will do; else it raises.
     if not all(map(os.path.isdir, paths)):
         return [paths, *([path] for path in paths if len(paths) == 2)]
     apart = dict.fromkeys(str(run) for path in paths for run in find_runs(path) or [Path(path)])

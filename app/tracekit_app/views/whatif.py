@@ -39,7 +39,7 @@ def _prediction(row: "pd.Series[Any]") -> None:
     replayed.metric("Replayed unchanged", duration(row["replayed_step_us"]))
     predicted.metric("Predicted step", duration(row["predicted_step_us"]))
     saved.metric(
-        "Costs" if saving < 0 else "Saves at most" if row["bound"] else "Saves",
+        "Costs" if saving < 0 else "Saves",
         f"{duration(abs(saving))} ({abs(saving) / max(row['replayed_step_us'], 1e-3):.0%})",
     )
     low, high = duration(row["predicted_low_us"]), duration(row["predicted_high_us"])

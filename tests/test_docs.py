@@ -1,5 +1,6 @@
 """The manual's commands run, its links lead somewhere, and its reference is current."""
 
+import json
 import os
 import re
 import runpy
@@ -11,10 +12,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 
 from tests.support.collected import FORKING
-from tests.support.command import output_of
+from tests.support.command import cli, output_of
 from tests.support.places import ROOT
+from tests.support.simulator import DDP, Job, Model, SlowLoader, simulate
+from tracekit.cli.main import app
+from tracekit.text import duration
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("sample_traces/*.md")])
 LEFT_TO_CI = ("pip install", "make ")
@@ -43,14 +48,17 @@ def clone(tmp_path, monkeypatch):
 
 
 def run(words):
+    """What the command prints."""
     if words[0] == "tracekit" and words[1] != "collect":
-        assert output_of(*words[1:]).strip()
-        return
+        printed = output_of(*words[1:])
+        assert printed.strip()
+        return printed
     done = subprocess.run(words, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, f"{shlex.join(words)}\n{done.stderr}"
     assert done.stdout.strip()
     # `collect` passes on the job's status, whatever became of the traces.
     assert "tracekit: warning" not in done.stderr
+    return done.stdout
 
 
 def start_and_stop(words):
@@ -86,14 +94,77 @@ def test_the_tutorial(clone, monkeypatch):
     assert len(list(Path().glob("run[1-4]/iteration_*/rank*"))) == 4 * 2
 
 
-def test_the_whatif_page(clone):
-    for words in commands("docs/whatif.md"):
+def run_python(page):
+    """The names that the page's examples have set."""
+    names = {}
+    for script in blocks(page, "python"):
+        exec(script, names)
+    return names
+
+
+@pytest.mark.parametrize("page", ["docs/whatif.md", "docs/configurations.md"])
+def test_each_prediction_is_printed_for_the_change_asked_for(clone, page):
+    for words in commands(page):
+        printed = " ".join(run(words).split())
+        if words[1] == "whatif":
+            best = json.loads(run([*words, "--json"]))
+            assert set(words[3:]) <= set(best["change"].split())
+            assert duration(best["predicted_step_us"]) in printed
+
+
+def test_the_whatif_page_finds_the_slow_loader(clone):
+    # Rank 5's loader takes 49 ms per batch, and the others' 4 ms.
+    standard, combined, critical_path = commands("docs/whatif.md")
+    savings = {row["change"]: row["saving_us"] for row in json.loads(run([*standard, "--json"]))["changes"]}
+    assert savings["--fix-rank 5"] == pytest.approx(45_000, rel=0.1)
+    assert json.loads(run([*combined, "--json"]))["saving_us"] > savings["--fix-rank 5"]
+    assert "data_loading" in run(critical_path)
+
+
+def test_the_python_page_finds_the_stalled_rank(clone, capsys):
+    # Rank 2 stalls for 80 ms per step in `augment_batch`.
+    names, printed = run_python("docs/python.md"), capsys.readouterr().out
+    assert "Rank 2" in printed and "augment_batch" in printed
+    waits = names["ledger"].set_index("rank")["comm_wait_us"]
+    assert waits.idxmin() == 2 and waits.drop(2).min() > 40_000
+
+
+def test_the_diff_page_finds_a_slower_loader(clone):
+    simulate(Job(DDP(2)), Path("before"))
+    simulate(Job(DDP(2), faults=[SlowLoader(40)]), Path("after"))
+    compare, save, gate = commands("docs/diff.md")
+    assert re.search(r"data_loading .* grew", run(compare))
+    Path(save[-1]).write_text(run(save[: save.index(">")]))
+    status, printed, _ = cli(*gate[1:])
+    assert status == 1 and "FAILED" in printed
+    causes = run_python("docs/diff.md")["comparison"].table("causes").set_index("cause")
+    assert causes["after_us"]["data_loading"] == pytest.approx(40_000, rel=0.05)
+
+
+def test_the_export_page_writes_the_files_that_it_names(clone):
+    simulate(Job(DDP(4), Model(layers=1), steps=2, warmup=11), Path("profilers"))
+    for words, line in zip(
+        commands("docs/export.md"), blocks("docs/export.md", "sh")[0].splitlines(), strict=True
+    ):
         run(words)
+        assert Path(re.search(r"# ([^,]+)", line)[1]).stat().st_size > 0
 
 
-def test_the_python_page(clone):
-    for script in blocks("docs/python.md", "python"):
-        run([sys.executable, "-c", script])
+def test_every_option_in_an_example_exists():
+    """Also in the examples that need a GPU, or another program, to run."""
+    known = {
+        name: {flag for parameter in command.params for flag in parameter.opts}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    shown = set()
+    for page in PAGES:
+        for verb, rest in re.findall(
+            r"(?:^|`)tracekit (\w+)((?: [^`\n#]*)?)", page.read_text("utf-8"), re.MULTILINE
+        ):
+            own = re.split(r" (?:--|torchrun|python|srun) ", rest)[0]
+            shown |= {(verb, flag) for flag in re.findall(r" (--?[a-z][\w-]*)", own) if verb in known}
+    assert ("diff", "--fail-if") in shown
+    assert {(verb, flag) for verb, flag in shown if flag not in {*known[verb], "--help"}} == set()
 
 
 def prose(page):

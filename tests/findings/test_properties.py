@@ -78,3 +78,4 @@ def test_a_real_run_without_gloos_spans_gets_a_warning(tmp_path):
     part = properties.without_category(properties.read_documents(files), "user_annotation")
     assert "missing_collectives" not in set(run.warnings()["code"])
     assert properties.silent_new_culprits(run, part, tmp_path / "part") == []
+    assert "missing_collectives" in set(tracekit.load(tmp_path / "part", jobs=1).warnings()["code"])

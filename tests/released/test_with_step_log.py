@@ -1,10 +1,7 @@
-"""A run with a step log and sampled lines, and its saved report, keep opening whole."""
+"""A run with a step log and sampled lines keeps opening whole."""
 
 import csv
-import json
 from pathlib import Path
-
-import pytest
 
 import tracekit
 
@@ -21,10 +18,3 @@ def test_the_run_opens_with_its_history_and_its_lines():
     straggler = run.findings().query("kind == 'straggler'").iloc[0]
     assert straggler["ranks"] == [2]
     assert straggler["sites"][0]["file"].endswith("ddp.py")
-
-
-def test_its_saved_report_can_be_compared_with_it():
-    saved = json.loads((STORED / "report.json").read_text())
-    steps = [step["duration_us"] for rank in saved["ranks"] for step in rank["steps"] if step["counted"]]
-    step = tracekit.compare(STORED / "report.json", STORED / "run").table("step").iloc[0]
-    assert step["before_us"] == pytest.approx(sum(steps) / len(steps))

@@ -18,6 +18,7 @@ from tests.support.simulator import (
     SlowGpu,
     SlowHost,
 )
+from tracekit.analysis.job.counted_steps import job_steps
 from tracekit.replay.critical_path import critical_path, critical_segments
 from tracekit.replay.simulate import Edit
 
@@ -57,11 +58,16 @@ def test_a_speed_up_never_lengthens_the_window_and_the_path_spans_it(tmp_path_fa
 
 @settings(max_examples=10)
 @given(jobs, st.integers(0, 99))
-def test_a_speed_up_never_lengthens_the_counted_steps(tmp_path_factory, job, seed):
-    """Also where it falls in a step that does not count, and so moves the start of those that do."""
+def test_a_speed_up_never_delays_the_end_of_a_counted_step(tmp_path_factory, job, seed):
+    """Judged on the replay's own times, since its `step_ns` is capped at the baseline."""
     run = run_of(replace(job, steps=2), tmp_path_factory.mktemp("job"))[0]
     replay, random = run.select(steps=[2])._replay, np.random.default_rng(seed)
+    counted = job_steps(replay.job)["counted"].to_numpy()
+    ends, before = replay.graph.step_start[counted] + 1, replay.run()
     for _ in range(5):
-        sped_up_steps = random.random(len(replay.graph.step_start) + 1) < 0.5
+        sped_up_steps = random.random(len(counted) + 1) < 0.5
         factor = np.where(sped_up_steps[replay.labels.step], random.random(len(replay.labels)), 1)
-        assert replay.run(Edit(factor, no_syncs=seed % 2 == 1)).step_ns <= replay.baseline_ns
+        after = replay.run(Edit(factor, no_syncs=seed % 2 == 1))
+        assert (after.time[ends] <= before.time[ends]).all()
+    halved = replay.run(Edit(np.full(len(replay.labels), 0.5)))
+    assert halved.step_ns == pytest.approx(replay.baseline_ns / 2, rel=0.05)

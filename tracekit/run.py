@@ -28,7 +28,7 @@ from tracekit.analysis.distributed import communication as _communication
 from tracekit.analysis.distributed import groups as _groups
 from tracekit.analysis.distributed import pipeline as _pipeline
 from tracekit.analysis.distributed.layout import layout_text
-from tracekit.analysis.distributed.one_offs import without_one_off
+from tracekit.analysis.distributed.one_offs import with_unusual_steps_flagged
 from tracekit.analysis.hang import tables as _hang_tables
 from tracekit.analysis.hang.roots import Standstill
 from tracekit.analysis.history import changes as _changes
@@ -40,7 +40,7 @@ from tracekit.analysis.host import queue_depth as _queue_depth
 from tracekit.analysis.host import syncs as _syncs
 from tracekit.analysis.job import ranks as _ranks
 from tracekit.analysis.job import windows as _windows
-from tracekit.analysis.job.counted_steps import typical_step_ns
+from tracekit.analysis.job.counted_steps import only_warm_up, typical_step_ns
 from tracekit.analysis.job.job import Each, File, Job
 from tracekit.analysis.job.quality import quality_warnings
 from tracekit.analysis.job.soundness import can_replay, sound_choice, sound_part
@@ -129,7 +129,7 @@ def load(
     else:
         traces = [sources.path_of(file) for file in job.files]
         run = Run(job, sources, warnings, watched([*given, *sources.unpacked], traces))
-        run._count_slow_windows()
+        run._settle_counted_steps()
     return run.select(window=window, ranks=ranks, steps=steps)
 
 
@@ -158,10 +158,11 @@ class Run:
             )
         return self._traced
 
-    def _count_slow_windows(self) -> None:
+    def _settle_counted_steps(self) -> None:
         self._difference = _windows.difference(self._job)
         if self._difference is not None:
             self._traced = replace(self._job, counted_windows=self._difference.slow, memo={})
+        self._traced = with_unusual_steps_flagged(self._job)
 
     def _shown(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The rows of the chosen ranks."""
@@ -193,7 +194,7 @@ class Run:
         elif self._traced is None:
             part._chosen_ranks = frozenset(ranks or ())
             return part
-        part._traced = self._job.select(window, ranks, steps)
+        part._traced = with_unusual_steps_flagged(self._job.select(window, ranks, steps))
         part._chosen_ranks = part._traced.chosen_ranks
         return part
 
@@ -247,8 +248,8 @@ class Run:
     @_table(registry.FINDINGS)
     def findings(self) -> pd.DataFrame:
         def find() -> pd.DataFrame:
-            usual = usual_part(self)
-            return registry.findings(sound_part(usual._job), usual._replay_of)
+            job = sound_part(self._job)
+            return registry.FINDINGS.frame() if only_warm_up(job) else registry.findings(job, self._replay_of)
 
         if self._hang is not None or self._traced is None:
             return registry.FINDINGS.frame([_hang.finding(self._hang)] if self._hang else None)
@@ -507,13 +508,6 @@ class Run:
 
 def job_of(run: Run) -> Job:
     return run._job
-
-
-def usual_part(run: Run) -> Run:
-    """The run without its one-off slow step, if it has one: what the findings and the verdict rest on."""
-    usual = copy(run)
-    usual._traced = without_one_off(run._job)
-    return usual
 
 
 def has_traces(run: Run) -> bool:

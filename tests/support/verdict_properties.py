@@ -9,7 +9,6 @@ import re
 
 import tracekit
 from tracekit.report import overview
-from tracekit.run import usual_part
 
 _SCALE = {"s": 1e6, "ms": 1e3, "us": 1.0}
 _TIME = r"(\d[\d.]*) (s|ms|us)\b"
@@ -39,7 +38,7 @@ def _rests_on_all_files(run):
 
 def impossible_savings(run):
     """No fix can take the step below the compute that it leaves."""
-    ledger = usual_part(run).ledger()
+    ledger = run.ledger()
     step_us, compute_us = ledger["step_us"].max(), ledger["compute_us"]
     floors = dict.fromkeys(_KEEP_COMPUTE, compute_us.max()) | dict.fromkeys(_MOVE_COMPUTE, compute_us.min())
     return [
@@ -72,8 +71,7 @@ def disagreeing_figures(run):
     """The verdict's step is the ledger's, every share is of that step, and titles quote the tables."""
     if not _rests_on_all_files(run):
         return []
-    usual = usual_part(run)
-    ledger = usual.ledger().set_index("rank")
+    ledger = run.ledger().set_index("rank")
     step_us, verdict = ledger["step_us"].mean(), overview.verdict(run)
     wrong = [] if _is_printed_as(_times_us(verdict)[0], step_us) else [f"{step_us:.0f} us, but: {verdict}"]
     for finding in run.findings().to_dict("records"):
@@ -154,8 +152,8 @@ def silent_new_culprits(run, documents, folder):
     blamed = {rank for ranks in before["ranks"][before["kind"].isin(_BLAMING)] for rank in ranks}
     if top["kind"] in _BLAMING and top["ranks"][0] not in blamed:
         return [f"a new culprit, with no warning: {top['title']}"]
-    share = top["saving_us"] / usual_part(part).ledger()["step_us"].mean()
-    largest_share = max([*before["saving_us"], 0]) / usual_part(run).ledger()["step_us"].mean()
+    share = top["saving_us"] / part.ledger()["step_us"].mean()
+    largest_share = max([*before["saving_us"], 0]) / run.ledger()["step_us"].mean()
     if top["kind"] not in set(before["kind"]) and share > largest_share + 0.05:
         return [f"a new and larger finding, with no warning: {top['title']}"]
     return []

@@ -26,6 +26,7 @@ from tracekit.model.vocabulary.profiler import shows_cpu_compute
 from tracekit.model.vocabulary.roles import Api
 from tracekit.model.vocabulary.rules import Rules
 from tracekit.model.vocabulary.spans import needs_a_gpu
+from tracekit.model.warm_up import find_warm_up
 from tracekit.model.work import device_work, launch_rows, lost_launches
 
 # The longest delay that the latency of a launch or a wake-up explains. Both are usually under 10 us.
@@ -45,7 +46,10 @@ class Activity:
         self.rules = rules or Rules()
         launches = launch_rows(trace)
         self.calls = Calls(trace, self.rules, launches[launches >= 0])
-        self.markers, self.step_source = find_markers(trace, step_marker)
+        self.warm_up = find_warm_up(trace, self.calls, launches)
+        self.markers, self.step_source = find_markers(
+            trace, step_marker, calls=self.calls, launches=launches, warm_up=self.warm_up, rules=self.rules
+        )
         self.mode = Mode.GPU if len(trace.device) else Mode.BLIND if self._used_a_gpu() else Mode.CPU
         self.thread = thread_pieces(self.calls, self.markers, trace.info.length_ns, self.mode == Mode.CPU)
         if self.mode == Mode.CPU:

@@ -10,6 +10,7 @@ from tracekit.model.arrays import (
     count_until,
     ends_of_runs,
     first_rows,
+    group,
     index_between,
     max_by,
     min_by,
@@ -17,15 +18,23 @@ from tracekit.model.arrays import (
     per_name,
     previous,
 )
+from tracekit.model.calls import Calls
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import union
+from tracekit.model.repeats import ends_of_repeats
 from tracekit.model.trace import STEP_MARKER, HostCategory, Trace
 from tracekit.model.vocabulary.roles import Api, api_of
-from tracekit.model.vocabulary.spans import is_autograd_node, is_optimizer_step
+from tracekit.model.vocabulary.rules import Rules, is_communication
+from tracekit.model.vocabulary.spans import is_autograd_node, is_gloo_operation, is_optimizer_step
+from tracekit.model.warm_up import MATERIAL_SHARE, WarmUp
 from tracekit.model.work import Work
 
 PROFILER_STEPS = "ProfilerStep"
-WHOLE_TRACE = "the whole trace"  # the source of steps where nothing marks any
+REPEATS = "repeated calls"  # the source of steps where nothing marks any, but the program loops
+WHOLE_TRACE = "the whole trace"  # and where it does not
+BEFORE_STEADY_WORK = 0  # the number of a whole trace's warm-up, if steady work follows that as step 1
+_LEAST_SPANS = 3  # of one annotation, for them to be taken as steps
+_LEAST_ENCLOSED = 0.98  # of the launches, by those spans; the rest may fetch a result
 
 
 @dataclass
@@ -49,16 +58,64 @@ class Steps(Columns):
     end: Array
 
 
-def find_markers(trace: Trace, step_marker: str | None) -> tuple[Markers, str]:
-    """The host's steps, and a few words on what marked them."""
+def find_markers(
+    trace: Trace, step_marker: str | None, *, calls: Calls, launches: Array, warm_up: WarmUp, rules: Rules
+) -> tuple[Markers, str]:
+    """The host's steps, and a few words on what marked them. `launches` is the result of `launch_rows`."""
     if step_marker:
         return _steps_named(trace, step_marker), f"spans named {step_marker!r}"
     if markers := _profiler_steps(trace):
         return markers, PROFILER_STEPS
     if markers := _optimizer_steps(trace):
         return markers, "optimizer steps"
-    end = max(_end_of_program(trace), 1)
-    return _numbered(start=np.zeros(1, np.int64), end=np.array([end])), WHOLE_TRACE
+    launch_times = np.sort(trace.host.start[launches[launches >= 0]])
+    # Ranks that found different repeats would pair the wrong steps, and blame each other for the difference.
+    if not _has_peers(trace, rules):
+        if markers := _repeated_annotation(calls, launch_times):
+            return markers, REPEATS
+        if (ends := ends_of_repeats(trace, calls, launches)) is not None:
+            return _numbered(start=previous(ends), end=ends), REPEATS
+    return _whole_trace(max(_end_of_program(trace), 1), launch_times, warm_up), WHOLE_TRACE
+
+
+def _has_peers(trace: Trace, rules: Rules) -> bool:
+    return bool(
+        (trace.info.world_size or 1) > 1
+        or trace.info.traces_in_file > 1
+        or name_passes(trace.names, trace.device.name, lambda name: is_communication(name, rules)).any()
+        or name_passes(trace.names, trace.host.name, is_gloo_operation).any()
+    )
+
+
+def _repeated_annotation(calls: Calls, launch_times: Array) -> Markers | None:
+    """The spans of the rarest annotation that each launch work, and together hold nearly all launches."""
+    spans = np.flatnonzero(calls.by_path("annotation")[calls.path[: calls.training]])
+    if not len(spans) or not len(launch_times):
+        return None
+    name, _ = group(calls.name[spans])
+    enclosed = count_before(launch_times, calls.end[spans]) - count_before(launch_times, calls.start[spans])
+    counts = np.bincount(name)
+    fits = (counts >= _LEAST_SPANS) & (min_by(name, enclosed, len(counts)) > 0)
+    fits &= np.bincount(name, enclosed) >= _LEAST_ENCLOSED * len(launch_times)
+    if not fits.any():
+        return None
+    chosen = spans[name == np.flatnonzero(fits)[counts[fits].argmin()]]
+    markers = _numbered(*_outermost(calls.start[chosen], calls.end[chosen]))
+    return markers if len(markers) >= _LEAST_SPANS else None
+
+
+def _whole_trace(end: int, launch_times: Array, warm_up: WarmUp) -> Markers:
+    """One step. Warm-up that is over before half of the work is launched is a step of its own."""
+    whole = _numbered(start=np.zeros(1, np.int64), end=np.array([end]))
+    once = warm_up.either
+    if not len(launch_times) or once.total() < MATERIAL_SHARE * end:
+        return whole
+    early = once.end[once.end < launch_times[len(launch_times) // 2]]
+    if not len(early) or once.covered(early[-1:], whole.end)[0] >= MATERIAL_SHARE * (end - early[-1]):
+        return whole
+    steady_start = launch_times[count_before(launch_times, early[-1:])[0]]
+    ends = np.array([steady_start, end])
+    return Markers(number=np.array([BEFORE_STEADY_WORK, 1]), start=previous(ends), end=ends)
 
 
 def _steps_named(trace: Trace, step_marker: str) -> Markers:

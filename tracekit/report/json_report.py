@@ -25,7 +25,7 @@ KEYS = {
     "layout": "The kinds of parallelism found, in words.",
     "world_size": "As the traces state it, or null.",
     "step_source": "What steps were told by: `ProfilerStep`, `optimizer steps`, a marker, "
-    "or `the whole trace`.",
+    "`repeated calls` or `the whole trace`.",
     "typical_step_us": "The median over the ranks of their typical steps.",
     "throughput": "Over the mean counted step, null where unknown: `model_flops_utilisation` and "
     "`model_tflop_per_s` per rank, without recomputation (lower bounds if `covered_share` is under 1); "

@@ -5,24 +5,31 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.distributed.one_offs import one_off
 from tracekit.analysis.host.host import profiling_slowdown
 from tracekit.analysis.host.unprofiled import Obstacle
-from tracekit.analysis.job.counted_steps import device_unseen, job_steps, mean_step_ns, spoiled_steps
+from tracekit.analysis.job.counted_steps import (
+    device_unseen,
+    job_steps,
+    mean_step_ns,
+    only_warm_up,
+    spoiled_steps,
+)
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.job.soundness import cannot_tell, sound_part
 from tracekit.analysis.step.ledger import mean_ns
 from tracekit.errors import TracekitError
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, at_site, least_worth_moving_ns
+from tracekit.findings.suspect import SMALLEST_SHARE, Basis, least_worth_moving_ns
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
-from tracekit.model.terms import CAUSE_WORDS, Cause, Mode
+from tracekit.model.terms import Cause, Mode
+from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
-from tracekit.run import Run, job_of, usual_part
+from tracekit.run import Run, job_of
 from tracekit.text import duration, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
+_FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the faster kind"}
 _COMPUTE_MAY_BE_NEEDLESS = "Needless compute, as on padding, would look the same."
 
 
@@ -33,23 +40,25 @@ def check_chosen(run: Run) -> None:
 
 
 def verdict(run: Run, *, with_finding: bool = True) -> str:
-    """The step time, the largest finding unless a list of findings follows, and any one-off step."""
+    """The step time, the largest finding unless a list of findings follows, and what is left out."""
     job = basis_of(run)
     if cannot_tell(job_of(run)):
         if device_unseen(job):  # the host may have been far ahead, so even the step time is unknown
             return (
                 "Device events are missing or wrong, so the traces cannot tell the step time or what is slow."
             )
-        return f"{_step_time(job)} Events are missing, so the traces cannot tell what is slow."
+        return f"{step_time_text(job)} Events are missing, so the traces cannot tell what is slow."
+    if only_warm_up(job):
+        return only_warm_up_text(job)
     findings = run.findings()
     limit = "" if _has_measured_finding(run) else compute_bound_text(run)
     if not len(findings):
         doubt = _COMPUTE_MAY_BE_NEEDLESS if limit else ""
         return sentences(
-            _step_time(job), limit, _all_clear(job), doubt, _left_out_text(run), _one_off_text(run)
+            step_time_text(job), limit, _all_clear(job), doubt, _unjudged_ranks_text(run), left_out_text(job)
         )
     largest = f"{findings['title'].iloc[0]}." if with_finding else ""
-    return sentences(_step_time(job), limit, largest, _one_off_text(run))
+    return sentences(step_time_text(job), limit, largest, left_out_text(job))
 
 
 def _has_measured_finding(run: Run) -> bool:
@@ -57,14 +66,7 @@ def _has_measured_finding(run: Run) -> bool:
     return bool((run.findings()["saving_basis"] != Basis.ESTIMATE.value).any())
 
 
-def _step_time(job: Job) -> str:
-    time = duration(mean_step_ns(job) / 1000) + " (simulated)" * job.simulated
-    if job.step_source == WHOLE_TRACE:
-        return f"The trace marks no steps, and lasts {time}."
-    return f"Step time averages {time}."
-
-
-def _left_out_text(run: Run) -> str:
+def _unjudged_ranks_text(run: Run) -> str:
     """An all-clear says nothing of ranks whose records could not be used."""
     unjudged = set(job_of(run).ranks) - set(sound_part(job_of(run)).ranks)
     return f"But the traces cannot tell whether {rank_list(unjudged)} held up the others." if unjudged else ""
@@ -100,21 +102,6 @@ def _doubt_about_steps(job: Job) -> str:
         return ""
     chosen_count = steps["key"][steps["chosen"]].nunique()
     return f"Records are missing or wrong, so this rests on only {counted_count} of {chosen_count} steps."
-
-
-def _one_off_text(run: Run) -> str:
-    found = one_off(job_of(run))
-    if found is None:
-        return ""
-    what = f"{CAUSE_WORDS[found.cause.word].subject} took {duration(found.extra_ns / 1000)} longer than usual"
-    if found.ranks and len(job_of(run).ranks) > 1:
-        what += f" on {rank_list(found.ranks)}"
-    if found.site is not None:
-        what += f", mostly {at_site(found.site)}"
-    return (
-        f"Step {found.step} took {duration(found.duration_ns / 1000)}, and is left out as a one-off. {what}. "
-        "Record more steps to see whether it recurs."
-    )
 
 
 def saving_text(run: Run, finding: Mapping[Hashable, Any]) -> str:
@@ -158,19 +145,24 @@ def _steps_text(run: Run) -> str:
         return "no steps found (see --step-marker)"
     steps = run.steps()
     steps = steps[steps["window"].isin(job_of(run).counted_windows or steps["window"])]
-    usual = usual_part(run).steps()
-    counted, left_out = usual[usual["counted"]], steps[~steps["counted"]]
+    counted, left_out = steps[steps["counted"]], steps[~steps["counted"]]
     text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
     if job_of(run).step_source != PROFILER_STEPS:
         text += f" by {job_of(run).step_source}"
     if steps["window"].nunique() > 1:
         text += f" in {steps['window'].nunique()} windows"
-    if (found := one_off(job_of(run))) is not None:
-        text += f" ({found.step} left out: one-off)"
-    if len(left_out):
-        flags = ", ".join(sorted({flag.replace("_", " ") for flags in left_out["flags"] for flag in flags}))
-        text += f" ({ranges(left_out['step'], 4)} left out: {flags or 'flagged on another rank'})"
-    return text
+    reasons = left_out["flags"].map(lambda flags: ", ".join(map(_flag_words, flags)))
+    # Ranks may flag a step differently, and the fullest account is given.
+    by_step = reasons.groupby(left_out["step"]).agg(lambda words: max(words, key=len))
+    parts = [
+        f"{ranges(numbers.index, 4)} left out: {reason or 'flagged on another rank'}"
+        for reason, numbers in by_step.groupby(by_step, sort=False)
+    ]
+    return f"{text} ({'; '.join(parts)})" if parts else text
+
+
+def _flag_words(flag: str) -> str:
+    return _FLAG_WORDS.get(flag, flag.replace("_", " "))
 
 
 def profiler_line(run: Run) -> str:
@@ -191,8 +183,7 @@ def profiler_line(run: Run) -> str:
 
 def ledger_rows(run: Run, most: int) -> pd.DataFrame:
     """The ledger and overlap, less causes that never occur. Of many ranks, the telling ones and the mean."""
-    usual = usual_part(run)
-    ledger = usual.ledger().set_index("rank").join(usual.ranks().set_index("rank")["overlap"].astype(float))
+    ledger = run.ledger().set_index("rank").join(run.ranks().set_index("rank")["overlap"].astype(float))
     least_us = _LEAST_SHOWN * ledger["step_us"].max()
     unused = [f"{cause}_us" for cause in Cause.words() if ledger[f"{cause}_us"].max() < least_us]
     ledger = ledger.drop(columns=unused + ["overlap"] * bool(ledger["overlap"].isna().all()))

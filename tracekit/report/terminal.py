@@ -12,7 +12,7 @@ from tracekit.report.cells import heading
 from tracekit.report.plain_text import grid, table_text, wrap
 from tracekit.report.source_text import line_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.run import Run, cached, job_of, usual_part
+from tracekit.run import Run, cached, job_of
 from tracekit.text import duration, printable
 
 # With these, the report fits on one screen.
@@ -111,7 +111,7 @@ def _ledger(run: Run, width: int) -> str:
 
 
 def _kernels(run: Run, width: int) -> str:
-    kernels, on_cpu = usual_part(run).kernels(), job_of(run).mode == Mode.CPU
+    kernels, on_cpu = run.kernels(), job_of(run).mode == Mode.CPU
     if on_cpu:  # gloo's operations run beside the thread, and are mostly waiting
         kernels = kernels[kernels["class"] != "communication"]
         kernels = kernels.assign(share=kernels["share"] / max(kernels["share"].sum(), 1e-12))

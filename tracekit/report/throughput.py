@@ -17,7 +17,7 @@ from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import at_site
 from tracekit.model.step_bounds import WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
-from tracekit.run import Run, job_of, usual_part
+from tracekit.run import Run, job_of
 from tracekit.text import shorten
 
 # Of the step. All else together could then gain at most a fifth, so only less or faster compute gains more.
@@ -61,7 +61,7 @@ NOTHING_GIVEN = Given()
 
 def basis_of(run: Run) -> Job:
     """The ranks and steps that the findings rest on. All shares in the verdict are of their mean step."""
-    return sound_part(job_of(usual_part(run)))
+    return sound_part(job_of(run))
 
 
 def throughput(run: Run, given: Given = NOTHING_GIVEN) -> dict[str, Any]:

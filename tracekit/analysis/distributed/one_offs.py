@@ -1,7 +1,7 @@
-"""Was one step much slower than the rest, for no reason that the trace records?
+"""Which steps are so unlike the rest, for no reason that the trace records, that a mean must not hold both?
 
-Such a step says nothing about the others. Spread over a window of three steps it would pass for a large cost
-of every step, so findings leave it out, and the verdict names it.
+Spread over a window of three steps, one stall would pass for a large cost of every step. And if a job
+changes its pace, the mean tells only where the recording happened to end.
 """
 
 from dataclasses import dataclass, replace
@@ -9,127 +9,129 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.excess import excess, host_ns_by_owner
+from tracekit.analysis.distributed.excess import excess
 from tracekit.analysis.distributed.peers import own_times
-from tracekit.analysis.distributed.slow_ranks import proof_needed
-from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.job import Job, once
+from tracekit.analysis.job.job import Job
+from tracekit.analysis.job.slow_steps import (
+    ANOTHER_KIND,
+    OUTLIER,
+    exceeds,
+    has_recorded_cause,
+    may_open_the_job,
+    step_durations,
+)
 from tracekit.analysis.job.soundness import cannot_tell, sound_part
-from tracekit.analysis.step.ledger import cause_times
-from tracekit.model.columns import Array
-from tracekit.model.sites import Site, SiteKind
-from tracekit.model.terms import Cause, Owner
 
-_LEAST_GAP = 0.1  # of the next longest step: less would hardly move the mean
-_LEAST_GAP_TO_ONE = 0.5  # the same where there is only one other step, whose variation is unknown
-_LEAST_GAP_IN_RANGES = 1.5  # of the range of the other steps, as in Tukey's rule for outliers
-# These come at intervals, so what happened once in the window will happen again.
-_RECURRING = [Owner.GC, Owner.CHECKPOINT, Owner.DATA_LOADER, Owner.COMPILE]
+_LEAST_OF_A_KIND = 2
 
 
 @dataclass(frozen=True)
-class OneOff:
-    step: int  # its number
-    duration_ns: float
-    usual_steps: frozenset[int]  # the numbers of the counted steps that it did not lengthen
-    ranks: list[int]  # whose own work grew; none if only communication did
-    cause: Cause  # what grew the most
-    extra_ns: float  # by how much
-    site: Site | None  # where the host spent most of that, if that is one place
+class Kinds:
+    """Rows of `job_steps`."""
+
+    fast: pd.DataFrame
+    slow: pd.DataFrame
 
 
-def one_off(job: Job) -> OneOff | None:
-    return None if cannot_tell(job) else _one_off(sound_part(job))
-
-
-def without_one_off(job: Job) -> Job:
-    found = one_off(job)
-    if found is None:
+def with_unusual_steps_flagged(job: Job) -> Job:
+    """The job that every table, finding, prediction and comparison starts from."""
+    if job.unusual_steps or cannot_tell(job):
         return job
-    return replace(job, chosen_steps=found.usual_steps, memo=job.remembered("without the one-off", dict))
+    for flag, find in (("warm_up", _slow_start), ("fast_kind", _fast_kind), ("one_off", _one_off)):
+        sound = sound_part(job)
+        counted = job_steps(sound).query("counted")
+        unusual = find(sound, counted)
+        if len(unusual) and _can_be_left_out(unusual, counted.drop(unusual.index)):
+            job = replace(
+                job, unusual_steps=job.unusual_steps | dict.fromkeys(_names(unusual), flag), memo={}
+            )
+    return job
 
 
-@once
-def _one_off(job: Job) -> OneOff | None:
-    steps = job_steps(job)
-    counted = steps[steps["counted"]]
-    slow_keys = _outlying_keys(job, counted)
-    # A stall at the end of one rank's step lengthens the others' next step.
-    if not len(slow_keys) or slow_keys.max() - slow_keys.min() > 1:
+def _names(steps: pd.DataFrame) -> set[tuple[int, int]]:
+    return set(zip(steps["window"].tolist(), steps["step"].tolist(), strict=True))
+
+
+def _can_be_left_out(unusual: pd.DataFrame, usual: pd.DataFrame) -> bool:
+    """Each rank must keep a step, and the numbers must tell the two apart on all ranks."""
+    return set(unusual["rank"]) <= set(usual["rank"]) and not _names(unusual) & _names(usual)
+
+
+def two_kinds(job: Job, steps: pd.DataFrame) -> Kinds | None:
+    """The steps on each side of the widest gap in their durations, if it is wide and both have several."""
+    durations = step_durations(steps).sort_values()
+    if len(durations) < 2 * _LEAST_OF_A_KIND:
         return None
-    slow, usual = counted[counted["key"].isin(slow_keys)], counted[~counted["key"].isin(slow_keys)]
-    if set(usual["rank"]) != set(counted["rank"]) or set(usual["step"]) & set(slow["step"]):
-        return None  # no step would remain, or its number does not tell it from the others
-
-    own_ns = pd.Series(own_times(job).sum(axis=1))
-    usual_own_ns = own_ns[usual.index].groupby(usual["rank"]).median()
-    own_growth_ns = own_ns[slow.index] - slow["rank"].map(usual_own_ns)
-    growth_ns = slow["duration_ns"] - slow["rank"].map(usual.groupby("rank")["duration_ns"].median())
-    is_own_work = own_growth_ns.max() >= growth_ns.max() / 2
-    worst = int(slow.index[int(np.argmax(own_growth_ns if is_own_work else growth_ns))])
-    rank = int(steps["rank"][worst])
-    others = usual.index[usual["rank"] == rank].to_numpy()
-    if is_own_work and growth_ns.max() < np.median(excess(job).total[others]):
-        return None  # a rank that is always slow was somewhat slower still
-
-    by_cause = cause_times(job)[worst] - np.median(cause_times(job)[others], axis=0)
-    cause = Cause(int(by_cause.argmax()))
-    site, is_new = _stall_site(job, worst, others, by_cause[cause])
-    if _has_recorded_cause(job, worst, others, growth_ns.max()) or is_new:
-        return None
-    return OneOff(
-        step=int(steps["step"][worst]),
-        duration_ns=float(steps["duration_ns"][worst]),
-        usual_steps=frozenset(usual["step"].tolist()),
-        ranks=slow["rank"][own_growth_ns >= growth_ns.max() / 2].tolist(),
-        cause=cause,
-        extra_ns=float(by_cause[cause]),
-        site=site if cause == Cause.HOST_DISPATCH else None,
+    ratios = (durations / durations.shift().clip(lower=1)).to_numpy()
+    fast_count = _LEAST_OF_A_KIND + int(
+        ratios[_LEAST_OF_A_KIND : len(ratios) - _LEAST_OF_A_KIND + 1].argmax()
     )
+    if not exceeds(job, durations.iloc[fast_count], durations.iloc[:fast_count], ANOTHER_KIND):
+        return None
+    is_fast = steps["key"].isin(durations.index[:fast_count])
+    return Kinds(steps[is_fast], steps[~is_fast])
 
 
-def _outlying_keys(job: Job, counted: pd.DataFrame) -> Array:
+def _slow_start(job: Job, counted: pd.DataFrame) -> pd.DataFrame:
+    """The slow kind, if the job begins with it and never returns to it, as while kernels are being tuned."""
+    kinds = two_kinds(job, counted)
+    if kinds is None or kinds.slow["key"].max() > kinds.fast["key"].min():
+        return counted[:0]
+    opens_the_job = may_open_the_job(job, job_steps(job).query("key == 0"))
+    is_warm_up = opens_the_job and not has_recorded_cause(job, kinds.slow, kinds.fast, only_pauses=True)
+    return kinds.slow if is_warm_up else counted[:0]
+
+
+def _fast_kind(job: Job, counted: pd.DataFrame) -> pd.DataFrame:
+    """The fast steps of a job that changed its pace once. Kinds that take turns are both its steady cost."""
+    kinds = two_kinds(job, counted)
+    if kinds is None:
+        return counted[:0]
+    fast, slow = kinds.fast["key"], kinds.slow["key"]
+    changed_once = fast.max() < slow.min() or slow.max() < fast.min()
+    return kinds.fast if changed_once and not has_recorded_cause(job, kinds.slow, kinds.fast) else counted[:0]
+
+
+def _one_off(job: Job, counted: pd.DataFrame) -> pd.DataFrame:
+    keys = _outlying_keys(job, counted)
+    # A stall at the end of one rank's step lengthens the others' next step.
+    if not keys or max(keys) - min(keys) > 1:
+        return counted[:0]
+    slow, usual = counted[counted["key"].isin(keys)], counted[~counted["key"].isin(keys)]
+    if not _can_be_left_out(slow, usual) or has_recorded_cause(job, slow, usual):
+        return counted[:0]
+    growth = growth_of(job, slow, usual)
+    same_rank = usual.index[usual["rank"] == slow["rank"][growth.worst]]
+    if growth.ranks and growth.extra_ns < np.median(excess(job).total[same_rank]):
+        return counted[:0]  # a rank that is always slow was somewhat slower still
+    return slow
+
+
+def _outlying_keys(job: Job, counted: pd.DataFrame) -> set[int]:
     """Each rank's longest step, where it lies far beyond that rank's other steps."""
     longest_first = counted.sort_values("duration_ns", ascending=False, kind="stable")
-    is_longest = ~longest_first["rank"].duplicated()
-    longest = longest_first[is_longest].set_index("rank")
-    others = longest_first[~is_longest].groupby("rank")["duration_ns"].agg(["min", "max", "size"])
-    others = others.reindex(longest.index)
-    gap_ns = longest["duration_ns"] - others["max"]
-    least_gap_ns = np.where(others["size"] > 1, _LEAST_GAP, _LEAST_GAP_TO_ONE) * others["max"]
-    is_outlier = (
-        (gap_ns >= least_gap_ns)
-        & (gap_ns >= _LEAST_GAP_IN_RANGES * (others["max"] - others["min"]))
-        & (gap_ns >= proof_needed(job).long_ns)
-    )
-    return np.asarray(longest["key"][is_outlier].unique())
+    duration_ns, key = longest_first["duration_ns"].to_numpy(), longest_first["key"].to_numpy()
+    by_rank = [np.asarray(rows) for rows in longest_first.groupby("rank").indices.values()]
+    return {
+        int(key[rows[0]])
+        for rows in by_rank
+        if exceeds(job, duration_ns[rows[0]], duration_ns[rows[1:]], OUTLIER)
+    }
 
 
-def _has_recorded_cause(job: Job, worst: int, others: Array, growth_ns: float) -> bool:
-    """Whether half of the growth went into work that recurs, or into more or larger operators."""
-    recurring_ns = host_ns_by_owner(job)[:, _RECURRING].sum(axis=1)
-    work = job.gather("operator_work")
-    totals = work.groupby("step_index")[["calls", "size", "device_ns"]].sum()
-    totals = totals.reindex([worst, *others], fill_value=0)
-    usual = totals.loc[others].median()
-    more_work = (totals.loc[worst] / usual.clip(lower=1))[["calls", "size"]].max() - 1
-    explained_ns = recurring_ns[worst] - np.median(recurring_ns[others])
-    explained_ns += max(more_work, 0) * np.median(own_times(job)[others].sum(axis=1))
-    return bool(explained_ns >= growth_ns / 2)
+@dataclass(frozen=True)
+class Growth:
+    extra_ns: float  # the most by which a rank's step exceeds its usual one
+    ranks: list[int]  # whose own work grew by half of that; none if only communication did
+    worst: int  # the step index that shows it best
 
 
-def _stall_site(job: Job, worst: int, others: Array, extra_ns: float) -> tuple[Site | None, bool]:
-    """The site that holds half of the extra time, and whether it is an annotation that no other step has."""
-    rows = host_rows(job)
-    own = rows[rows["step_index"] == worst]
-    usual_ns = rows[rows["step_index"].isin(others)].groupby("site", sort=False)["host_ns"].sum() / len(
-        others
-    )
-    own_ns = own.groupby("site", sort=False)["host_ns"].sum()
-    growth_ns = own_ns - usual_ns.reindex(own_ns.index, fill_value=0)
-    if not len(growth_ns) or growth_ns.max() < extra_ns / 2:
-        return None, False
-    site: Site = growth_ns.index[int(growth_ns.argmax())]
-    in_python = (own["owner"][own["site"] == site] == Owner.PYTHON).any()
-    return site, bool(site.kind == SiteKind.SPAN and in_python and site not in usual_ns.index)
+def growth_of(job: Job, slow: pd.DataFrame, usual: pd.DataFrame) -> Growth:
+    def beyond_usual(ns: "pd.Series[float]") -> "pd.Series[float]":
+        return (ns[slow.index] - slow["rank"].map(ns[usual.index].groupby(usual["rank"]).median())).fillna(0)
+
+    growth_ns = beyond_usual(job_steps(job)["duration_ns"])
+    own_growth_ns = beyond_usual(pd.Series(own_times(job).sum(axis=1)))
+    ranks = slow["rank"][own_growth_ns >= growth_ns.max() / 2].unique().tolist()
+    return Growth(float(growth_ns.max()), ranks, int((own_growth_ns if ranks else growth_ns).idxmax()))

@@ -42,7 +42,7 @@ def representatives(job: Job, suspects: Iterable[list[int]]) -> Job | None:
 
     kept_ranks = set(job.rank[is_kept].tolist())
     files = [_among(job.files[index], kept_ranks) for index in np.flatnonzero(is_kept).tolist()]
-    return Job(files, len(kept_ranks), job.chosen_steps, counted_windows=job.counted_windows)
+    return replace(job, files=files, world_size=len(kept_ranks), chosen_ranks=None, memo={})
 
 
 def _replicas(job: Job) -> tuple[Array, Array] | None:

@@ -5,6 +5,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from tracekit.analysis.job.early_steps import has_odd_first_step, warm_up_keys
 from tracekit.analysis.job.job import Job, once
 from tracekit.model.arrays import codes_of, group, group_sizes, max_by, min_by, position_in, starts_of_runs
 from tracekit.model.columns import Array
@@ -14,16 +15,15 @@ from tracekit.model.terms import Mode
 # How unfit each flag makes a step. docs/report.md says when each is set.
 _FLAGS = {
     "first_step": 1,
+    "warm_up": 1,
+    "one_off": 1,
+    "fast_kind": 1,
     "partial": 8,
     "empty": 8,
     "missing_device_events": 4,
     "impossible_kernel": 4,
     "profiler_stall": 2,
 }
-# A first step is odd if it lies outside the range of the others by this factor, which is more than steady
-# steps vary. One other step gives no range, so the factor is then larger.
-_FIRST_STEP_FACTOR = 1.1
-_FIRST_OF_TWO_FACTOR = 1.25
 
 
 @once
@@ -39,7 +39,11 @@ def job_steps(job: Job) -> pd.DataFrame:
     steps = job.gather("steps")
     steps["duration_ns"] = steps["end"] - steps["start"]
     steps["key"] = _shared_step(steps)
-    steps["first_step"] = _odd_first_steps(steps)
+    steps["warm_up"], steps["first_step"] = _early_steps(job, steps)
+    names = zip(steps["window"].tolist(), steps["step"].tolist(), strict=True)
+    unusual = np.array([job.unusual_steps.get(name, "") for name in names])
+    steps["warm_up"] |= unusual == "warm_up"
+    steps["one_off"], steps["fast_kind"] = unusual == "one_off", unusual == "fast_kind"
     flagged = steps[list(_FLAGS)].to_numpy().tolist()
     steps["flags"] = pd.Series([list(compress(_FLAGS, row)) for row in flagged], dtype=object)
     steps["chosen"] = True if job.chosen_steps is None else steps["step"].isin(job.chosen_steps)
@@ -98,18 +102,23 @@ def _shared_step(steps: pd.DataFrame) -> Array:
     return np.asarray(np.argsort(np.lexsort((label[first], window[first])))[codes])
 
 
-def _odd_first_steps(steps: pd.DataFrame) -> "pd.Series[bool]":
-    """The first steps that are unlike the others of their window, as when the profiler is starting up."""
-    whole = steps[~steps["partial"] & ~steps["empty"] & ~_is_unsound(steps) & ~steps["profiler_stall"]]
-    odd_keys = []
+def _early_steps(job: Job, steps: pd.DataFrame) -> tuple["pd.Series[bool]", "pd.Series[bool]"]:
+    """For each step, whether it is warm-up, and whether it is a first step that is odd in some other way."""
+    whole = steps[~steps["partial"] & ~steps["empty"] & ~_is_unsound(steps)]
+    warming: list[int] = []
+    odd: list[int] = []
     for _, window in whole.groupby("window"):
-        durations = window.groupby("key")["duration_ns"].median()
-        first, others = durations.iloc[0], durations.iloc[1:]
-        factor = _FIRST_STEP_FACTOR if len(others) > 1 else _FIRST_OF_TWO_FACTOR
-        if len(others) and not others.min() / factor <= first <= others.max() * factor:
-            odd_keys.append(durations.index[0])
-    opens_file = starts_of_runs(steps["file"].to_numpy())
-    return steps["key"].isin(odd_keys) & opens_file
+        warming += warm_up_keys(job, window)
+        steady = window[~window["key"].isin(warming) & ~window["profiler_stall"]]
+        if len(steady) and has_odd_first_step(job, steady):
+            odd.append(steady["key"].min())
+    return steps["key"].isin(warming), steps["key"].isin(odd) & starts_of_runs(steps["file"].to_numpy())
+
+
+def only_warm_up(job: Job) -> bool:
+    """Whether no steady step is left to count."""
+    steps = job_steps(job)
+    return bool(steps["warm_up"][steps["counted"]].all())
 
 
 def weights(job: Job, step_index: "pd.Series[int] | Array") -> Array:

@@ -1,7 +1,7 @@
 """The summaries of all files of one run: what every analysis across ranks starts from."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
@@ -37,6 +37,7 @@ class Job:
     chosen_ranks: frozenset[int] | None = None  # the others still count as peers
     memo: dict[Any, Any] = field(default_factory=dict)
     counted_windows: tuple[int, ...] = ()  # where the windows differ, the slow ones; else empty, for all
+    unusual_steps: dict[tuple[int, int], str] = field(default_factory=dict)  # flags, by window and number
 
     def __post_init__(self) -> None:
         self.ranks = sorted({file.rank for file in self.files})
@@ -64,8 +65,9 @@ class Job:
         # No kept result depends on the chosen ranks.
         counted_windows = self.counted_windows if window is None and steps is None else ()
         same = len(files) == len(self.files) and chosen_steps == self.chosen_steps
-        memo = self.memo if same and counted_windows == self.counted_windows else {}
-        return Job(files, self.world_size, chosen_steps, chosen_ranks, memo, counted_windows)
+        if same and counted_windows == self.counted_windows:
+            return replace(self, chosen_ranks=chosen_ranks)
+        return Job(files, self.world_size, chosen_steps, chosen_ranks, counted_windows=counted_windows)
 
     def gather(self, table: str) -> pd.DataFrame:
         """One table of every summary, with `file`, `rank`, `window` and `step_index` (-1: in no step)."""

@@ -15,8 +15,8 @@ STEPS = Table(
         "window": "The profiling window, counted from 1.",
         "step": "The step's number.",
         "duration_us": "Its length. The nine causes add up to this.",
-        "flags": "What makes it unfit: `first_step`, `partial`, `empty`, `missing_device_events`, "
-        "`impossible_kernel` or `profiler_stall`.",
+        "flags": "What makes it unfit: `warm_up`, `first_step`, `one_off`, `fast_kind`, `partial`, `empty`, "
+        "`missing_device_events`, `impossible_kernel` or `profiler_stall`.",
         "counted": "Whether it counts towards means, medians and savings.",
         **CAUSE_COLUMNS,
     },

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, Activity
-from tracekit.model.arrays import group, pick, sum_by
+from tracekit.model.arrays import group, sum_by
 from tracekit.model.collector_notes import noted
 from tracekit.model.columns import Array, Columns
 from tracekit.model.terms import Mode, WorkKind
@@ -101,7 +101,13 @@ def _blocking_launches(activity: Activity) -> DebugRows:
     work = activity.work
     is_kernel = (work.kind == WorkKind.COMPUTE) & (work.call >= 0) & (activity.mode == Mode.GPU)
     telling = is_kernel & (work.end - work.start > LATENCY_NS)
-    blocked = int((pick(activity.calls.end, work.call[telling]) >= work.end[telling]).sum())
+    call, count = work.call[telling], len(activity.calls.row)
+    # The two clocks can differ by more than a kernel takes, so the call must also be as long as its work.
+    work_ns = sum_by(work.call[is_kernel], (work.end - work.start)[is_kernel], count)[call]
+    returned = activity.calls.end[call]
+    blocked = int(
+        ((returned >= work.end[telling]) & (returned - activity.calls.start[call] >= work_ns)).sum()
+    )
     is_on = blocked >= max(_FEWEST_BLOCKING, _SHARE_BLOCKING * telling.sum())
     launches = np.unique(work.call[is_kernel & is_on])
     return _rows_of_calls(activity, DebugAid.LAUNCH_BLOCKING, launches)

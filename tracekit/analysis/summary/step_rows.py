@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.analysis.summary.flaws import StepFlaws, has_flaw
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import count_before, first_rows, max_by, sum_by
+from tracekit.model.arrays import count_before, first_rows, max_by, previous, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.records.gaps import LOSSES, Flaw
 from tracekit.model.segments import Segments
@@ -30,6 +30,8 @@ class StepRows(Columns):
     impossible_kernel: Array
     profiler_stall: Array
     flaws: Array  # the reasons for the last three, as the bits of `StepFlaws`
+    loading_ns: Array  # the host's time in loading kernels
+    capturing_ns: Array  # and in capturing CUDA graphs
     launches: Array  # the number of launch calls
     lost_launches: Array  # the number of those whose kernel is missing
     spans: Array  # the number of operators and annotations
@@ -52,6 +54,7 @@ def step_rows(activity: Activity, segments: Segments) -> StepRows:
     depth = queue_depth(work, work.launch[launched])
     lead_ns = np.maximum(work.start[launched] - work.launch[launched], 0)
     flaws = StepFlaws(activity, segments, launch_count)
+    host_starts = previous(markers.end, markers.start[0])
     return StepRows(
         step=markers.number,
         start=steps.start,
@@ -62,6 +65,8 @@ def step_rows(activity: Activity, segments: Segments) -> StepRows:
         impossible_kernel=has_flaw(flaws.bits, Flaw.IMPOSSIBLE_END),
         profiler_stall=has_flaw(flaws.bits, Flaw.PROFILER_STALL),
         flaws=flaws.bits,
+        loading_ns=activity.warm_up.loading.covered(host_starts, markers.end),
+        capturing_ns=activity.warm_up.capturing.covered(host_starts, markers.end),
         launches=launch_count,
         lost_launches=_count_per_step(activity, calls.start[activity.lost]),
         spans=_count_per_step(activity, calls.start[calls.api == Api.NONE]),

@@ -127,7 +127,7 @@ def load(
     except TracekitError as no_traces:
         run = Run(None, sources, [], watched_without_traces([*given, *sources.unpacked], no_traces))
     else:
-        traces = [sources.path_of(file) for file in job.files]
+        traces = [path for path in map(sources.path_of, job.files) if path not in sources.unpublished]
         run = Run(job, sources, warnings, watched([*given, *sources.unpacked], traces))
         run._settle_counted_steps()
     return run.select(window=window, ranks=ranks, steps=steps)

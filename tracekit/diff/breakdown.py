@@ -9,9 +9,10 @@ import pandas as pd
 from tracekit.analysis.code.attribution import NO_OPERATOR
 from tracekit.analysis.device.kernels import counted_runs, kernels_by_step
 from tracekit.analysis.distributed.collective_costs import collective_costs
+from tracekit.analysis.distributed.left_out import not_compared, stall_us_by_cause
 from tracekit.analysis.host.cpu_use import cpu_use, time_off_core
 from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import job_steps, per_step
+from tracekit.analysis.job.counted_steps import job_steps, only_warm_up, per_step
 from tracekit.analysis.job.job import Job
 from tracekit.analysis.job.soundness import cannot_tell, sound_choice, sound_part
 from tracekit.analysis.step.ledger import cause_times_by_phase
@@ -63,6 +64,9 @@ class Breakdown(msgspec.Struct):
     core_wait_us: Amount | None = None  # per step, that the training thread waited for a CPU core
     peak_memory_bytes: Amount | None = None  # the highest of any rank; None if it was not recorded
     blind_spots: list[str] | None = None  # None in a report that was saved without them
+    left_out: list[str] = []  # the slow or unusual steps that do not count, in words
+    stall_us: dict[str, Amount] = {}  # by cause, what the stalls among them would add to the mean step
+    only_warm_up: bool = False
 
     @property
     def has_steps(self) -> bool:
@@ -88,6 +92,9 @@ def breakdown(run: Run) -> Breakdown:
         core_wait_us=_core_wait_us(job),
         peak_memory_bytes=_peak_memory_bytes(run, job),
         blind_spots=blind_spots(job),
+        left_out=not_compared(job),
+        stall_us=stall_us_by_cause(job),
+        only_warm_up=only_warm_up(job),
         findings=[Finding(*finding) for finding in findings],
         parts=[
             *_ledger(job, series),

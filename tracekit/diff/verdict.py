@@ -58,7 +58,17 @@ def verdict(before: Breakdown, after: Breakdown, tables: Tables) -> str:
     sentences += moves
     if step["status"] not in CLEAR and not len(moved) and not moves:
         sentences.append("No cause moved clearly.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_left_out(before, after)])
+
+
+def _left_out(before: Breakdown, after: Breakdown) -> list[str]:
+    found = []
+    for name, side in (("earlier", before), ("later", after)):
+        if side.only_warm_up:
+            found.append(f"The {name} run holds only warm-up, which says little about its steady speed.")
+        elif side.left_out:
+            found.append(f"The {name} run leaves out {', and '.join(side.left_out)}.")
+    return found
 
 
 def _subject(row: Row) -> str:

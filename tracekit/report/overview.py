@@ -105,16 +105,16 @@ def _doubt_about_steps(job: Job) -> str:
 
 
 def saving_text(run: Run, finding: Mapping[Hashable, Any]) -> str:
-    """`saves 12.0 ms (8%)`, or `saves at most ...` for a bound."""
+    """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
     job = basis_of(run)
-    # Ranks without a trace may not keep up, which makes a replayed saving a limit too.
-    qualifiers = {
-        "replay": "" if job.complete else "at most ",
-        "bound": "at most ",
-        "estimate": "an estimated ",
-    }
-    share = 1000 * finding["saving_us"] / max(mean_step_ns(job), 1)
-    return f"saves {qualifiers[finding['saving_basis']]}{duration(finding['saving_us'])} ({share:.0%})"
+    amount = (
+        f"{duration(finding['saving_us'])} ({1000 * finding['saving_us'] / max(mean_step_ns(job), 1):.0%})"
+    )
+    if finding["saving_basis"] == Basis.ESTIMATE.value:
+        return f"saves an estimated {amount}"
+    if finding["saving_basis"] == Basis.BOUND.value:
+        return f"saves about {amount} if it removes the whole cost"
+    return f"saves {amount}" if job.complete else f"saves {amount} if the ranks without a trace keep up"
 
 
 def other_warnings(run: Run) -> list[str]:

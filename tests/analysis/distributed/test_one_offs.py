@@ -6,7 +6,8 @@ import pytest
 
 import tracekit
 from tests.support.data_parallel import Op, Stall, data_parallel
-from tracekit.diff.gates import judge, parse_gate
+from tracekit.diff.gate_text import parse_gate
+from tracekit.diff.gates import judge
 from tracekit.report import json_report, overview
 
 USUAL = [Op("aten::mm", 50), Op("aten::relu", 50)]

@@ -9,7 +9,7 @@ from tracekit.analysis.distributed.one_offs import Kinds, growth_of, two_kinds
 from tracekit.analysis.host.dispatch import host_rows
 from tracekit.analysis.job.counted_steps import job_steps, only_warm_up
 from tracekit.analysis.job.job import Job, once
-from tracekit.analysis.job.slow_steps import OUTLIER, exceeds, step_durations
+from tracekit.analysis.job.slow_steps import OUTLIER, exceeds, may_open_the_job, step_durations
 from tracekit.analysis.step.ledger import cause_times
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site
@@ -24,6 +24,7 @@ class Stall:
 
     step: int  # its number
     is_first: bool  # of its window
+    may_open_the_job: bool
     duration_ns: float
     ranks: list[int]  # whose own work grew; none if only communication did
     cause: Cause  # what grew the most
@@ -60,9 +61,11 @@ def _stall(job: Job, slow: pd.DataFrame, usual: pd.DataFrame) -> Stall:
     others = usual.index[usual["rank"] == slow["rank"][worst]].to_numpy()
     by_cause = cause_times(job)[worst] - np.median(cause_times(job)[others], axis=0)
     cause = Cause(int(by_cause.argmax()))
+    is_first = bool(slow["first_step"][worst])
     return Stall(
         step=int(slow["step"][worst]),
-        is_first=bool(slow["first_step"][worst]),
+        is_first=is_first,
+        may_open_the_job=is_first and may_open_the_job(job, slow),
         duration_ns=float(slow["duration_ns"][worst]),
         ranks=growth.ranks,
         cause=cause,
@@ -110,7 +113,7 @@ def kinds_of_step(job: Job) -> Kinds | None:
 
 
 def not_compared(job: Job) -> list[str]:
-    """A few words on each part of the run that its means leave out, such as `step 3 (300 ms), a one-off`."""
+    """A few words on each part that the means leave out, such as `step 3 (300 ms) as a one-off`."""
     found = []
     if (warm_up := warm_up_steps(job)) and not only_warm_up(job):
         what = "its start" if job.step_source == WHOLE_TRACE else step_list(warm_up.steps)
@@ -122,6 +125,17 @@ def not_compared(job: Job) -> list[str]:
         time = duration(kinds.fast["duration_ns"].mean() / 1000)
         found.append(f"{step_list(kinds.fast['step'].tolist())} ({time} each) as the faster of two kinds")
     return found
+
+
+def stall_us_by_cause(job: Job) -> dict[str, float]:
+    """What the stalls that are left out would add to the mean step, unless they may be the job's start-up."""
+    found = [stall for stall in stalls(job) if not stall.may_open_the_job]
+    step_count = job_steps(job).query("counted")["key"].nunique() + len(found)
+    by_cause: dict[str, float] = {}
+    for stall in found:
+        extra_us = max(stall.extra_ns, 0) / 1000
+        by_cause[stall.cause.word] = by_cause.get(stall.cause.word, 0) + extra_us / step_count
+    return by_cause
 
 
 def step_list(numbers: list[int]) -> str:

@@ -65,8 +65,8 @@ from tracekit.model.vocabulary.rules import Rules
 from tracekit.read.rule_file import read_rules
 from tracekit.replay import critical_path as _critical_path
 from tracekit.replay import whatif as _whatif
-from tracekit.replay.changes import Change
 from tracekit.replay.graph import join
+from tracekit.replay.options import Change, takes_options
 from tracekit.replay.simulate import Replay
 from tracekit.replay.standard import standard_changes
 from tracekit.text import ranges
@@ -283,54 +283,13 @@ class Run:
         return _ranks.ranks(self._job)
 
     @_table(_whatif.WHATIF)
-    def whatif(
-        self,
-        *,
-        fix_rank: int | Iterable[int] = (),
-        no_host_overhead: bool = False,
-        no_data_loading: bool = False,
-        comm_speedup: float | None = None,
-        compute_speedup: float | None = None,
-        speedup: Mapping[str, float] | None = None,
-        balance_stages: bool = False,
-        on_ranks: Iterable[int] = (),
-        no_host_time: str | Iterable[str] = (),
-        hide_copies: bool = False,
-        even_work: bool = False,
-        microbatches: int | None = None,
-        schedule: str | None = None,
-        bucket_mb: float | None = None,
-        sync_once: bool = False,
-        prefetch: int | None = None,
-        keep_unsharded: bool = False,
-        data_parallel: int | None = None,
-        bandwidth: float | None = None,
-    ) -> pd.DataFrame:
+    @takes_options()
+    def whatif(self, /, **options: Any) -> pd.DataFrame:
         """One row for the changes given, which combine; with none, a row for each standard change.
 
         Each argument is the option of `tracekit whatif` that has its name.
         """
-        change = Change(
-            fix_rank=tuple(fix_rank) if isinstance(fix_rank, Iterable) else (fix_rank,),
-            no_host_overhead=no_host_overhead,
-            no_data_loading=no_data_loading,
-            comm_speedup=comm_speedup,
-            compute_speedup=compute_speedup,
-            speedup=dict(speedup or {}),
-            balance_stages=balance_stages,
-            on_ranks=tuple(on_ranks),
-            no_host_time=(no_host_time,) if isinstance(no_host_time, str) else tuple(no_host_time),
-            hide_copies=hide_copies,
-            even_work=even_work,
-            microbatches=microbatches,
-            schedule=schedule,
-            bucket_mb=bucket_mb,
-            sync_once=sync_once,
-            prefetch=prefetch,
-            keep_unsharded=keep_unsharded,
-            data_parallel=data_parallel,
-            bandwidth=bandwidth,
-        )
+        change = Change.of(options)
         changes = [change] if change.arguments() else standard_changes(self._replay, change.on_ranks)
         return _whatif.whatif(self._replay, changes)
 

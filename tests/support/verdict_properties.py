@@ -8,6 +8,8 @@ import json
 import re
 
 import tracekit
+from tracekit.replay.changes import edit_for
+from tracekit.replay.options import Change
 from tracekit.report import overview
 
 _SCALE = {"s": 1e6, "ms": 1e3, "us": 1.0}
@@ -50,21 +52,20 @@ def impossible_savings(run):
 
 
 def harmful_speed_ups(run):
+    """After a speed-up, nothing happens later. The printed saving cannot show this: it is never negative."""
     changes = [
-        {"no_host_overhead": True},
-        {"compute_speedup": 2},
-        {"comm_speedup": 2},
-        {"no_data_loading": True},
+        Change(no_host_overhead=True),
+        Change(compute_speedup=2),
+        Change(comm_speedup=2),
+        Change(no_data_loading=True),
     ]
     try:
-        rows = [run.whatif(**change).iloc[0] for change in changes]
+        replay = run._replay
     except tracekit.TracekitError:  # it cannot be replayed
         return []
-    return [
-        f"{row['change']} lengthens the step by {-row['saving_us']:.0f} us"
-        for row in rows
-        if row["saving_us"] < -0.001 * row["replayed_step_us"]
-    ]
+    before = replay.run().time
+    delays = {str(change): (replay.run(edit_for(replay, change)).time - before).max() for change in changes}
+    return [f"{change} delays an event by {ns:,} ns" for change, ns in delays.items() if ns > 0]
 
 
 def disagreeing_figures(run):

@@ -43,13 +43,14 @@ class Change(Configuration):
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Change":
         """From keyword arguments. An option that holds several values takes any iterable, or just one."""
-        given = {}
+        given: dict[str, Any] = {"speedup": {}}
         for name, value in options.items():
             if name not in OPTIONS:
                 raise TypeError(f"whatif has no option `{name}`. Choose among {', '.join(OPTIONS)}.")
             if value is not None:
                 given[name] = _as_tuple(value) if OPTIONS[name].default == () else value
-        return cls(**given | {"speedup": dict(given.get("speedup", {}))})
+        given["speedup"] = dict(given["speedup"])
+        return cls(**given)
 
     def arguments(self) -> list[str]:
         """The words that follow `tracekit whatif PATH`; none if nothing is changed."""

@@ -90,3 +90,8 @@ def test_a_pause_that_ended_hides_no_finding(tmp_path, status, stall):
 def test_a_stall_that_was_ended_from_outside_is_a_hang(tmp_path, record, stall, end):
     verdict = tracekit.load(collected(tmp_path, record, stall=stall)).verdict
     assert verdict.startswith("The job hangs in step 11") and verdict.endswith(f"In the end the job {end}.")
+
+
+def test_a_damaged_manifest_is_not_taken_for_a_good_end(tmp_path):
+    (collected(tmp_path) / "manifest.json").write_text('{"collectors": {"node": {"exit_')
+    assert "how the job ended is unknown" in tracekit.load(tmp_path).warnings()["message"].item()

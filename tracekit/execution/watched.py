@@ -38,7 +38,11 @@ class Watched:
         self.ranks = live.live_ranks(job_folder) if job_folder else {}
         self.dump_count = 0
         manifest_in = job_folder or manifest_in
-        exits = read_exits(manifest_in) if manifest_in else []
+        exits = read_exits(manifest_in) if manifest_in else None
+        if exits is None and job_folder is not None and (job_folder / MANIFEST).exists():
+            message = f"{job_folder / MANIFEST} is damaged, so how the job ended is unknown. Look in its log."
+            self.warn("unreadable_file", message)
+        exits = exits or []
         self.is_over = bool(exits) and all(one.exit_status is not None for one in exits)
         self.ending = _ending(exits, list(self.ranks.values()))
         found = standstill(live.snapshots(self.ranks, self.is_over) or self._read_dumps(dumps))

@@ -24,6 +24,7 @@ class _Manifest(msgspec.Struct):
     collectors: dict[str, Exit]
 
 
-def read_exits(job_folder: Path) -> list[Exit]:
+def read_exits(job_folder: Path) -> list[Exit] | None:
+    """None without a manifest that can be read."""
     manifest = read_record(job_folder / MANIFEST, _Manifest)
-    return list(manifest.collectors.values()) if manifest else []
+    return list(manifest.collectors.values()) if manifest else None

@@ -51,7 +51,7 @@ def _silent_launchers(calls: Calls, launches: Array) -> Array:
     call = np.flatnonzero(should_launch & calls.by_path("operator")[path])
     launch_start = calls.start[launches]
     call = call[count_before(launch_start, calls.start[call]) == count_before(launch_start, calls.end[call])]
-    return call[~marked(calls.parent[call], len(calls.parent))[call]]
+    return np.asarray(call[~marked(calls.parent[call], len(calls.parent))[call]])
 
 
 def _was_waited_for(calls: Calls, work: Work, run_end: Array, step_count: int) -> Array:

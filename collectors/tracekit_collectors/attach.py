@@ -19,21 +19,26 @@ def attach() -> None:
     if not staging or not options or not os.path.isdir(staging):
         return  # `collect` has ended, or is on a host that shares no folder with this one.
 
-    def start(_torch: object) -> None:
-        _leave_mark(staging, SAW_TORCH)
-        try:
-            from tracekit_collectors import hooks
-            from tracekit_collectors.options import Options
+    def on_torch(_torch: object) -> None:
+        from tracekit_collectors import signals
 
-            hooks.start(Options.from_json(options), staging)
-        except Exception as error:
-            _leave_mark(staging, UNKNOWN_TORCH)
-            sys.stderr.write(
-                f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n"
-            )
+        signals.install()
+        signals.uninterrupted(_start, options, staging)
 
     _leave_mark(staging, SAW_PYTHON)
-    when_imported("torch", start)
+    when_imported("torch", on_torch)
+
+
+def _start(options: str, staging: str) -> None:
+    _leave_mark(staging, SAW_TORCH)
+    try:
+        from tracekit_collectors import hooks
+        from tracekit_collectors.options import Options
+
+        hooks.start(Options.from_json(options), staging)
+    except Exception as error:
+        _leave_mark(staging, UNKNOWN_TORCH)
+        sys.stderr.write(f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n")
 
 
 def _leave_mark(staging: str, name: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tracekit_collectors import cuda_graphs, distributed, settings, torch_compat
 from tracekit_collectors.patching import argument, patch
-from tracekit_collectors.process import claim_thread, current
+from tracekit_collectors.process import claim_thread, current, optional
 from tracekit_collectors.session import Session
 from tracekit_collectors.spans import recording
 
@@ -18,6 +18,9 @@ _PASSES = ("backward", "grad")
 _SET_UP = "set-up"  # a call that runs passes, but does not train
 _HIDE_THEIR_CALLS = frozenset({*_PASSES, _SET_UP})
 _IN_CLOSURE = ["optimizer"]
+
+_note_schedule = optional("the pipeline's schedule", settings.schedule_used)
+_note_loader = optional("the loader's settings", settings.loader_used)
 
 
 def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
@@ -106,7 +109,7 @@ def backward(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
 
 
 def schedule_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
-    settings.schedule_used(args[0])
+    _note_schedule(args[0])
     return _call("pipeline")
 
 
@@ -159,7 +162,7 @@ def next_batch(*_: Any) -> Callable[[bool], None] | None:
 
 def loader_started(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     """Starting the workers is part of the wait for an epoch's first batch."""
-    settings.loader_used(args[0])
+    _note_loader(args[0])
     return next_batch()
 
 

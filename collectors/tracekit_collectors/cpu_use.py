@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tracekit_collectors.plugins import EndedStep, WindowProbe
+from tracekit_collectors import control_groups
+from tracekit_collectors.recorder import EndedStep, WindowProbe
 
 if TYPE_CHECKING:
     from tracekit_collectors.session import Session
@@ -53,7 +54,7 @@ class CpuUse(WindowProbe):
 
     def _read(self) -> tuple[int, int, int] | None:
         """The training thread's CPU time and run-queue delay so far, and the process's CPU time, in ns."""
-        figures = [_words(thread / "schedstat") for thread in self._threads]
+        figures = [control_groups.words(thread / "schedstat") for thread in self._threads]
         if not figures[0]:
             return None
         running, waiting = (sum(int(words[column]) for words in figures if words) for column in (0, 1))
@@ -62,15 +63,17 @@ class CpuUse(WindowProbe):
 
 def _autograd_threads() -> list[Path]:
     names = Path("/proc/self/task").glob("*/comm")
-    return [name.parent for name in names if "".join(_words(name)).startswith(_AUTOGRAD_THREAD)]
+    return [name.parent for name in names if "".join(control_groups.words(name)).startswith(_AUTOGRAD_THREAD)]
 
 
 def _quotas() -> Iterator[float]:
     """The cores' worth of CPU time that each control group allows."""
-    for folder in _control_groups():
-        version_1 = _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+    for folder in control_groups.folders("cpu"):
+        version_1 = control_groups.words(folder / "cpu.cfs_quota_us") + control_groups.words(
+            folder / "cpu.cfs_period_us"
+        )
         with suppress(ValueError, ZeroDivisionError):  # There is no quota.
-            quota, period = map(int, _words(folder / "cpu.max") or version_1)
+            quota, period = map(int, control_groups.words(folder / "cpu.max") or version_1)
             if quota > 0:
                 yield quota / period
 
@@ -78,25 +81,7 @@ def _quotas() -> Iterator[float]:
 def _throttled_us() -> int:
     """How long the control groups have been stopped so far for using up their quota."""
     total = 0
-    for folder in _control_groups():
-        words = _words(folder / "cpu.stat")
-        figures = dict(zip(words[::2], words[1::2]))  # noqa: B905
+    for folder in control_groups.folders("cpu"):
+        figures = control_groups.figures(folder / "cpu.stat")
         total += int(figures.get("throttled_usec", 0)) + int(figures.get("throttled_time", 0)) // 1000
     return total
-
-
-def _control_groups() -> Iterator[Path]:
-    """This process's CPU control group and those above it, in version 1 or 2."""
-    for line in _words(Path("/proc/self/cgroup")):
-        controllers, _, group = line.partition(":")[2].partition(":")
-        if group and (not controllers or "cpu" in controllers.split(",")):
-            own = Path(group.lstrip("/"))
-            mount = Path("/sys/fs/cgroup", "cpu" if controllers else "")
-            yield from (mount / folder for folder in (own, *own.parents))
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="replace").split()
-    except OSError:
-        return []

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tracekit_collectors.devices import gpus_in_use
-from tracekit_collectors.plugins import WindowProbe
+from tracekit_collectors.recorder import WindowProbe
 
 
 class DeviceMemory(WindowProbe):

@@ -51,6 +51,15 @@ def drain_gpus(seconds: float = DRAIN_SECONDS) -> None:
                 time.sleep(_DRAIN_POLL_SECONDS)
 
 
+def _training_gpu() -> int | None:
+    """A stray context, such as pinning memory leaves on GPU 0, holds no tensors."""
+    gpus = gpus_in_use()
+    try:
+        return max(gpus, key=torch.cuda.memory_reserved, default=None)
+    except RuntimeError:  # A pluggable allocator, such as RMM, keeps no figures.
+        return max(gpus)
+
+
 class GpuClock:
     """Measures time on the GPU that trains, with CUDA events. It never waits for the GPU."""
 
@@ -60,8 +69,7 @@ class GpuClock:
     def mark(self) -> Any:
         """An event behind all work queued so far. None without a GPU, or during a graph capture."""
         if self._gpu is None:
-            # A stray context, such as pinning memory leaves on GPU 0, holds no tensors.
-            self._gpu = max(gpus_in_use(), key=torch.cuda.memory_reserved, default=None)
+            self._gpu = _training_gpu()
         if self._gpu is None or capturing_graph():
             return None
         event = torch.cuda.Event(enable_timing=True)

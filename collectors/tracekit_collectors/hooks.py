@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +20,7 @@ from tracekit_collectors import (
     distributed,
     process,
     settings,
+    signals,
     stopping,
     torch_compat,
     transfers,
@@ -25,13 +28,19 @@ from tracekit_collectors import (
 from tracekit_collectors.imports import when_imported
 from tracekit_collectors.options import Options
 from tracekit_collectors.patching import afterwards, argument, failure_handlers, patch, patch_native, shielded
-from tracekit_collectors.process import current
+from tracekit_collectors.plugins import lightning, megatron
+from tracekit_collectors.process import current, optional
 from tracekit_collectors.session import Session
 from tracekit_collectors.spans import recording
 
 
 def start(options: Options, staging: str, *, late: bool = False) -> None:
     """`late`: the script has been running without us, and may have built things that we need to know."""
+    signals.install()
+    signals.uninterrupted(_start, options, staging, late)
+
+
+def _start(options: Options, staging: str, late: bool) -> None:
     if not failure_handlers:
         _install()
         failure_handlers.append(process.failed)
@@ -67,7 +76,13 @@ def _install() -> None:
     atexit.register(shielded, process.exiting)
     patch(os, "_exit", process.exiting)  # How forked workers leave, without atexit.
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=partial(shielded, process.forked))
+        os.register_at_fork(
+            before=process.before_fork,
+            after_in_parent=process.after_fork,
+            after_in_child=partial(shielded, process.forked),
+        )
+    patch(_signal, "signal", process.handler_changes)  # `signal.signal` calls it, however that was imported.
+    patch(signal, "set_wakeup_fd", process.wakeup_changes)
 
     patch(profiler, torch_compat.PREPARE_TRACE, _script_prepares)
     patch(profiler, torch_compat.START_TRACE, _script_records)
@@ -87,7 +102,8 @@ def _install() -> None:
     patch(torch.utils.data.DataLoader, "__iter__", calls.loader_started)
     patch(torch_compat.loader_iterator_class(), "__next__", calls.next_batch)
     patch(torch.nn.Module, "eval", calls.evaluation_began)
-    patch(torch.nn.parallel.DistributedDataParallel, "__init__", afterwards(settings.ddp_built))
+    ddp_built = optional("DDP's settings", afterwards(settings.ddp_built))
+    patch(torch.nn.parallel.DistributedDataParallel, "__init__", ddp_built)
     patch(torch.serialization, "save", calls.torch_save, torch)
 
     installers: dict[str, Callable[[Any], None]] = {
@@ -99,9 +115,11 @@ def _install() -> None:
         "safetensors.torch": _install_checkpoint,
         "torch.distributed.pipelining": _install_pipelining,
         "transformer_engine.pytorch.graph": _install_graphed_callables,
+        **lightning.INSTALLERS,
+        **megatron.INSTALLERS,
     }
     for module, install in installers.items():
-        when_imported(module, partial(shielded, install))
+        when_imported(module, partial(shielded, optional(f"the calls of {module}", install)))
 
 
 def _install_cuda_graphs() -> None:
@@ -124,18 +142,21 @@ def _give_way_to(profiler: Any) -> None:
 def _install_c10d(c10d: Any) -> None:
     patch(c10d, torch_compat.SET_DEFAULT_GROUP, process.default_group_changes)
     for name in (torch_compat.CREATE_GROUP, "split_group"):
-        patch(c10d, name, distributed.creating_group, torch.distributed)
+        patch(c10d, name, optional("the groups' threads", distributed.creating_group), torch.distributed)
     patch(
         c10d, "destroy_process_group", stopping.destroying_group, torch.distributed, gate=stopping.under_way
     )
     patch_native(getattr(c10d, "Work", None), "wait", calls.wait, recording)
     for direction, peer_name in (("send", "dstRank"), ("recv", "srcRank")):
-        on_call, on_result = (partial(hook, direction, peer_name) for hook in (calls.p2p, transfers.post))
+        on_call, on_result = (
+            optional("sends and receives", partial(hook, direction, peer_name))
+            for hook in (calls.p2p, transfers.post)
+        )
         patch_native(c10d.ProcessGroup, direction, on_call, recording, on_result)
 
 
 def _install_mesh(module: Any) -> None:
-    patch(module.DeviceMesh, "__init__", afterwards(distributed.mesh_built))
+    patch(module.DeviceMesh, "__init__", optional("the mesh", afterwards(distributed.mesh_built)))
 
 
 def _install_checkpoint(module: Any) -> None:
@@ -153,9 +174,12 @@ def _install_pipelining(package: Any) -> None:
     for name in ("PipelineScheduleSingle", "PipelineScheduleMulti"):
         patch(getattr(getattr(package, "schedules", None), name, None), "step", calls.schedule_step)
     stage = torch_compat.pipeline_stage_class()
-    patch(stage, "forward_one_chunk", partial(calls.chunk, "F", "fwd_chunk_id"), gate=recording)
-    patch(stage, "backward_one_chunk", partial(calls.chunk, "B", "bwd_chunk_id"), gate=recording)
-    patch(stage, "backward_weight_one_chunk", partial(calls.chunk, "W", "bwd_chunk_id"), gate=recording)
+    for method, action, id_name in (
+        ("forward_one_chunk", "F", "fwd_chunk_id"),
+        ("backward_one_chunk", "B", "bwd_chunk_id"),
+        ("backward_weight_one_chunk", "W", "bwd_chunk_id"),
+    ):
+        patch(stage, method, optional("microbatches", partial(calls.chunk, action, id_name)), gate=recording)
 
 
 def _catch_up(session: Session) -> None:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from tracekit_collectors.devices import devices_in_use
 from tracekit_collectors.gil_canary import GilCanary, can_have_canary
 from tracekit_collectors.live import LIVE_SUFFIX, REQUEST, STATE, RankFolder
-from tracekit_collectors.plugins import EndedStep, StepObserver
+from tracekit_collectors.recorder import EndedStep, StepObserver
 from tracekit_collectors.step_log import Row, StepLog
 from tracekit_collectors.watchdog import Watchdog
 
@@ -105,8 +105,8 @@ class Monitor(StepObserver):
 
     def _tick(self, *, ended: bool) -> None:
         """Each task is tried whatever became of the others, and again next time: a full disk may clear."""
-        while_running = () if ended else (self._read_request, self._check_for_stall)
-        for task in (self._log_steps, *while_running, partial(self._write_state, ended)):
+        watching = (self._close_watchdog,) if ended else (self._read_request, self._check_for_stall)
+        for task in (self._log_steps, *watching, partial(self._write_state, ended)):
             try:
                 task()
             except Exception as error:
@@ -149,6 +149,10 @@ class Monitor(StepObserver):
             self._canary.withdraw()
         if self._watchdog is not None:
             self._watchdog.check(*self._current_step())
+
+    def _close_watchdog(self) -> None:
+        if self._watchdog is not None:
+            self._watchdog.close()
 
     def _write_state(self, ended: bool) -> None:
         session, watchdog = self._session, self._watchdog

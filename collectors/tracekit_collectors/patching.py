@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tracekit_collectors import signals
+from tracekit_collectors.signals import held, release
 from tracekit_collectors.torch_compat import is_being_traced, never_compile, set_eval_frame
 
 # An `Enter` gets a call's args and kwargs. What it returns, unless None, is called after the call
@@ -19,24 +21,35 @@ failure_handlers: list[Callable[[Exception], None]] = []
 _wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def _failed(error: Exception) -> None:
-    for handler in failure_handlers:
-        handler(error)
-
-
-def shielded(function: Callable[..., Any], *args: Any) -> Any:
-    """Runs our own code out of torch.compile's sight. If it fails, the job hears a warning and no more."""
+@signals.holds_signals
+def _run(function: Callable[..., Any], *args: Any) -> Any:
     compiler = set_eval_frame(None)
     try:
         return function(*args)
     except Exception as error:
-        _failed(error)
+        if signals.is_the_jobs(error):
+            raise
+        for handler in failure_handlers:
+            handler(error)
         return None
     finally:
         set_eval_frame(compiler)
 
 
-never_compile(shielded.__code__)
+def shielded(function: Callable[..., Any], *args: Any) -> Any:
+    """Runs our own code out of torch.compile's sight. If it fails, the job hears a warning and no more.
+
+    The job's signal handlers run afterwards.
+    """
+    try:
+        return _run(function, *args)
+    finally:
+        if held:
+            release()
+
+
+for _code in (_run.__code__, shielded.__code__, *signals.code_run_by_signals()):
+    never_compile(_code)
 
 
 def wrap(function: Any, enter: Enter, gate: object = True) -> Any:
@@ -46,29 +59,21 @@ def wrap(function: Any, enter: Enter, gate: object = True) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_being_traced() or not gate:  # Inside a compiled graph we add nothing, not even a graph break.
             return function(*args, **kwargs)
-        # `shielded` is written out twice here, since this runs several times in every step.
-        compiler, leave = set_eval_frame(None), None
+        leave, returned = None, False
         try:
-            leave = enter(args, kwargs)
-        except Exception as error:
-            _failed(error)
-        finally:
-            set_eval_frame(compiler)
-        if leave is None:
-            return function(*args, **kwargs)
-        returned = False
-        try:
+            leave = _run(enter, args, kwargs)  # Not `shielded`, whose exception would keep `leave` from us.
+            if held:
+                release()
             result = function(*args, **kwargs)
             returned = True
             return result
         finally:
-            compiler = set_eval_frame(None)
             try:
-                leave(returned)
-            except Exception as error:
-                _failed(error)
+                if leave is not None:
+                    _run(leave, returned)
             finally:
-                set_eval_frame(compiler)
+                if held:
+                    release()
 
     never_compile(wrapper.__code__)  # type: ignore[attr-defined]
     _wrappers.add(wrapper)

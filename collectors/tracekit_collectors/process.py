@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tracekit_collectors import distributed, settings, stopping
+from tracekit_collectors import distributed, settings, signals, stopping
+from tracekit_collectors.fatal_signals import FATAL
 from tracekit_collectors.options import Options
 from tracekit_collectors.patching import argument, shielded
 from tracekit_collectors.session import Session
@@ -40,6 +42,38 @@ def failed(error: Exception) -> None:
 def exiting(*_: Any) -> None:
     if session := current():
         session.finish(ending=True)
+
+
+def optional(what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook whose failure costs only what it records."""
+
+    def attempt(*args: Any) -> Any:
+        if _session is None:
+            return hook(*args)
+        leave = _session.status.attempt(what, hook, *args)
+        return leave and partial(_session.status.attempt, what, leave)
+
+    return attempt
+
+
+def handler_changes(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    return wakeup_changes() if args and args[0] in FATAL else None
+
+
+def wakeup_changes(*_: Any) -> Callable[[bool], None] | None:
+    return None if _session is None else _session.guard.make_way()
+
+
+@signals.cannot_raise
+def before_fork() -> None:
+    if _session is not None:
+        _session.guard.suspend()
+
+
+@signals.cannot_raise
+def after_fork() -> None:
+    if _session is not None:
+        _session.guard.resume()
 
 
 def forked() -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tracekit_collectors import torch_compat
-from tracekit_collectors.plugins import WindowProbe
+from tracekit_collectors.recorder import WindowProbe
 
 if TYPE_CHECKING:
     from tracekit_collectors.session import Session

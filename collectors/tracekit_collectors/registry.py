@@ -1,4 +1,4 @@
-"""The plug-ins that every rank runs. `plugins` describes the two kinds."""
+"""The recorders that every rank runs. `recorder` describes the two kinds."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from tracekit_collectors.cpu_use import CpuUse
 from tracekit_collectors.debug_modes import DebugModes
 from tracekit_collectors.device_memory import DeviceMemory
 from tracekit_collectors.monitor import Monitor
-from tracekit_collectors.plugins import StepObserver, WindowProbe
 from tracekit_collectors.profiler_cost import ProfilerCost
+from tracekit_collectors.recorder import StepObserver, WindowProbe
 from tracekit_collectors.sampler import StackSampler
 
 WINDOW_PROBES: list[type[WindowProbe]] = [ProfilerCost, DebugModes, DeviceMemory, CpuUse, StackSampler]

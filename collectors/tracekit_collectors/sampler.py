@@ -6,6 +6,7 @@ where `with_stack` gives the line of the `def`. docs/collect.md describes the me
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import site
@@ -13,14 +14,14 @@ import sys
 import sysconfig
 import threading
 import time
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tracekit_collectors.frames import current_frames
 from tracekit_collectors.gil_turns import GilTurns
-from tracekit_collectors.plugins import WindowProbe
+from tracekit_collectors.recorder import WindowProbe
+from tracekit_collectors.source_code import line_checksum, without_literals
 
 if TYPE_CHECKING:
     from tracekit_collectors.session import Session
@@ -132,7 +133,13 @@ def _outermost_first(stack: Stack) -> list[Line]:
     return lines
 
 
+@functools.lru_cache(maxsize=64)
+def _shown_lines(file: str) -> list[str]:
+    """A short password could be worked out from the checksum of a line that held it."""
+    return without_literals("".join(linecache.getlines(file)))
+
+
 def _describe(file: str, line: int, function: str) -> list[Any]:
     """The trace holds no source. The checksum lets a report show the line only if it has not been edited."""
-    checksum = zlib.crc32(linecache.getline(file, line).strip().encode(errors="replace"))
+    checksum = line_checksum("".join(_shown_lines(file)[line - 1 : line]))
     return [file.removeprefix(os.getcwd() + os.sep), line, function, checksum]

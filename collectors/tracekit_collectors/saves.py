@@ -13,7 +13,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
+from typing import Protocol
 
+from tracekit_collectors import signals
 from tracekit_collectors.frames import current_frames
 
 LIMIT_VARIABLE = "TRACEKIT_SAVE_LIMIT_SECONDS"
@@ -41,6 +43,18 @@ _IDLE_MODULES = (
 _BINARY_OUTPUTS = (io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
+class DeferredSaves(Protocol):
+    """Saves that the training loop completes in a later step, with collectives."""
+
+    def unfinished(self) -> int: ...
+
+    def finish(self) -> None:
+        """On the training thread of every rank."""
+
+
+deferred: list[DeferredSaves] = []  # added by plug-ins, in the same order on every rank
+
+
 def limit_seconds() -> int:
     text = os.environ.get(LIMIT_VARIABLE, "")
     return int(text) if text.isdecimal() else DEFAULT_LIMIT_SECONDS
@@ -65,7 +79,7 @@ class Saves:
         written = _bytes_written()
         told = False
         while True:
-            time.sleep(POLL_SECONDS)  # A save that was just handed to a thread needs time to show.
+            signals.pause(POLL_SECONDS)  # A save that was just handed to a thread needs time to show.
             certain, possible = self._in_flight()
             if not certain and not possible:
                 return []

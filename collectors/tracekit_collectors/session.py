@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from tracekit_collectors import distributed, overflow, registry, settings, torch_compat
+from tracekit_collectors import distributed, memory_limit, registry, settings, signals, torch_compat
 from tracekit_collectors.adopt import Adopter
 from tracekit_collectors.devices import capturing_graph
+from tracekit_collectors.fatal_signals import SignalGuard
 from tracekit_collectors.handover import Handover
 from tracekit_collectors.options import Options
-from tracekit_collectors.plugins import EndedStep, Plugins
+from tracekit_collectors.recorder import EndedStep, Recorders
 from tracekit_collectors.schedule import Schedule
-from tracekit_collectors.sigterm import SigtermGuard
 from tracekit_collectors.spans import Spans
-from tracekit_collectors.status import Status, warn
+from tracekit_collectors.status import LONGEST_ERROR, Status, warn
 from tracekit_collectors.step_parts import StepParts
 from tracekit_collectors.step_rules import StepRule, rule_for
 from tracekit_collectors.step_timer import MOST_TIMED, StepTimer
@@ -29,8 +30,6 @@ from tracekit_collectors.window import Window
 MOST_RETAKES = 3
 # How long a profiler that the script starts on another thread waits for our window of a few steps to end.
 OTHER_THREAD_SECONDS = 60.0
-# An error's text goes into the manifest, and some of torch's hold a whole C++ stack.
-LONGEST_ERROR = 500
 # Steps are timed from this many before a window. The timer leaves some out, such as those that compile.
 TIMED_AHEAD = 2 * MOST_TIMED
 
@@ -51,16 +50,17 @@ class Session:
         self.active = True
         self.trainer: threading.Thread | None = None
         self.inside: list[str] = []  # the kinds of call that the training thread is in
-        self._guard = SigtermGuard(lambda: self.finish(ending=True))
-        self.stopper = Stopper(self.status, lambda: self._guard.busy > 0) if options.stop else None
+        self.guard = SignalGuard(lambda: self.finish(ending=True))
+        self.stopper = Stopper(self.status, lambda: self.guard.busy) if options.stop else None
         self._step = 0  # the one now running
         self._quiet_until = 0.0  # Steps before this one are only counted and logged.
-        self._timer = StepTimer()
+        self._timer = StepTimer(self.status)
         self._handover = Handover(self.status, self._timer)
-        self._observers = Plugins((), self)
-        self._probes = Plugins((), self)
+        self._observers = Recorders((), self)
+        self._probes = Recorders((), self)
         self._disturbed = False  # whether we slow the step now running
         self._retakes = 0
+        self._profiler_failed = False
         self._groups: dict[str, Any] = {}
         self._calls_before = 0  # The counts when the window began.
         self._compilations_before = 0
@@ -72,7 +72,7 @@ class Session:
         if not self.registered:
             self.registered = True
             self.status.fields.update(distributed.identity(), began=time.time())
-            self._observers = Plugins(registry.STEP_OBSERVERS, self)
+            self._observers = Recorders(registry.STEP_OBSERVERS, self)
             if self.stopper is not None:
                 self.stopper.listen()
             self._report()
@@ -104,8 +104,10 @@ class Session:
             if capturing_graph():
                 self._disturb_step()
                 return
-            with self._guard.postponed():
+            with self.guard.saving():
                 self._follow_schedule()
+            if self.window is not None and self.window.memory.full:  # Only the main thread hears at once.
+                self._window_is_full()
         elif schedule.upcoming and _is_power_of_two(self._step):
             self._report()  # Should the job be killed, the parent can still say how far it got.
         if self.adopter.export_abandoned():
@@ -166,39 +168,53 @@ class Session:
 
     def _follow_schedule(self) -> None:
         if self.window is not None:
-            self.window.end_step()
+            self._use_profiler(self.window.end_step)
         schedule = self.schedule
         if schedule.end_is_due(self._step):
             schedule.end(self._step)
             self._disturb_step()  # Even a rank that records nothing waits for peers that are exporting.
             self._close_window()
         if self.window is None and not schedule.recording and schedule.warm_up_is_due(self._step):
-            self._warm_up()
+            self._use_profiler(self._warm_up)
         if schedule.start_is_due(self._step):
             schedule.start(self._step)
             if self.window is not None:
-                self._guard.arm()
-                self.window.record()
+                signals.install()  # In case torch was imported on another thread.
+                self.guard.arm()
+                self._use_profiler(self.window.record)
+            if self.window is not None:
                 self._window_begins()
         if self.window is not None and schedule.recording:
-            self.window.begin_step(self._step)
+            self._use_profiler(self.window.begin_step, self._step)
+
+    def _use_profiler(self, function: Callable[..., None], *args: Any) -> None:
+        """If the profiler fails, there are no more windows. The step log, the watchdog and `--stop` go on."""
+        try:
+            function(*args)
+        except Exception as error:
+            if not self._profiler_failed:
+                self._profiler_failed = True
+                self._report_failure(error)
+                self._close_window(keep=False, ending=True)
+                self._report()
 
     def _warm_up(self) -> None:
-        if not self.options.records(self.status.fields["rank"]):
+        if self._profiler_failed or not self.options.records(self.status.fields["rank"]):
             return
         if self.adopter.live or torch_compat.profiler_is_recording():
             self.status.fields["gave_way"] = True
             return
         self._release()
-        self.window = Window(self.options, self._overflowed)
+        limit_mb = memory_limit.limit_mb(self.status.fields["world_size"])
+        self.window = Window(self.options, self.status, limit_mb, self._window_is_full)
         self.window.warm_up()
 
     def _window_begins(self) -> None:
-        self._groups = distributed.groups()
+        self._groups = self.status.attempt("the process groups", distributed.groups) or {}
         self._calls_before = sum(self.rule.calls.values())
         self._compilations_before = torch_compat.compilations()
         self._probes.end()
-        self._probes = Plugins(registry.WINDOW_PROBES, self)
+        self._probes = Recorders(registry.WINDOW_PROBES, self)
 
     def _retake(self, starts_at: int) -> None:
         self.schedule.restart_at(starts_at)
@@ -206,28 +222,30 @@ class Session:
         self._close_window(keep=False)
 
     def _close_window(self, *, keep: bool = True, ending: bool = False) -> None:
-        window = self.window
-        if window is None or window.thread != threading.get_ident():
-            return
-        with self._guard.postponed():
-            try:
-                probed = self._probes.end()
-                try:
-                    window.stop(ending=ending)
-                finally:
-                    self.window = None
-                if keep and window.spans is not None:
-                    options = self.options
-                    entry = self._describe(
-                        window.spans, shapes=options.shapes, stacks=options.stacks, memory=options.memory
-                    )
-                    entry["metadata"].update(probed)
-                    if window.open_step is not None:
-                        entry["metadata"]["partial_step"] = window.open_step
-                    self.status.add_window({**entry, "steps": window.steps}, window.export)
-                    self._trace_exported()
-            finally:
-                self._guard.disarm()
+        if self.window is not None and self.window.thread == threading.get_ident():
+            with self.guard.saving():
+                self._use_profiler(self._stop_and_export, self.window, keep, ending)
+                self.guard.disarm()
+
+    def _stop_and_export(self, window: Window, keep: bool, ending: bool) -> None:
+        probed = self._probes.end()
+        try:
+            window.stop(ending=ending)
+        finally:
+            self.window = None
+        try:
+            if keep and window.spans is not None:
+                options = self.options
+                entry = self._describe(
+                    window.spans, shapes=options.shapes, stacks=window.has_stacks, memory=options.memory
+                )
+                entry["metadata"].update(probed)
+                if window.open_step is not None:
+                    entry["metadata"]["partial_step"] = window.open_step
+                self.status.add_window({**entry, "steps": window.steps}, window.export)
+                self._trace_exported()
+        finally:
+            window.free()
 
     def _describe(self, spans: Spans, *, shapes: bool, stacks: bool, memory: bool) -> dict[str, Any]:
         metadata = {"step_rule": self.rule.name, "shapes": shapes, "stacks": stacks, "memory": memory}
@@ -240,7 +258,7 @@ class Session:
                 **metadata,
                 "groups": self._groups,
                 "compilations": compilations,
-                **settings.snapshot(),
+                **(self.status.attempt("the job's settings", settings.snapshot) or {}),
             },
         }
 
@@ -274,7 +292,7 @@ class Session:
             self.status.fields["gave_way"] = True
             self._close_window(keep=bool(self.window.steps))
         while self.window is not None and time.monotonic() < deadline:
-            time.sleep(0.01)  # Only the training thread may stop it.
+            signals.pause(0.01)  # Only the training thread may stop it.
         if self.adopter.export_abandoned():
             self._trace_exported()
 
@@ -309,14 +327,14 @@ class Session:
         self._disturb_step()
         self._close_window(ending=True)
 
-    def _overflowed(self) -> None:
-        if self._guard.busy or torch_compat.inside_backward() or capturing_graph():
+    def _window_is_full(self) -> None:
+        if self.window is None or torch_compat.inside_backward() or capturing_graph():
             return  # It is not safe to stop now; we will be asked again.
         what_happened = "recording ended early" if self.schedule.recording else "profiling ended in warm-up"
         self.status.fields["overflowed"] = True
         self.status.note(
-            f"{what_happened}, because the process grew by {overflow.limit_mb()} MB; record fewer steps, "
-            f"choose shorter ones with --step-on, or raise {overflow.LIMIT_VARIABLE}"
+            f"{what_happened}, at the limit of {self.window.memory.limit_mb} MB for a window and its export; "
+            f"record fewer steps, choose shorter ones with --step-on, or raise {memory_limit.LIMIT_VARIABLE}"
         )
         self.schedule.cancel()
         self.interrupt()
@@ -325,7 +343,8 @@ class Session:
         """Ends this rank's part in the job. `ending` says that the process is about to exit."""
         if not self.active:
             return
-        with self._guard.postponed():
+        self.guard.wait_for_saving()  # The job may be exiting on one thread while another exports.
+        with self.guard.saving():
             try:
                 self._close_window(ending=ending)
                 self.adopter.export_abandoned(ending=ending)
@@ -333,7 +352,7 @@ class Session:
                 self.fail(error)
             self.active = False
             self.adopter.forget()
-            self._end_plugins()
+            self._end_recorders()
             self.status.fields["ended"] = time.time()
             self._release()
         if self.stopper is not None:
@@ -344,26 +363,30 @@ class Session:
         if not self.active:
             return
         self.active = False
-        self.status.fields["error"] = f"{type(error).__name__}: {error}"[:LONGEST_ERROR]
-        rank = self.status.fields.get("rank", "?")
-        warn(f"rank {rank} is no longer profiled, and the job goes on ({self.status.fields['error']})")
+        self._report_failure(error)
         self.adopter.forget()
         with suppress(Exception):
             self._close_window(keep=False, ending=True)
         with suppress(Exception):
             self.register()
-            self._end_plugins()
+            self._end_recorders()
             self._release()
 
-    def _end_plugins(self) -> None:
+    def _report_failure(self, error: Exception) -> None:
+        if self.status.fields["error"] is None:
+            self.status.fields["error"] = f"{type(error).__name__}: {error}"[:LONGEST_ERROR]
+            rank = self.status.fields.get("rank", "?")
+            warn(f"rank {rank} is no longer profiled, and the job goes on ({self.status.fields['error']})")
+
+    def _end_recorders(self) -> None:
         self._probes.end()
         self._observers.end()
 
     def disarm(self) -> None:
-        """In a forked child, which must not record, or handle SIGTERM, for its parent."""
+        """In a forked child, which must not record, or handle signals, for its parent."""
         self.active = False
         self.adopter.detach()
-        self._guard.disarm()
+        self.guard.disarm()
         if self.window is not None:
             self.window.disarm()
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tracekit_collectors import signals
 from tracekit_collectors.torch_compat import never_compile, open_span
 
 MOST_LOGGED = 200_000  # about 30 MB, should a window of the script's own profiler never end
@@ -60,6 +61,7 @@ class Spans:
         if len(self.logged) < MOST_LOGGED:
             self.logged.append((name, threading.get_native_id(), began, time.time_ns()))
 
+    @signals.cannot_raise
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
             self._collection_began = time.time_ns()

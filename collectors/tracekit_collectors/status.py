@@ -14,12 +14,21 @@ from contextlib import suppress
 from typing import Any
 
 STATUS_SUFFIX = ".status"
+# An error's text goes into the manifest, and some of torch's hold a whole C++ stack.
+LONGEST_ERROR = 500
 MOST_NOTES = 10  # More warnings from one rank would not be read.
 
 
 def warn(message: str) -> None:
     with suppress(Exception):
         sys.stderr.write(f"tracekit: warning: {message}\n")
+
+
+def reporting_processes(staging: str) -> set[int]:
+    """The ids of the processes that have left a status. `Status.stem` begins with it."""
+    with suppress(OSError):
+        return {int(name.partition("-")[0]) for name in os.listdir(staging) if name.endswith(STATUS_SUFFIX)}
+    return set()
 
 
 class Status:
@@ -46,6 +55,14 @@ class Status:
         if message not in self.fields["notes"] and len(self.fields["notes"]) < MOST_NOTES:
             self.fields["notes"].append(message)
 
+    def attempt(self, what: str, function: Callable[..., Any], *args: Any) -> Any:
+        """For what we can do without. If the call fails, the result is None, and a note says why."""
+        try:
+            return function(*args)
+        except Exception as error:
+            self.note(f"the collector could not record {what} ({error!r:.{LONGEST_ERROR}})")
+            return None
+
     def add_window(self, window: dict[str, Any], export: Callable[[str], object]) -> None:
         stem = f"{self.stem}-{len(self.fields['windows'])}"
         export(stem + ".json")
@@ -54,7 +71,7 @@ class Status:
         # These two can be large, and the status file is rewritten often.
         additions = {"spans": window.pop("spans"), "metadata": window.pop("metadata")}
         with open(stem + ".additions", "w", encoding="utf-8") as file:
-            json.dump(additions, file)
+            json.dump(additions, file, default=str)
         self.fields["windows"].append({**window, "stem": os.path.basename(stem)})
 
     def write(self) -> None:

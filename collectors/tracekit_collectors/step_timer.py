@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from functools import partial
 from typing import Any, NamedTuple
 
 from tracekit_collectors import torch_compat
 from tracekit_collectors.devices import GpuClock
+from tracekit_collectors.status import Status
 
 # Enough for a steady median, and few enough to come from the same part of the job as the window.
 MOST_TIMED = 20
@@ -22,7 +24,8 @@ class _Boundary(NamedTuple):
 class StepTimer:
     """A host that runs ahead of its GPU takes a fraction of the step's time, so both are timed."""
 
-    def __init__(self) -> None:
+    def __init__(self, status: Status) -> None:
+        self._on_gpu = partial(status.attempt, "the steps' time on the GPU")
         self._clock = GpuClock()
         self._steps: deque[tuple[_Boundary, _Boundary]] = deque(maxlen=MOST_TIMED)
         self._began: _Boundary | None = None
@@ -56,7 +59,9 @@ class StepTimer:
     def metadata(self) -> dict[str, list[float]]:
         """Members for the trace's `tracekit` key. Steps that the GPU has not finished have no device time."""
         on_host = [(end.host_seconds - start.host_seconds) * 1e6 for start, end in self._steps]
-        on_gpu = [self._clock.elapsed_us(start.gpu_event, end.gpu_event) for start, end in self._steps]
+        on_gpu = [
+            self._on_gpu(self._clock.elapsed_us, start.gpu_event, end.gpu_event) for start, end in self._steps
+        ]
         members = {"unprofiled_step_us": [round(us, 1) for us in on_host]}
         if any(on_gpu):
             members["unprofiled_device_step_us"] = [round(us, 1) for us in on_gpu if us]
@@ -65,6 +70,6 @@ class StepTimer:
     def _now(self) -> _Boundary:
         return _Boundary(
             host_seconds=time.perf_counter(),
-            gpu_event=self._clock.mark(),
+            gpu_event=self._on_gpu(self._clock.mark),
             compilations=torch_compat.compilations(),
         )

@@ -5,7 +5,8 @@ The ranks agree through counters in the job's store, since a collective of ours 
 1. The first rank to finish its windows raises `stopping`.
 2. Each rank waits for its saves and adds itself to `ready`. A rank that is not going to finish, because it
    never steps or is blocked, does so from a listening thread.
-3. Once all are ready, the listening threads interrupt their main threads, and all add to `interrupted`.
+3. Once all are ready, they complete the saves that need collectives, unless a rank is `absent`. The listening
+   threads interrupt their main threads, and all add to `interrupted`.
 4. All add to `left` and leave. Rank 0 often hosts the store, so it goes last.
 """
 
@@ -26,7 +27,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tracekit_collectors import cuda_graphs, distributed, saves, torch_compat
+from tracekit_collectors import cuda_graphs, distributed, saves, signals, torch_compat
 from tracekit_collectors.devices import drain_gpus
 from tracekit_collectors.frames import current_frames
 from tracekit_collectors.patching import argument
@@ -53,6 +54,10 @@ LISTEN_SECONDS = 1.0  # between two looks at `stopping`, while no step ends
 POLL_SECONDS = 0.05  # between two looks at the other counters
 
 under_way: list[Stopper] = []  # Empty until this process is being stopped.
+
+
+class Stopped(SystemExit):
+    """What `--stop` raises in the job."""
 
 
 class Stopper:
@@ -87,18 +92,32 @@ class Stopper:
             under_way.clear()
 
     def stop(self) -> None:
-        """On the training thread, after the last window. Raises SystemExit."""
+        """On the training thread, after the last window. Raises `Stopped`."""
         self.has_stopped = True
         drain_gpus(BLOCKED_SECONDS)  # Peers may need collectives that this rank has only queued.
         if self._taking_part.acquire(blocking=False):
             peers = _Peers()
             peers.add("stopping")
-            self._get_ready(peers)
+            everyone_is_here = self._get_ready(peers) and not peers.add("absent", 0)
+            self._finish_deferred_saves(everyone_is_here)
             peers.leave()
         elif self._listener is not None:
-            self._listener.join()
+            signals.as_the_job(self._listener.join)
         self._begin_exit()
-        raise SystemExit(0)
+        if any(queue.unfinished() for queue in saves.deferred):
+            self._note(
+                "--stop could not complete an asynchronous checkpoint, because not every rank reached the "
+                "stop; do not resume from that checkpoint"
+            )
+            raise Stopped(1)
+        raise Stopped(0)
+
+    def _finish_deferred_saves(self, everyone_is_here: bool) -> None:
+        for queue in saves.deferred:
+            if everyone_is_here or not queue.unfinished():
+                signals.as_the_job(
+                    queue.finish
+                )  # A write that failed is the job's error, as it would be later.
 
     def lift_deadline(self) -> None:
         """What the process does from here on is the script's business."""
@@ -109,7 +128,7 @@ class Stopper:
         listening = self._listener is not None and self._last_step_at is None
         if listening and self._taking_part.acquire(blocking=False):
             peers = _Peers()
-            for counter in ("ready", "interrupted", "left"):
+            for counter in ("absent", "ready", "interrupted", "left"):
                 peers.add(counter)
 
     def close(self) -> None:
@@ -119,7 +138,9 @@ class Stopper:
         if self._listener is not None and self._listener is not threading.current_thread():
             self._listener.join(2 * HANDSHAKE_SECONDS)
 
-    def _get_ready(self, peers: _Peers) -> None:
+    def _get_ready(self, peers: _Peers) -> bool:
+        """Returns whether all ranks got ready in time."""
+
         def on_waiting(running: list[str]) -> None:
             if peers.add("waiting for saves") <= 1:
                 warn(f"--stop waits up to {saves.limit_seconds()} s for {', '.join(running)}")
@@ -135,6 +156,8 @@ class Stopper:
         missing = peers.wait_until_ready()
         if missing:
             self._note(f"--stop gave up on {missing} of the ranks after {PEER_SECONDS:.0f} s")
+            peers.add("absent")
+        return not missing
 
     def _listen(self) -> None:
         """Speaks for a rank whose training thread is not going to reach the end of its windows."""
@@ -167,6 +190,7 @@ class Stopper:
         peers = _Peers()
         only_gloo = torch.distributed.get_backend() == "gloo"
         self._status.fields["stopped_by_peers"] = True
+        peers.add("absent")
         self._get_ready(peers)
         main = threading.main_thread().ident or 0
         position = _position_of(main)
@@ -174,7 +198,7 @@ class Stopper:
         if interrupts:
             self._begin_exit()
             # Unlike a signal, this needs no handler. It is raised as soon as the thread runs Python again.
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main), ctypes.py_object(SystemExit))
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main), ctypes.py_object(Stopped))
         peers.leave()
         del peers
         patience = UNWIND_ON_GLOO_SECONDS if only_gloo else UNWIND_SECONDS
@@ -261,7 +285,7 @@ class _Peers:
         while (missing := self._size - self.add(counter, 0)) > 0 and self.reachable:
             if time.monotonic() > deadline:
                 return missing
-            time.sleep(interval)
+            signals.pause(interval)
         return 0
 
 

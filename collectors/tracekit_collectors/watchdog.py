@@ -5,7 +5,9 @@ It only gathers evidence. Whether the job hangs is decided outside the job, from
 
 from __future__ import annotations
 
+import signal
 import statistics
+import sys
 import threading
 import time
 from collections import deque
@@ -54,6 +56,7 @@ class Watchdog:
         self._longest_seconds = 0.0
         self._samples: deque[Sample] = deque(maxlen=MOST_SAMPLES)
         self._saved: set[str] = set()  # the files of this stall
+        self._last_report: dict[str, Any] = {}
         self._reported_at = 0.0
         self._still_since: float | None = None  # None unless the last report says that the rank stands still
         self._dumped_counters: object = None
@@ -104,6 +107,18 @@ class Watchdog:
         self._reported_at = now
         self._report(step, stalled_seconds)
 
+    def close(self) -> None:
+        """The process ends. If it is no signal that takes it out of its stall, the stall was only a pause."""
+        if STALL not in self._saved:
+            return
+        stalled = tuple(function for _, _, function in self._last_report["threads"][0]["frames"])
+        now = tuple(function for _, _, function in _frames(current_frames().get(self._trainer_id() or 0)))
+        is_still_there = now[-len(stalled) :] == stalled  # as when we handle SIGTERM
+        was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+        handles_sigterm = callable(signal.getsignal(signal.SIGTERM))  # The script may be leaving for that.
+        if not (is_still_there or was_interrupted or handles_sigterm):
+            self._save_report({**self._last_report, "got_past": True})
+
     def _trainer_id(self) -> int | None:
         return (self._session.trainer or threading.main_thread()).ident
 
@@ -152,6 +167,7 @@ class Watchdog:
     def _save_report(self, report: dict[str, Any]) -> None:
         self._folder.write_json(STALL, report)
         self._saved.add(STALL)
+        self._last_report = report
 
     def _remove_dumps(self) -> None:
         for name in self._saved - {STALL}:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -11,11 +10,13 @@ from typing import Any
 
 import torch
 
-from tracekit_collectors import overflow, torch_compat
+from tracekit_collectors import python_stacks, torch_compat
 from tracekit_collectors.devices import devices_in_use, drain_gpus, synchronize_gpus
+from tracekit_collectors.memory_limit import MemoryWatch, return_freed_memory
 from tracekit_collectors.options import Options
 from tracekit_collectors.patching import wrap
 from tracekit_collectors.spans import Spans
+from tracekit_collectors.status import Status
 
 
 def profiler_arguments(options: Options) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def profiler_arguments(options: Options) -> dict[str, Any]:
 class Window:
     """Only the thread that made a window may start or stop it; anything else crashes the process."""
 
-    def __init__(self, options: Options, on_overflow: Callable[[], None]) -> None:
+    def __init__(self, options: Options, status: Status, limit_mb: int, on_full: Callable[[], None]) -> None:
         self.thread = threading.get_ident()
         self.steps: list[int] = []  # those that were recorded whole
         self.open_step: int | None = None
@@ -45,21 +46,32 @@ class Window:
         self._end_step: Callable[..., None] | None = None
         self._annotations: weakref.WeakSet[Any] = weakref.WeakSet()
         self._plain_enter: Any = None
-        self._on_overflow = on_overflow
-        self._stop_watching_memory = threading.Event()
-        self._stacks = options.stacks
+        self._status = status
+        self._wants_stacks = options.stacks
+        self._stacks: python_stacks.PythonStacks | None = None
         self._profiler = torch.profiler.profile(**profiler_arguments(options))
+        self.memory = MemoryWatch(
+            limit_mb, on_full
+        )  # In the warm-up, the GPU's activity is buffered already.
+
+    @property
+    def has_stacks(self) -> bool:
+        return self._stacks is not None
 
     def owns(self, profiler: Any) -> bool:
         return profiler is self._profiler.profiler
 
     def warm_up(self) -> None:
         self._profiler.prepare_trace()
-        self._watch_memory()  # The profiler already buffers the GPU's activity.
 
     def record(self) -> None:
-        self._watch_memory()
+        stacks = self._wants_stacks and not python_stacks.job_is_profiling()
+        if stacks != self._wants_stacks:
+            self._profiler.with_stack = self._profiler.profiler.with_stack = False
+            self._status.note("--stacks was left out, because it would remove the job's own Python profiler")
+        self.memory.recording_begins(stacks=stacks)
         self._profiler.start_trace()
+        self._stacks = python_stacks.PythonStacks() if stacks else None
         self.spans = Spans(self.thread)
         annotation = torch.autograd.profiler.record_function
         self._plain_enter = annotation.__enter__
@@ -78,9 +90,10 @@ class Window:
 
     def stop(self, *, ending: bool = False) -> None:
         """`ending`: the job is on its way out, so never block on its device."""
-        self._stop_watching_memory.set()
+        self.memory.end()
         inner = self._profiler.profiler
         if self.spans is None:
+            inner.with_stack = False
             self._profiler.start_trace()  # A prepared profiler has no other way out.
         else:
             self._close_annotations()
@@ -92,10 +105,22 @@ class Window:
         if ending or inner.use_device == "cuda":
             inner.use_device = None  # Otherwise torch synchronises the current device, which may not be ours.
         torch_compat.skip_event_parsing(inner)
-        self._profiler.stop_trace()
+        if self._stacks is None:
+            self._profiler.stop_trace()
+            return
+        self._stacks.stop(self._profiler.stop_trace)
+        if self._stacks.displaced:
+            self._status.note(
+                "the Python frames of --stacks end where the job started its own Python profiler"
+            )
 
     def export(self, path: str) -> None:
         self._profiler.export_chrome_trace(path)
+
+    def free(self) -> None:
+        """torch's profiler refers to itself, so its events would wait for a garbage collection."""
+        self._profiler.profiler.kineto_results = None
+        return_freed_memory()
 
     def disarm(self) -> None:
         """In a forked child, such as a loader worker, which would otherwise gather events for ever."""
@@ -103,13 +128,8 @@ class Window:
             self.spans.detach()
             torch.autograd.profiler.record_function.__enter__ = self._plain_enter
             torch_compat.stop_recording_operators()
-            if self._stacks:
-                sys.setprofile(None)
-
-    def _watch_memory(self) -> None:
-        """Growth counts from now on."""
-        self._stop_watching_memory.set()
-        self._stop_watching_memory = overflow.watch(self._on_overflow)
+            if self._stacks is not None:
+                self._stacks.disarm()
 
     def _close_annotations(self) -> None:
         """The script's spans crash a later window if they end in it."""

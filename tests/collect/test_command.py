@@ -1,5 +1,6 @@
 """What passes through `tracekit collect`. These jobs need no torch."""
 
+import itertools
 import os
 import pty
 import signal
@@ -24,6 +25,20 @@ while not got and time.monotonic() < deadline:
 time.sleep(1)
 print(got, flush=True)
 sys.exit(3)
+"""
+# Starts a detached uploader and a plain one, and two more on SIGTERM.
+STARTS_UPLOADERS = """
+import os, signal, subprocess, sys, time
+def start():
+    both = [subprocess.Popen(["sleep", "60"], start_new_session=detached) for detached in (True, False)]
+    os.write(1, b"%d %d\\n" % (both[0].pid, both[1].pid))
+def leave(*_):
+    start()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    sys.exit(0) if sys.argv[1] == "exit" else os.kill(os.getpid(), signal.SIGTERM)
+signal.signal(signal.SIGTERM, leave)
+start()
+time.sleep(60)
 """
 SLEEPER = "import os, time; print(os.getpid(), flush=True); time.sleep(300)"
 
@@ -136,6 +151,34 @@ def test_a_wrapper_that_is_killed_leaves_no_orphan(tmp_path, number):
     process.send_signal(number)
     assert process.wait(50) == -number
     assert gone(worker)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("ending", ["exit", "die", "shell"])
+def test_the_same_processes_survive_as_without_us(tmp_path, send, ending):
+    command = [PYTHON, "-c", STARTS_UPLOADERS, ending]
+    if ending == "shell":
+        command = ["sh", "-c", "setsid sleep 60 & a=$!; sleep 60 & sleep 0.2; echo $a $!; exec >&-; wait"]
+
+    def outcome(*prefix):
+        process = subprocess.Popen(
+            [*prefix, *command], cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True
+        )
+        pids = process.stdout.readline().split()
+        send(process.pid, signal.SIGTERM)
+        status = process.wait(30)
+        pids = list(map(int, pids if ending == "shell" else pids + process.stdout.readline().split()))
+        if send is os.killpg:
+            wait_for(lambda: gone(pids[1]))
+        survivors = [not gone(pid) for pid in pids]
+        for pid in itertools.compress(pids, survivors):
+            os.kill(pid, signal.SIGKILL)
+        return status, survivors
+
+    without = outcome()
+    assert without[1][0]
+    assert outcome(*COLLECT, "--") == without
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

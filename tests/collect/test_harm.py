@@ -65,20 +65,69 @@ def test_training_outlives_a_full_disk(job, bare_job):
     assert "is the disk full?" in "".join([result.stderr, *result.told])
 
 
+def test_the_step_log_and_the_stop_outlive_the_profiler(job):
+    result = job("broken_profiler", {"stop": True}, method="prepare_trace")
+    assert len(result.stdout.splitlines()) == 5
+    assert len((result.output / "live/rank0/steps.csv").read_text().splitlines()) == 1 + 5
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("settings", "snapshot"),
+        ("distributed", "groups"),
+        ("devices", "GpuClock.mark"),
+        ("sampler", "StackSampler.stop"),
+        ("monitor", "Monitor.step_ended"),
+    ],
+)
+def test_a_recorder_that_fails_costs_only_itself(job, module, name):
+    result = job("broken_recorder", module=module, name=name)
+    assert result.trace.iterations_by_step() == one_each(3, 4, 5)
+    assert {"cpu", "unprofiled_step_us"} <= set(result.trace.metadata)
+    (told,) = result.told
+    assert "not on this machine" in told
+
+
+def test_a_pluggable_allocator_costs_only_the_memory_figures(job):
+    metadata = job("without_set_device", steps=12, step_ms=7, pluggable_allocator=True).trace.metadata
+    assert set(metadata["unprofiled_device_step_us"]) == {7000}
+    assert "device_memory" not in metadata
+
+
 @linux
-def test_a_window_that_eats_memory_is_ended(job):
-    result = job("endless_step", environment={"TRACEKIT_WINDOW_LIMIT_MB": "50"})
-    assert "free" in result.stdout
+@pytest.mark.parametrize(("work", "stacks"), [("operators", False), ("calls", True)])
+def test_a_window_and_its_export_stay_within_the_limit(job, work, stacks):
+    result = job("endless_step", {"stacks": stacks}, {"TRACEKIT_WINDOW_LIMIT_MB": "200"}, after=5, work=work)
+    peak_mb, kept_mb = map(int, result.stdout.partition("grew")[2].split())
+    assert 50 < peak_mb < 200 * 1.5  # On a busy machine, the thread that watches can be late.
+    assert kept_mb < peak_mb / 3
     assert result.trace.metadata["partial_step"] == 5
-    assert "grew by 50 MB" in result.told[0]
+    assert "at the limit of 200 MB" in result.told[0]
+
+
+@linux
+@pytest.mark.parametrize(("in_steps", "limit"), [(range(8), "400"), ([4], "1000")])
+def test_the_jobs_own_memory_is_not_taken_for_the_windows(job, in_steps, limit):
+    result = job("hungry", environment={"TRACEKIT_WINDOW_LIMIT_MB": limit}, in_steps=list(in_steps))
+    assert result.trace.iterations_by_step() == one_each(3, 4, 5)
+    assert not result.told
 
 
 @linux
 def test_a_warm_up_that_eats_memory_is_ended(job):
-    result = job("endless_step", environment={"TRACEKIT_WINDOW_LIMIT_MB": "50"}, after=2)
-    assert "free" in result.stdout
+    result = job("endless_step", environment={"TRACEKIT_WINDOW_LIMIT_MB": "50"}, after=2, work="allocating")
     assert "in warm-up" in result.told[0]
     assert "grew too much" in result.why_nothing
+
+
+@pytest.mark.parametrize(
+    ("kind", "starts_at"), [("cProfile", 0), ("cProfile", 4), ("profile", 4), ("thread", 0), ("restoring", 4)]
+)
+def test_stacks_leave_the_jobs_python_profiler_running(job, kind, starts_at):
+    result = job("own_python_profiler", {"stacks": True}, kind=kind, starts_at=starts_at)
+    assert result.stdout == ("" if kind == "restoring" else f"{9 - starts_at}\n")
+    assert result.trace.metadata["stacks"] == (starts_at > 0)
 
 
 def test_stop_ends_every_rank_cleanly(job):

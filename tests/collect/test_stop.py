@@ -23,6 +23,26 @@ def test_a_save_in_the_background_is_completed(job, how):
     assert not result.told
 
 
+def test_a_save_that_megatron_finalises_in_a_later_step_is_completed(job):
+    result = job("megatron_saves", STOP)
+    assert sorted(result.stdout.splitlines()) == ["closed", "closed", "finalised", "finalised"]
+
+
+def test_a_save_that_cannot_be_finalised_is_no_success(job):
+    result = job("megatron_saves", STOP, absent_rank=1, expect=1)
+    assert "finalised" not in result.stdout
+    assert "could not complete an asynchronous checkpoint" in "".join(result.told)
+
+
+@pytest.mark.parametrize(("options", "status", "logged"), [(STOP, 0, "success"), ({}, 1, "failed")])
+def test_lightning_takes_only_a_crash_for_a_failure(job, options, status, logged):
+    assert job("lightning_fits", options, expect=status).stdout == f"{logged}\n"
+
+
+def test_a_signal_handler_runs_while_the_stop_waits(job):
+    assert job("preempted_while_stopping", STOP).stdout == "pre-empted\n"
+
+
 def test_a_save_that_takes_too_long_is_reported(job):
     result = job("saving", STOP, {"TRACEKIT_SAVE_LIMIT_SECONDS": "0"}, how="thread", seconds=100)
     assert "could not wait for a save in thread 'Thread-" in result.told[0]

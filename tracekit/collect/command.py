@@ -7,20 +7,21 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
+import psutil
+
 _ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _FORWARDED = (*_ENDING, "SIGUSR1", "SIGUSR2")
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-GRACE_SECONDS = 40.0  # between SIGTERM and SIGKILL for orphans; torchrun gives its workers 30
-KILL_SECONDS = 5.0  # A process that SIGKILL has not ended by then is stuck in the kernel.
+_PR_SET_PDEATHSIG = 1
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "busybox")
+GRACE_SECONDS = 40.0  # for ranks that outlive an interrupted command; torchrun gives its workers 30
 WITNESS_SECONDS = 0.25  # `cat` dies of a signal within this time, even on a busy machine.
-HEAD_START_SECONDS = 5.0  # For processes that have the signal already, and are cleaning up.
 
 
 class Command:
@@ -33,7 +34,7 @@ class Command:
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.interrupted = False
-        self._group_signalled = False
+        self._behind_shell: dict[int, list[psutil.Process]] = {}  # by the signal that only the shell got
         self._received: list[int] = []
         self._handlers: dict[int, Any] = {}
         for name in _FORWARDED:
@@ -41,8 +42,6 @@ class Command:
             if number is not None and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 self._handlers[number] = signal.signal(number, self._receive)
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-        if prctl:
-            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become our children, so we can find them.
         self._witness = _start_witness()
         end_with_us = partial(prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0) if prctl else None
         try:
@@ -56,18 +55,20 @@ class Command:
             self.close()
             raise
 
-    def wait(self) -> int:
-        """The exit status, negative for a signal."""
+    def wait(self, ranks: Callable[[], Iterable[int]] = tuple) -> int:
+        """The exit status, negative for a signal. `ranks` gives the ids of the processes that record."""
         while (status := self._process.poll()) is None:
             while self._received:
                 self._pass_on(self._received.pop(0))
-            self._reap_orphans()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.1)
-        self._group_signalled |= self._witness is not None and self._witness.poll() is not None
         self._dismiss_witness()
+        # A shell that dies of our signal has not passed it on to the command for which it was meant.
+        meant = self._behind_shell.get(-status, [])
+        for process in meant:
+            _send(process, -status)
         if self.interrupted or status < 0:
-            self._end_orphans()
+            self._wait_for([*meant, *_processes(ranks())])
         return status
 
     def close(self) -> None:
@@ -89,13 +90,15 @@ class Command:
                 self._dismiss_witness()
                 self._witness = _start_witness()
                 if went_to_group:
-                    self._group_signalled = True
                     return
+        behind_shell = _behind_shells(self._process.pid)
         self._process.send_signal(number)
+        if number != signal.SIGINT:
+            self._behind_shell[number] = behind_shell
+            return
         # A shell that waits for a command ignores SIGINT, and counts on the terminal to reach the command.
-        if number == signal.SIGINT:
-            for pid in _behind_shells(self._process.pid):
-                _send(pid, number)
+        for process in behind_shell:
+            _send(process, number)
 
     def _dismiss_witness(self) -> None:
         if self._witness is not None:
@@ -103,29 +106,12 @@ class Command:
             self._witness.communicate()
             self._witness = None
 
-    def _reap_orphans(self) -> None:
-        ours = (self._process.pid, self._witness.pid if self._witness else None)
-        with suppress(ChildProcessError):
-            while sys.platform == "linux":
-                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                if ended is None or ended.si_pid in ours:
-                    return
-                os.waitpid(ended.si_pid, 0)
-
-    def _end_orphans(self) -> None:
-        """A wrapper that was killed leaves its launcher running. A job that ends by itself is left alone."""
+    def _wait_for(self, processes: list[psutil.Process]) -> None:
+        """They may be saving a window. A further signal ends the wait. What still runs is left running."""
         deadline = time.monotonic() + GRACE_SECONDS
-        ask_at = time.monotonic() + (HEAD_START_SECONDS if self._group_signalled else 0)
-        asked: set[int] = set()
         self._received.clear()
-        while (orphans := _children(os.getpid())) and time.monotonic() < deadline + KILL_SECONDS:
-            impatient = time.monotonic() > deadline or bool(self._received)
-            if impatient or time.monotonic() >= ask_at:
-                for pid in orphans if impatient else set(orphans) - asked:
-                    _send(pid, signal.SIGKILL if impatient else signal.SIGTERM)
-                asked.update(orphans)
+        while any(map(_is_running, processes)) and not self._received and time.monotonic() < deadline:
             time.sleep(0.05)
-            self._reap_orphans()
 
 
 def _start_witness() -> "subprocess.Popen[bytes] | None":
@@ -135,26 +121,44 @@ def _start_witness() -> "subprocess.Popen[bytes] | None":
     return None
 
 
-def _send(pid: int, number: int) -> None:
-    with suppress(OSError):
-        os.kill(pid, number)
+def _send(process: psutil.Process, number: int) -> None:
+    with suppress(psutil.Error):
+        process.send_signal(number)
 
 
-def _children(parent: int) -> list[int]:
+def _processes(pids: Iterable[int]) -> list[psutil.Process]:
     found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            fields_after_name = stat.read_bytes().rpartition(b")")[2].split()
-            if int(fields_after_name[1]) == parent:
-                found.append(int(stat.parent.name))
+    for pid in pids:
+        with suppress(psutil.Error):
+            found.append(psutil.Process(pid))
     return found
 
 
-def _behind_shells(pid: int) -> list[int]:
-    with suppress(OSError):
-        if Path(f"/proc/{pid}/exe").readlink().name in ("sh", "bash", "dash", "zsh", "ksh", "busybox"):
-            return [each for child in _children(pid) for each in (child, *_behind_shells(child))]
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _behind_shells(pid: int) -> list[psutil.Process]:
+    """If this process is a shell, the commands for which it is waiting."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if Path(process.exe()).name in _SHELLS:
+            waited_for = filter(_is_in_foreground, process.children())
+            return [each for child in waited_for for each in (child, *_behind_shells(child.pid))]
     return []
+
+
+def _is_in_foreground(process: psutil.Process) -> bool:
+    """A shell has the commands that it starts with `&` ignore SIGINT, which psutil does not show."""
+    with suppress(OSError):
+        if os.getpgid(process.pid) != os.getpgrp():
+            return False
+        ignored = Path(f"/proc/{process.pid}/status").read_bytes().partition(b"SigIgn:")[2].split()[0]
+        inherited = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+        return inherited or not int(ignored, 16) & 1 << signal.SIGINT - 1
+    return False
 
 
 def exit_like(status: int) -> NoReturn:

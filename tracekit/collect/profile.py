@@ -13,6 +13,7 @@ from tracekit.collect.redact import redact
 from tracekit.collect.supervise import checked_options
 from tracekit.collect.tell import tell
 from tracekit.errors import TracekitError
+from tracekit_collectors import signals
 from tracekit_collectors.options import Options
 
 POLL_SECONDS = 2.0  # Less often than `collect`, since each look takes the GIL from training.
@@ -74,32 +75,11 @@ def profile(
     )
     if _open_blocks:
         raise TracekitError("tracekit.profile is already running in this process; use one block at a time")
-    run, pid, publisher = Profile(), os.getpid(), None
+    run, status = Profile(), 1
+    block = _Block(run, Path(output), options)
+    signals.install()
     try:
-        from tracekit_collectors import hooks, sigterm
-
-        command = redact(sys.orig_argv, os.environ)
-        publisher = Publisher(Path(output), options, command, tell, run_id, key_from_job=run_id is None)
-        hooks.start(options, str(publisher.staging.path), late=True)
-        publisher.start(POLL_SECONDS)
-    except Exception as error:
-        tell(f"warning: cannot profile into {output}, and the job goes on: {error}")
-        if publisher is not None:
-            publisher.staging.remove()
-        publisher = None
-    if publisher is None:
-        yield run
-        return
-
-    def finish(status: int) -> None:
-        if os.getpid() == pid:  # A forked child leaves the publishing to its parent.
-            hooks.stop(failed=status != 0)
-            run.files = _publish(publisher, options, status)
-
-    _open_blocks.append(run)
-    sigterm.last_acts.append(lambda: finish(-signal.SIGTERM))
-    status = 1
-    try:
+        signals.uninterrupted(block.start, run_id)
         yield run
         status = 0
     except SystemExit as leaving:
@@ -109,9 +89,47 @@ def profile(
         status = -signal.SIGINT
         raise
     finally:
+        signals.uninterrupted(block.finish, status)
+
+
+class _Block:
+    """The two ends of a `profile` block. The script's signal handlers must not cut either short."""
+
+    def __init__(self, run: Profile, output: Path, options: Options) -> None:
+        self._run, self._output, self._options = run, output, options
+        self._pid = os.getpid()
+        self._publisher: Publisher | None = None
+
+    def start(self, run_id: str | None) -> None:
+        publisher = None
+        try:
+            from tracekit_collectors import fatal_signals, hooks
+
+            command = redact(sys.orig_argv, os.environ)
+            publisher = Publisher(
+                self._output, self._options, command, tell, run_id, key_from_job=run_id is None
+            )
+            hooks.start(self._options, str(publisher.staging.path), late=True)
+            publisher.start(POLL_SECONDS)
+        except Exception as error:
+            tell(f"warning: cannot profile into {self._output}, and the job goes on: {error}")
+            if publisher is not None:
+                publisher.staging.remove()
+            return
+        self._publisher = publisher
+        _open_blocks.append(self._run)
+        fatal_signals.last_acts.append(lambda number: self.finish(-number))
+
+    def finish(self, status: int) -> None:
+        if self._publisher is None:
+            return
+        from tracekit_collectors import fatal_signals, hooks
+
         _open_blocks.clear()
-        sigterm.last_acts.clear()
-        finish(status)
+        fatal_signals.last_acts.clear()
+        if os.getpid() == self._pid:  # A forked child leaves the publishing to its parent.
+            hooks.stop(failed=status != 0)
+            self._run.files = _publish(self._publisher, self._options, status)
 
 
 def _publish(publisher: Publisher, options: Options, status: int) -> list[Path]:

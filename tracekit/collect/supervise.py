@@ -14,6 +14,7 @@ from tracekit.collect.redact import redact
 from tracekit.errors import TracekitError
 from tracekit_collectors.attach import OPTIONS_VARIABLE, STAGING_VARIABLE
 from tracekit_collectors.options import Options
+from tracekit_collectors.status import reporting_processes
 
 POLL_SECONDS = 0.5  # Traces appear about this soon after the ranks have written them.
 MOST_RANKS = 16384  # The list travels in an environment variable.
@@ -61,12 +62,12 @@ def collect(
         try:
             job = Command(command, environment)
         except OSError as error:
-            tell(f"error: cannot run {command[0]}: {error.strerror}")
+            tell(f"error: cannot run {redact(command, environment)[0]}: {error.strerror}")
             return Result(127 if isinstance(error, FileNotFoundError) else 126, False, Published())
         try:
             if publisher is None:
                 return Result(job.wait(), job.interrupted, Published())
-            return _follow(job, publisher, tell)
+            return _follow(job, publisher)
         finally:
             job.close()
     finally:
@@ -74,14 +75,10 @@ def collect(
             publisher.staging.remove()
 
 
-def _follow(job: Command, publisher: Publisher, tell: Callable[[str], None]) -> Result:
+def _follow(job: Command, publisher: Publisher) -> Result:
     publisher.start(POLL_SECONDS)
-    status = job.wait()
-    try:
-        published = publisher.finish(status)
-    except Exception as error:
-        tell(f"warning: cannot finish writing {publisher.output}: {error}")
-        published = Published()
+    status = job.wait(ranks=lambda: reporting_processes(str(publisher.staging.path)))
+    published = publisher.finish(status, interrupted=job.interrupted)
     return Result(status, job.interrupted, published)
 
 

@@ -6,7 +6,9 @@ import signal
 import sys
 import traceback
 
+import frameworks
 import gpus
+import interrupted
 import loops
 import parallel
 import profiling
@@ -20,7 +22,9 @@ import trouble
 import watched
 
 SCENARIOS = {
+    **vars(frameworks),
     **vars(gpus),
+    **vars(interrupted),
     **vars(loops),
     **vars(parallel),
     **vars(profiling),
@@ -55,6 +59,7 @@ for line in sys.stdin:
     child = os.fork()
     if child == 0:
         os.setpgid(0, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         status = run(json.loads(line))
         sys.stdout.flush()
         os._exit(status)

@@ -190,12 +190,18 @@ class _MockEvent:
         return end.at_ms - self.at_ms
 
 
-def without_set_device(steps, step_ms):
+def _no_figures(gpu):
+    raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats")
+
+
+def without_set_device(steps, step_ms, pluggable_allocator=False):
     from tracekit_collectors import hooks
 
     model = network()
     optimizer = sgd(model)
     cuda = MockCuda(step_ms)
+    if pluggable_allocator:
+        torch.cuda.memory_reserved = torch.cuda.max_memory_allocated = _no_figures
     for _ in iterations(steps):
         cuda.queue_step()
         update(model, optimizer)

@@ -3,6 +3,8 @@
 import atexit
 import ctypes
 import multiprocessing
+import os
+import signal
 import sys
 import threading
 import time
@@ -73,6 +75,25 @@ def saving(how, seconds=1.0):
     start = multiprocessing.get_context("fork").Process if how == "process" else threading.Thread
     target, arguments = (upload_slowly, ()) if how == "upload" else (write_slowly, (seconds,))
     return train(start(target=target, args=arguments, daemon=True).start)
+
+
+def preempted_while_stopping():
+    def preempt(*_):
+        raise TimeoutError
+
+    def save():
+        with open("saved", "wb") as file:
+            while "--stop waits" not in Path("stderr").read_text():
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGUSR1)
+            time.sleep(1000)
+            file.write(b"too late")
+
+    signal.signal(signal.SIGUSR1, preempt)
+    try:
+        train(threading.Thread(target=save, daemon=True).start)
+    except TimeoutError:
+        print("pre-empted")
 
 
 def with_a_monitor():

@@ -1,6 +1,6 @@
 """The two ways to add to what a rank records. `registry` lists the classes that do.
 
-A plug-in that raises is dropped with a warning; the trace and the job go on without it.
+A recorder that raises is dropped with a warning; the trace and the job go on without it.
 """
 
 from __future__ import annotations
@@ -54,26 +54,26 @@ class StepObserver:
         """The rank's part in the job is over."""
 
 
-class Plugins:
-    """Running plug-ins of one kind, each kept from harming the others."""
+class Recorders:
+    """Running recorders of one kind, each kept from harming the others."""
 
     def __init__(self, classes: Iterable[Callable[[Session], Any]], session: Session) -> None:
         self._status = session.status
         self._running: list[Any] = []
-        for plugin_class in classes:
+        for recorder_class in classes:
             try:
-                self._running.append(plugin_class(session))
+                self._running.append(recorder_class(session))
             except Exception as error:
-                self._report(plugin_class, error)
+                self._report(recorder_class, error)
 
     def step_ended(self, step: EndedStep) -> None:
-        for plugin in tuple(self._running):
+        for recorder in tuple(self._running):
             try:
-                plugin.step_ended(step)
+                recorder.step_ended(step)
             except Exception as error:
-                self._report(type(plugin), error)
-                self._running.remove(plugin)
-                self._end(plugin)
+                self._report(type(recorder), error)
+                self._running.remove(recorder)
+                self._end(recorder)
 
     def end(self) -> dict[str, Any]:
         """Stops or closes them all, and returns the probes' metadata."""
@@ -82,12 +82,12 @@ class Plugins:
             metadata.update(self._end(self._running.pop()))
         return metadata
 
-    def _end(self, plugin: Any) -> dict[str, Any]:
+    def _end(self, recorder: Any) -> dict[str, Any]:
         try:
-            return (plugin.stop() if isinstance(plugin, WindowProbe) else plugin.close()) or {}
+            return (recorder.stop() if isinstance(recorder, WindowProbe) else recorder.close()) or {}
         except Exception as error:
-            self._report(type(plugin), error)
+            self._report(type(recorder), error)
             return {}
 
-    def _report(self, plugin_class: Any, error: Exception) -> None:
-        self._status.note(f"the collector's {plugin_class.__name__} failed and was turned off ({error!r})")
+    def _report(self, recorder_class: Any, error: Exception) -> None:
+        self._status.note(f"the collector's {recorder_class.__name__} failed and was turned off ({error!r})")

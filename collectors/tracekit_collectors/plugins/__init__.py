@@ -1,0 +1,1 @@
+"""One module per framework. Its `INSTALLERS` say what to do when a module of that one is imported."""

@@ -36,7 +36,9 @@ def _signal_name(status: int) -> str:
 def ending_text(ending: Ending) -> str:
     """The verdict's first sentences."""
     when = ""
-    if ending.steps_done is not None:
+    if ending.steps_done == 0:
+        when = " before its first step had ended" if ending.steps_are_exact else ""
+    elif ending.steps_done is not None:
         when = f" after {'' if ending.steps_are_exact else 'at least '}{plural(ending.steps_done, 'step')}"
     if ending.outcome == Outcome.INTERRUPTED:
         return f"The job was interrupted{when}."

@@ -4,6 +4,8 @@ import pytest
 
 import tracekit
 from tests.support.handmade import Handmade, load
+from tracekit.diff.gate_text import parse_gate
+from tracekit.diff.gates import judge
 
 LAYER = ["layer_norm", "linear", "softmax", "linear", "gelu", "add"]
 TOKEN = ["embedding", *LAYER, *LAYER, *LAYER, "linear", "argmax"]  # 21 operators
@@ -157,7 +159,20 @@ def test_a_first_pass_alone_gets_no_advice_and_no_all_clear(tmp_path, is_noted):
             program.spend(5100)
     run = load(tmp_path, program.trace)
     assert run.findings().empty
+    assert "only_warm_up" in run.warnings()["code"].tolist()
     assert "holds only start-up and warm-up (50.0 ms in loading kernels). It cannot tell" in run.verdict
+
+
+def test_a_gate_does_not_compare_a_first_pass_with_a_steady_one(tmp_path_factory):
+    cold, steady = Program(), Program(operator_us=1000)
+    for index in range(10):
+        cold.load_kernels(5000).run([f"op{index}"])
+        steady.run([f"op{index}"])
+    comparison = tracekit.compare(
+        *(load(tmp_path_factory.mktemp("run"), one.trace) for one in (cold, steady))
+    )
+    with pytest.raises(tracekit.TracekitError, match="nothing but warm-up"):
+        judge(parse_gate("step>5%"), comparison)
 
 
 def test_a_device_clock_that_lags_is_not_taken_for_blocking_launches(tmp_path):

@@ -14,7 +14,7 @@ from tracekit.diff.comparison import Comparison, sides_of
 from tracekit.diff.counts import COUNTS, count_text
 from tracekit.diff.gate_text import PEAK_MEMORY, SEARCHED, Gate
 from tracekit.errors import TracekitError
-from tracekit.model.terms import Mode, Phase
+from tracekit.model.terms import COMM_CAUSES, Cause, Mode, Phase
 from tracekit.text import duration, signed, size
 
 # The blind spots that hide what a gate guards: by the name of its row, or by the table that it searches.
@@ -82,7 +82,22 @@ def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Judg
     limit = gate.limit * before if gate.is_share else gate.limit
     is_over = gate.fails_at_limit if math.isclose(change, limit) else change > limit
     failed = is_over and not (allow_noise and within_noise)
+    stall_us = _stall_us(gate, later) - _stall_us(gate, earlier)
+    if not failed and not allow_noise and stall_us > 0 and change + stall_us > limit:
+        raise TracekitError(
+            f"--fail-if `{gate.text}` cannot be judged, since it passes only because the later run "
+            f"leaves out {', and '.join(later.left_out)}. Record more steps to see whether that recurs, "
+            "or give --allow-noise."
+        )
     return Judgement(gate.text, failed, unit, before, change, limit, within_noise)
+
+
+def _stall_us(gate: Gate, side: Breakdown) -> float:
+    """What the stalls that a run leaves out would add to the guarded figure."""
+    if gate.table not in ("step", "causes"):
+        return 0.0
+    causes = {"step": Cause.words(), "exposed_comm": [cause.word for cause in COMM_CAUSES]}
+    return sum(side.stall_us.get(cause, 0.0) for cause in causes.get(gate.name, [gate.name]))
 
 
 def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
@@ -106,6 +121,8 @@ def _why_unseen(gate: Gate, earlier: Breakdown, later: Breakdown) -> str | None:
         return "events are missing from the traces. Record again with CUDA activity, over fewer steps."
     if earlier.has_steps != later.has_steps:
         return "only one run has steps. See --step-marker."
+    if earlier.only_warm_up != later.only_warm_up:
+        return "one run holds nothing but warm-up. Run a few iterations before the recording starts."
     only_one_on_cpu = (earlier.mode == Mode.CPU.word) != (later.mode == Mode.CPU.word)
     if only_one_on_cpu and subject != "step" and gate.table != "phases":
         return "one run is on a CPU and one on a GPU. Gate on `step` or a phase."

@@ -114,6 +114,18 @@ def test_a_gate_sees_a_checkpoint_in_the_first_step(tmp_path_factory):
     assert (judgement.failed, judgement.change) == (True, pytest.approx(500_000 / 4))
 
 
+@pytest.mark.parametrize("stalls_ms", [(500, 0, 0, 0), (0, 0, 500, 0)])
+def test_a_gate_does_not_pass_for_leaving_a_stall_out(tmp_path_factory, stalls_ms):
+    before = stalled(tmp_path_factory.mktemp("before"), (0, 0, 0, 0))
+    comparison = tracekit.compare(before, stalled(tmp_path_factory.mktemp("after"), stalls_ms))
+    assert f"The later run leaves out step {stalls_ms.index(500) + 1} (600 ms)" in comparison.verdict
+    for text in ("step>5%", "host_dispatch>120ms"):  # the stall is 125 ms per step
+        with pytest.raises(tracekit.TracekitError, match="cannot be judged"):
+            judge(parse_gate(text), comparison)
+    assert not any(judge(parse_gate(text), comparison).failed for text in ("step>130ms", "compute>1%"))
+    assert not judge(parse_gate("step>5%"), comparison, allow_noise=True).failed
+
+
 def test_a_first_step_is_not_odd_for_lacking_the_other_steps_checkpoint(tmp_path):
     run = stalled(tmp_path, (0, 500), "tracekit::checkpoint")
     assert run.findings()["saving_us"][0] == pytest.approx(500_000 / 2, rel=0.01)

@@ -134,4 +134,5 @@ def growth_of(job: Job, slow: pd.DataFrame, usual: pd.DataFrame) -> Growth:
     growth_ns = beyond_usual(job_steps(job)["duration_ns"])
     own_growth_ns = beyond_usual(pd.Series(own_times(job).sum(axis=1)))
     ranks = slow["rank"][own_growth_ns >= growth_ns.max() / 2].unique().tolist()
-    return Growth(float(growth_ns.max()), ranks, int((own_growth_ns if ranks else growth_ns).idxmax()))
+    worst = slow.index[int(np.argmax(own_growth_ns if ranks else growth_ns))]
+    return Growth(float(growth_ns.max()), ranks, int(worst))

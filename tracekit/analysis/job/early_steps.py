@@ -22,7 +22,7 @@ def warm_up_keys(job: Job, window: pd.DataFrame) -> list[int]:
     share = window["loading_ns"].add(window["capturing_ns"]) / window["duration_ns"].clip(lower=1)
     if job.step_source == WHOLE_TRACE:
         is_warm_up = (share >= MATERIAL_SHARE) | (window["step"] == BEFORE_STEADY_WORK)
-        return window["key"][is_warm_up].unique().tolist()
+        return sorted(set(window["key"][is_warm_up].tolist()))
     share, durations = share.groupby(window["key"]).max(), step_durations(window)
     opens_the_job = may_open_the_job(job, window[window["key"] == durations.index[0]])
     if len(durations) == 1:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tracekit.analysis.distributed.stages import may_hide_a_pipeline
 from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.counted_steps import weights
+from tracekit.analysis.job.counted_steps import only_warm_up, weights
 from tracekit.analysis.job.job import File, Job
 from tracekit.analysis.job.record_warnings import record_warnings
 from tracekit.analysis.job.soundness import files_left_out, sound_part
@@ -25,6 +25,11 @@ def quality_warnings(job: Job) -> list[TraceWarning]:
 
 
 def _about_files(job: Job) -> Iterator[TraceWarning]:
+    if only_warm_up(job):
+        yield TraceWarning(
+            "only_warm_up",
+            "Only warm-up counts in these traces, so tables and predictions do not describe a steady step.",
+        )
     if filtered := [file.rank for file in job.files if "filtered" in file.summary.features]:
         yield TraceWarning(
             "dropped_events",

@@ -53,6 +53,8 @@ STORE_REQUESTS_PER_SECOND = 2000
 LISTEN_SECONDS = 1.0  # between two looks at `stopping`, while no step ends
 POLL_SECONDS = 0.05  # between two looks at the other counters
 
+_UNFINISHED = "--stop could not complete an asynchronous checkpoint, so do not resume from that one"
+
 under_way: list[Stopper] = []  # Empty until this process is being stopped.
 
 
@@ -105,19 +107,23 @@ class Stopper:
             signals.as_the_job(self._listener.join)
         self._begin_exit()
         if any(queue.unfinished() for queue in saves.deferred):
-            self._note(
-                "--stop could not complete an asynchronous checkpoint, because not every rank reached the "
-                "stop; do not resume from that checkpoint"
-            )
+            self._note(f"{_UNFINISHED}; not every rank reached the stop")
             raise Stopped(1)
         raise Stopped(0)
 
     def _finish_deferred_saves(self, everyone_is_here: bool) -> None:
+        def give_up() -> None:  # Megatron waits for ever for a worker that has died.
+            self._note(f"{_UNFINISHED}; {saves.LIMIT_VARIABLE} sets how long a save may take")
+            _exit_now(1)
+
         for queue in saves.deferred:
             if everyone_is_here or not queue.unfinished():
-                signals.as_the_job(
-                    queue.finish
-                )  # A write that failed is the job's error, as it would be later.
+                deadline = threading.Timer(saves.limit_seconds(), give_up)
+                deadline.start()
+                try:
+                    signals.as_the_job(queue.finish)  # A write that failed is the job's own error.
+                finally:
+                    deadline.cancel()
 
     def lift_deadline(self) -> None:
         """What the process does from here on is the script's business."""
@@ -301,10 +307,10 @@ def _position_of(thread: int) -> tuple[int, int] | None:
     return None if frame is None else (id(frame.f_code), frame.f_lasti)
 
 
-def _exit_now() -> NoReturn:
+def _exit_now(status: int = 0) -> NoReturn:
     """Python cannot shut down while the main thread is blocked, so we flush the script's files for it."""
     for thing in (sys.stdout, sys.stderr, *gc.get_objects()):
         if type(thing) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with suppress(OSError, ValueError):
                 thing.flush()
-    os._exit(0)
+    os._exit(status)

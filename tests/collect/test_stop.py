@@ -28,8 +28,9 @@ def test_a_save_that_megatron_finalises_in_a_later_step_is_completed(job):
     assert sorted(result.stdout.splitlines()) == ["closed", "closed", "finalised", "finalised"]
 
 
-def test_a_save_that_cannot_be_finalised_is_no_success(job):
-    result = job("megatron_saves", STOP, absent_rank=1, expect=1)
+@pytest.mark.parametrize("trouble", [{"absent_rank": 1}, {"worker_died": True}])
+def test_a_save_that_cannot_be_finalised_is_no_success(job, trouble):
+    result = job("megatron_saves", STOP, {"TRACEKIT_SAVE_LIMIT_SECONDS": "1"}, **trouble, expect=1)
     assert "finalised" not in result.stdout
     assert "could not complete an asynchronous checkpoint" in "".join(result.told)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch.distributed as dist
 from loops import network, sgd, update
 from parallel import ranks
-from stopped import train
+from stopped import block_for_ever, train
 
 MEGATRON_QUEUE = """
 import os, torch.distributed as dist
@@ -49,10 +49,13 @@ def _imported(name, source):
     return importlib.import_module(name)
 
 
-def megatron_saves(absent_rank=None):
+def megatron_saves(absent_rank=None, worker_died=False):
     queue = _imported(
         "megatron.core.dist_checkpointing.strategies.async_utils", MEGATRON_QUEUE
     ).AsyncCallsQueue()
+
+    if worker_died:
+        queue.maybe_finalize_async_calls = lambda blocking: block_for_ever()
 
     def work():
         if dist.get_rank() == absent_rank:

@@ -15,8 +15,8 @@ import time
 from pathlib import Path
 
 from tracekit.collect.publish import Publisher
-from tracekit_collectors.options import Options
-from tracekit_collectors.status import Status
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import Status
 
 RANKS_PER_NODE = 8
 MOST_GROWTH = 2.0  # With 16 times the ranks, quadratic time would make it 16.

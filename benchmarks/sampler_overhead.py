@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from tracekit_collectors.options import Options
-from tracekit_collectors.sampler import StackSampler
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.recording.sampler import StackSampler
 
 ROUNDS = 30
 STEPS_PER_TURN = 3

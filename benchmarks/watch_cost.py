@@ -34,7 +34,7 @@ def timed_steps() -> None:
     """Prints the us per step of the loop's own calls, our hooks (cold and warm), and our threads."""
     import torch
 
-    from tracekit_collectors import patching
+    from tracekit_collectors.torch_api import patching
 
     weight, filler = torch.ones(1, requires_grad=True), torch.ones(16)
     optimizer = torch.optim.SGD([weight], lr=0.0)

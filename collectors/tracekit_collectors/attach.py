@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from tracekit_collectors.imports import when_imported
-
-OPTIONS_VARIABLE = "TRACEKIT_COLLECT_OPTIONS"
-STAGING_VARIABLE = "TRACEKIT_COLLECT_STAGING"
-SAW_PYTHON = "saw-python"
-SAW_TORCH = "saw-torch"
-UNKNOWN_TORCH = "unknown-torch"
+from tracekit_collectors.protocol.launch import (
+    OPTIONS_VARIABLE,
+    SAW_PYTHON,
+    SAW_TORCH,
+    STAGING_VARIABLE,
+    UNKNOWN_TORCH,
+)
+from tracekit_collectors.runtime.imports import when_imported
 
 
 def attach() -> None:
@@ -20,7 +21,7 @@ def attach() -> None:
         return  # `collect` has ended, or is on a host that shares no folder with this one.
 
     def on_torch(_torch: object) -> None:
-        from tracekit_collectors import signals
+        from tracekit_collectors.runtime import signals
 
         signals.install()
         signals.uninterrupted(_start, options, staging)
@@ -33,7 +34,7 @@ def _start(options: str, staging: str) -> None:
     _leave_mark(staging, SAW_TORCH)
     try:
         from tracekit_collectors import hooks
-        from tracekit_collectors.options import Options
+        from tracekit_collectors.protocol.options import Options
 
         hooks.start(Options.from_json(options), staging)
     except Exception as error:

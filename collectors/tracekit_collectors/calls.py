@@ -8,11 +8,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tracekit_collectors import cuda_graphs, distributed, settings, torch_compat
-from tracekit_collectors.patching import argument, patch
 from tracekit_collectors.process import claim_thread, current, optional
+from tracekit_collectors.recording import settings
+from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.session import Session
-from tracekit_collectors.spans import recording
+from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
+from tracekit_collectors.torch_api.patching import argument, patch
 
 _PASSES = ("backward", "grad")
 _SET_UP = "set-up"  # a call that runs passes, but does not train

@@ -14,24 +14,25 @@ from typing import Any
 
 import torch
 
-from tracekit_collectors import (
-    calls,
-    cuda_graphs,
-    distributed,
-    process,
-    settings,
-    signals,
-    stopping,
-    torch_compat,
-    transfers,
-)
-from tracekit_collectors.imports import when_imported
-from tracekit_collectors.options import Options
-from tracekit_collectors.patching import afterwards, argument, failure_handlers, patch, patch_native, shielded
+from tracekit_collectors import calls, process
+from tracekit_collectors.ending import stopping
 from tracekit_collectors.plugins import lightning, megatron
 from tracekit_collectors.process import current, optional
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.recording import settings, transfers
+from tracekit_collectors.recording.spans import recording
+from tracekit_collectors.runtime import signals
+from tracekit_collectors.runtime.imports import when_imported
 from tracekit_collectors.session import Session
-from tracekit_collectors.spans import recording
+from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
+from tracekit_collectors.torch_api.patching import (
+    afterwards,
+    argument,
+    failure_handlers,
+    patch,
+    patch_native,
+    shielded,
+)
 
 
 def start(options: Options, staging: str, *, late: bool = False) -> None:

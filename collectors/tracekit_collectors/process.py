@@ -7,11 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tracekit_collectors import distributed, settings, signals, stopping
-from tracekit_collectors.fatal_signals import FATAL
-from tracekit_collectors.options import Options
-from tracekit_collectors.patching import argument, shielded
+from tracekit_collectors.ending import stopping
+from tracekit_collectors.ending.fatal_signals import FATAL
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.recording import settings
+from tracekit_collectors.runtime import signals
 from tracekit_collectors.session import Session
+from tracekit_collectors.torch_api import distributed
+from tracekit_collectors.torch_api.patching import argument, shielded
 
 _session: Session | None = None
 _inherited: list[Session] = []  # kept alive: freeing a parent's profiler is not safe

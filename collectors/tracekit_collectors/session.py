@@ -10,21 +10,23 @@ from typing import Any
 
 import torch
 
-from tracekit_collectors import distributed, memory_limit, registry, settings, signals, torch_compat
-from tracekit_collectors.adopt import Adopter
-from tracekit_collectors.devices import capturing_graph
-from tracekit_collectors.fatal_signals import SignalGuard
-from tracekit_collectors.handover import Handover
-from tracekit_collectors.options import Options
-from tracekit_collectors.recorder import EndedStep, Recorders
-from tracekit_collectors.schedule import Schedule
-from tracekit_collectors.spans import Spans
-from tracekit_collectors.status import LONGEST_ERROR, Status, warn
-from tracekit_collectors.step_parts import StepParts
-from tracekit_collectors.step_rules import StepRule, rule_for
-from tracekit_collectors.step_timer import MOST_TIMED, StepTimer
-from tracekit_collectors.stopping import Stopper
-from tracekit_collectors.window import Window
+from tracekit_collectors.ending.fatal_signals import SignalGuard
+from tracekit_collectors.ending.stopping import Stopper
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import LONGEST_ERROR, Status, warn
+from tracekit_collectors.recording import memory_limit, registry, settings
+from tracekit_collectors.recording.adopt import Adopter
+from tracekit_collectors.recording.handover import Handover
+from tracekit_collectors.recording.recorder import EndedStep, Recorders
+from tracekit_collectors.recording.spans import Spans
+from tracekit_collectors.recording.step_timer import MOST_TIMED, StepTimer
+from tracekit_collectors.recording.window import Window
+from tracekit_collectors.runtime import signals
+from tracekit_collectors.steps.schedule import Schedule
+from tracekit_collectors.steps.step_parts import StepParts
+from tracekit_collectors.steps.step_rules import StepRule, rule_for
+from tracekit_collectors.torch_api import distributed, torch_compat
+from tracekit_collectors.torch_api.devices import capturing_graph
 
 # A step rule that is wrong this often will not learn the job's pattern.
 MOST_RETAKES = 3

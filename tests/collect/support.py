@@ -11,8 +11,8 @@ from tests.support.command import TRACEKIT
 from tests.support.raw import RawTrace
 from tracekit.collect.publish import Publisher
 from tracekit.collect.supervise import job_environment
-from tracekit_collectors.options import Options
-from tracekit_collectors.status import Status
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import Status
 
 PYTHON = os.environ.get("TRACEKIT_TEST_PYTHON", sys.executable)
 JOBS = Path(__file__).parent / "jobs"

@@ -246,8 +246,8 @@ def test_a_trace_that_its_rank_did_not_live_to_list_is_published(tmp_path):
 # A rank with no torch. It leaves a window that is published only once the job has ended, and exits 7.
 RANK = """
 import os, pathlib
-from tracekit_collectors.attach import STAGING_VARIABLE
-from tracekit_collectors.status import Status
+from tracekit_collectors.protocol.launch import STAGING_VARIABLE
+from tracekit_collectors.protocol.status import Status
 status = Status(os.environ[STAGING_VARIABLE], "2.0")
 window = {"iteration": 4, "trained": True, "steps": [3], "spans": [], "metadata": {}}
 status.add_window(window, lambda path: pathlib.Path(path).write_text('{"traceEvents": []}'))

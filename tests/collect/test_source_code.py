@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from tracekit_collectors.source_code import without_literals
+from tracekit_collectors.protocol.source_code import without_literals
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracekit_collectors.step_rules import PATIENCE, Automatic
+from tracekit_collectors.steps.step_rules import PATIENCE, Automatic
 
 
 class Optimizer:

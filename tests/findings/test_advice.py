@@ -8,7 +8,7 @@ from tests.support.simulated import run_of
 from tests.support.simulator import FSDP, TP, Job, Model
 from tracekit.analysis.job.frameworks import _OFFERED_BY
 from tracekit.model.vocabulary.trainers import SIGNS
-from tracekit_collectors import settings
+from tracekit_collectors.recording import settings
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 

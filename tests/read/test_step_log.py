@@ -8,7 +8,7 @@ import pytest
 
 import tracekit
 from tracekit.read.step_log import read_step_log
-from tracekit_collectors.step_log import Row
+from tracekit_collectors.protocol.step_log import Row
 
 STORED = next((Path(__file__).parents[1] / "released").glob("*/run/live")).parent
 HEADER = ",".join(Row._fields)

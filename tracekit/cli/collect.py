@@ -10,7 +10,7 @@ import typer
 
 from tracekit.collect.tell import tell
 from tracekit.text import numbers_or_all, plural
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.options import Options
 
 # Everything from the command's first word on is the command's, with or without `--`.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}

@@ -10,7 +10,7 @@ from tracekit.collect.requests import earliest_start, has_refused, open_request,
 from tracekit.read.collected.manifest_file import Manifest, read_manifest
 from tracekit.read.live import LiveRank, Request, live_ranks
 from tracekit.read.step_log import read_step_log
-from tracekit_collectors.live import STEP_LOG
+from tracekit_collectors.protocol.live import STEP_LOG
 
 # A spike is asked for once it is due within this many leads. Until then, `capture` can have its turn.
 SPIKE_NOTICE = 10

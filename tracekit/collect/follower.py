@@ -18,7 +18,7 @@ from tracekit.model.snapshot import Condition
 from tracekit.read.collected.live_folders import LiveFolders
 from tracekit.read.collected.staging import RankStatus
 from tracekit.read.live import LiveRank, ProcessNote, live_rank
-from tracekit_collectors.live import PROCESS
+from tracekit_collectors.protocol.live import PROCESS
 
 if TYPE_CHECKING:
     from tracekit.collect.auto_capture import AutoCapture

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tracekit_collectors.live import CANARY_PREFIX, HELD_GIL
+from tracekit_collectors.protocol.live import CANARY_PREFIX, HELD_GIL
 
 # A thread that waits for the GIL wakes every 5 ms to ask for it. A suspended one does not wake at all, and
 # one that gets the GIL wakes a few times before it takes a new name.

@@ -13,8 +13,8 @@ from tracekit.collect.redact import redact
 from tracekit.collect.supervise import checked_options
 from tracekit.collect.tell import tell
 from tracekit.errors import TracekitError
-from tracekit_collectors import signals
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.runtime import signals
 
 POLL_SECONDS = 2.0  # Less often than `collect`, since each look takes the GIL from training.
 
@@ -103,7 +103,8 @@ class _Block:
     def start(self, run_id: str | None) -> None:
         publisher = None
         try:
-            from tracekit_collectors import fatal_signals, hooks
+            from tracekit_collectors import hooks
+            from tracekit_collectors.ending import fatal_signals
 
             command = redact(sys.orig_argv, os.environ)
             publisher = Publisher(
@@ -123,7 +124,8 @@ class _Block:
     def finish(self, status: int) -> None:
         if self._publisher is None:
             return
-        from tracekit_collectors import fatal_signals, hooks
+        from tracekit_collectors import hooks
+        from tracekit_collectors.ending import fatal_signals
 
         _open_blocks.clear()
         fatal_signals.last_acts.clear()

@@ -11,7 +11,7 @@ from tracekit.read.collected.mover import Mover, Published
 from tracekit.read.collected.recover import kept_text, recover
 from tracekit.read.collected.staging import Staging
 from tracekit.read.collected.staging_paths import belongs_to_another_node, staging_paths
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.options import Options
 
 __all__ = ["Published", "Publisher"]
 

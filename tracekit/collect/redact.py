@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
-from tracekit_collectors.source_code import HIDDEN
+from tracekit_collectors.protocol.source_code import HIDDEN
 
 _SHORTEST_SECRET = 6  # Shorter values in the environment, such as `1`, would hide harmless numbers.
 

@@ -12,7 +12,7 @@ import msgspec
 from tracekit.read.collected.folder import locked
 from tracekit.read.collected.manifest_file import Manifest
 from tracekit.read.live import LIVE, REQUESTS, LiveRank, Request, requests_of
-from tracekit_collectors.live import REQUEST
+from tracekit_collectors.protocol.live import REQUEST
 
 # A heartbeat is up to one interval old, and a request is read up to one later. The third is for slack.
 LEAD_INTERVALS = 3

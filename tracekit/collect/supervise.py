@@ -12,9 +12,9 @@ from tracekit.collect.command import Command
 from tracekit.collect.publish import Published, Publisher
 from tracekit.collect.redact import redact
 from tracekit.errors import TracekitError
-from tracekit_collectors.attach import OPTIONS_VARIABLE, STAGING_VARIABLE
-from tracekit_collectors.options import Options
-from tracekit_collectors.status import reporting_processes
+from tracekit_collectors.protocol.launch import OPTIONS_VARIABLE, STAGING_VARIABLE
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import reporting_processes
 
 POLL_SECONDS = 0.5  # Traces appear about this soon after the ranks have written them.
 MOST_RANKS = 16384  # The list travels in an environment variable.

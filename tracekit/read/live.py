@@ -18,7 +18,7 @@ from tracekit.model.snapshot import Condition, Dump, Group, Operation, Snapshot,
 from tracekit.model.vocabulary.stalls import COLLECTOR_FILE
 from tracekit.read.files import text_of
 from tracekit.read.flight_recorder import read_dump
-from tracekit_collectors import live
+from tracekit_collectors.protocol import live
 
 LIVE = "live"
 REQUESTS = "requests"  # in `live/`: all windows that were asked for, as JSON

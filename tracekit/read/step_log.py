@@ -9,7 +9,7 @@ import pandas as pd
 
 from tracekit.errors import TracekitError
 from tracekit.read.files import text_of
-from tracekit_collectors.step_log import Row
+from tracekit_collectors.protocol.step_log import Row
 
 _COLUMNS = list(Row._fields)
 _HEADER = re.compile(r"^(?=.*\bduration_us\b).*?([,;\t|])", re.MULTILINE | re.IGNORECASE)

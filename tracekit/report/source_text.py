@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tracekit.model.samples import samples_of
 from tracekit.run import Run, has_traces, job_of
 from tracekit.text import duration, printable, shorten
-from tracekit_collectors.source_code import line_checksum, without_literals
+from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 
 _LARGEST_FILE_BYTES = 2**23  # no program has a source file this large
 _DECORATOR_LINES = 8  # a decorated function's frame is numbered from its first decorator

@@ -11,7 +11,7 @@ import functools
 import inspect
 from typing import Any, NoReturn
 
-from tracekit_collectors.stopping import Stopped
+from tracekit_collectors.ending.stopping import Stopped
 
 
 def _close_loggers(trainer: Any) -> None:

@@ -10,8 +10,8 @@ import gc
 import weakref
 from typing import Any
 
-from tracekit_collectors import saves
-from tracekit_collectors.patching import afterwards, patch
+from tracekit_collectors.ending import saves
+from tracekit_collectors.torch_api.patching import afterwards, patch
 
 
 class _Queue:

@@ -7,9 +7,9 @@ from tracekit.analysis.history.changes import changes_that_matter, description, 
 from tracekit.analysis.history.series import series_of, step_history
 from tracekit.errors import TracekitError
 from tracekit.read.step_log import read_step_log
-from tracekit_collectors.live import RankFolder
-from tracekit_collectors.step_log import EXACT_STEPS, MERGED_ROWS, Row, StepLog
-from tracekit_collectors.step_parts import PARTS
+from tracekit_collectors.protocol.live import RankFolder
+from tracekit_collectors.protocol.step_log import EXACT_STEPS, MERGED_ROWS, Row, StepLog
+from tracekit_collectors.steps.step_parts import PARTS
 
 USUAL_US = 100_000
 

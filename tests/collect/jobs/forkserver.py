@@ -40,7 +40,8 @@ def run(request):
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
     if request["staging"]:
-        from tracekit_collectors import hooks, options
+        from tracekit_collectors import hooks
+        from tracekit_collectors.protocol import options
 
         hooks.start(options.Options.from_json(request["options"]), request["staging"])
     torch.manual_seed(0)

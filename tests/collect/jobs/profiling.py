@@ -79,8 +79,8 @@ def in_script(by_hand=False, ends=None, **options):
 
 def device_choice(device):
     """Pretends that the job has used a device, as far as choosing the profiler's arguments goes."""
-    from tracekit_collectors.options import Options
-    from tracekit_collectors.window import profiler_arguments
+    from tracekit_collectors.protocol.options import Options
+    from tracekit_collectors.recording.window import profiler_arguments
 
     kinds = torch.profiler.ProfilerActivity
     torch.profiler.supported_activities = lambda: {kinds.CPU, kinds.CUDA, kinds.XPU}

@@ -31,7 +31,7 @@ def train(after_last_step=lambda: None, every_step=lambda: None):
 
 
 def shorten(**seconds):
-    from tracekit_collectors import saves, stopping
+    from tracekit_collectors.ending import saves, stopping
 
     for name, value in seconds.items():
         setattr(saves if hasattr(saves, name) else stopping, name, value)

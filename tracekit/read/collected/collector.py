@@ -5,7 +5,7 @@ import socket
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.options import Options
 
 
 def random_name() -> str:

@@ -2,8 +2,8 @@
 
 from tracekit.read.collected.staging import RankStatus, Staging
 from tracekit.text import plural, ranges
-from tracekit_collectors.attach import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.launch import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
+from tracekit_collectors.protocol.options import Options
 
 _NO_TRAINING = "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
 

@@ -15,7 +15,7 @@ from filelock import SoftFileLock, Timeout
 from tracekit.read.collected.manifest_file import Outline, fold_journal, read_manifest, read_outline
 from tracekit.read.discover import EARLIER, MANIFEST
 from tracekit.read.live import LIVE, REQUESTS
-from tracekit_collectors.live import STATE
+from tracekit_collectors.protocol.live import STATE
 
 # The longest hold, which rewrites the manifest of 16,384 ranks, takes about a second.
 STALE_LOCK_SECONDS = 30.0

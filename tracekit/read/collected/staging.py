@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from tracekit.read.collected.collector import Collector
 from tracekit.read.collected.staging_paths import new_staging_path
-from tracekit_collectors.options import Options
-from tracekit_collectors.status import STATUS_SUFFIX
+from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import STATUS_SUFFIX
 
 # A collector shows signs of life at least every two seconds, but NFS caches a file's times for a minute.
 SILENT_SECONDS = 120.0

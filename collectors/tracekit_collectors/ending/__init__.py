@@ -1,0 +1,1 @@
+"""The end of the job: a signal that kills it, or `--stop`."""

@@ -1,0 +1,1 @@
+"""The files and settings that the job shares with tracekit. Nothing here imports torch."""

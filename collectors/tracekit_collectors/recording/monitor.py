@@ -1,0 +1,188 @@
+"""What a rank does outside its windows: logs its steps, shows its state, and takes requests for a window.
+
+The training thread only notes each step's times. A thread of ours does all that touches a file, so a slow
+file system never delays a step.
+"""
+
+from __future__ import annotations
+
+import os
+import statistics
+import sys
+import threading
+import time
+from collections import deque
+from functools import partial
+from typing import Any
+
+from tracekit_collectors.protocol.live import LIVE_SUFFIX, REQUEST, STATE, RankFolder
+from tracekit_collectors.protocol.step_log import Row, StepLog
+from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
+from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
+from tracekit_collectors.recording.watchdog import Watchdog
+from tracekit_collectors.torch_api.devices import devices_in_use
+
+# Larger jobs write less often, so that a shared file system sees at most this many heartbeats per second.
+HEARTBEATS_PER_SECOND = 128
+SHORTEST_INTERVAL_SECONDS = 0.5
+LONGEST_INTERVAL_SECONDS = 5.0
+# Steps that wait for our thread. The oldest are lost if the file system blocks it for longer than these last.
+MOST_UNWRITTEN = 50_000
+FIRST_PAUSE_SECONDS = 0.1  # The first heartbeats come sooner, so that even a job that fails at once has some.
+STEPS_FOR_RATE = 9  # Their median ignores a spike, and follows a slowdown within five steps.
+CLOSING_SECONDS = 5.0  # for the last write; a file system that hangs must not keep the job from ending
+
+# An ended step, the one before it, the seconds of its parts, and whether it evaluated.
+Noted = tuple[EndedStep, "EndedStep | None", list[float], bool]
+
+
+class Monitor(StepObserver):
+    def __init__(self, rank: Rank) -> None:
+        options = rank.options
+        self._rank = rank
+        self._noted: deque[Noted] = deque(maxlen=MOST_UNWRITTEN)
+        self._last: EndedStep | None = None
+        self._request: tuple[int, int] | None = None  # the first step and the count, until it is answered
+        self._thread: threading.Thread | None = None
+        if not (options.step_log or options.watchdog) or os.open not in os.supports_dir_fd:
+            return
+        self._folder = RankFolder(rank.status.stem + LIVE_SUFFIX)
+        rank.status.fields["live"] = os.path.basename(rank.status.stem + LIVE_SUFFIX)
+        self._log = StepLog(self._folder) if options.step_log else None
+        self._watchdog = Watchdog(rank, self._folder) if options.watchdog else None
+        self._canary = GilCanary(self._folder) if options.watchdog and can_have_canary() else None
+        rank.status.fields["canary"] = self._canary and self._canary.native_id
+        self._began_at = time.perf_counter()
+        self._recent_seconds: deque[float] = deque(maxlen=STEPS_FOR_RATE)
+        self._seen_request: Any = None
+        self._answer: dict[str, Any] | None = None
+        self._failed = False
+        self._over = threading.Event()
+        interval = (rank.status.fields["world_size"] or 1) / HEARTBEATS_PER_SECOND
+        self._interval = min(max(interval, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
+        self._thread = threading.Thread(target=self._run, name="tracekit-monitor", daemon=True)
+        self._thread.start()
+
+    # On the training thread.
+
+    def step_ended(self, step: EndedStep) -> None:
+        if self._thread is None:
+            return
+        self._noted.append((step, self._last, *self._rank.parts.take(step.ended_at)))
+        self._last = step
+        if self._request is not None:
+            self._answer_request(*self._request, next_step=step.number + 1)
+
+    def _answer_request(self, first_step: int, steps: int, next_step: int) -> None:
+        """A rank that hears too late records nothing, since steps that its peers lack are of little use."""
+        self._request = None
+        in_time = first_step - max(self._rank.options.warmup, 1) >= next_step
+        if in_time:
+            self._rank.request_window(first_step, steps)
+        self._answer = {"first_step": first_step, "accepted": in_time}
+
+    def close(self) -> None:
+        if self._thread is not None:
+            self._over.set()
+            self._thread.join(CLOSING_SECONDS)
+
+    # On our own thread.
+
+    def _run(self) -> None:
+        self._tick(ended=False)
+        pause = FIRST_PAUSE_SECONDS
+        while not self._over.wait(pause):
+            pause = min(2 * pause, self._interval)
+            sys.setprofile(None)  # A profiler that records stacks has put itself on every thread.
+            self._tick(ended=False)
+        if self._canary is not None:
+            self._canary.close()
+        self._tick(ended=True)
+        self._folder.close()
+
+    def _tick(self, *, ended: bool) -> None:
+        """Each task is tried whatever became of the others, and again next time: a full disk may clear."""
+        watching = (self._close_watchdog,) if ended else (self._read_request, self._check_for_stall)
+        for task in (self._log_steps, *watching, partial(self._write_state, ended)):
+            try:
+                task()
+            except Exception as error:
+                if not self._failed:
+                    self._rank.status.note(f"the step log or the watchdog failed ({error!r})")
+                self._failed = True
+
+    def _log_steps(self) -> None:
+        noted = [self._noted.popleft() for _ in range(len(self._noted))]
+        if not noted:
+            return
+        epoch_offset = time.time() - time.perf_counter()
+        # Nothing marks the start of the first step, nor of the first after the numbers start over.
+        rows = [
+            _row(step, previous, seconds, evaluated, epoch_offset)
+            for step, previous, seconds, evaluated in noted
+            if previous is not None and step.number > previous.number
+        ]
+        self._recent_seconds.extend(row.median_us / 1e6 for row in rows if not row.profiled)
+        if self._watchdog is not None:
+            self._watchdog.steps_ended([row.median_us / 1e6 for row in rows])
+        if self._log is not None:
+            self._log.extend(rows)
+
+    def _read_request(self) -> None:
+        request = self._folder.read_json(REQUEST)
+        if request is not None and request != self._seen_request:
+            self._seen_request = request
+            self._request = (int(request["first_step"]), max(int(request["steps"]), 1))
+
+    def _current_step(self) -> tuple[int, float]:
+        """The number of the step now running, and for how many seconds it has."""
+        last = self._last
+        if last is None:
+            return 0, time.perf_counter() - self._began_at
+        return last.number + 1, time.perf_counter() - last.ended_at
+
+    def _check_for_stall(self) -> None:
+        if self._canary is not None:
+            self._canary.withdraw()
+        if self._watchdog is not None:
+            self._watchdog.check(*self._current_step())
+
+    def _close_watchdog(self) -> None:
+        if self._watchdog is not None:
+            self._watchdog.close()
+
+    def _write_state(self, ended: bool) -> None:
+        rank, watchdog = self._rank, self._watchdog
+        step, running_seconds = self._current_step()
+        state = {
+            **{key: rank.status.fields[key] for key in ("rank", "world_size", "host", "pid")},
+            "time": time.time(),
+            "interval_s": self._interval,
+            "step": step,
+            "running_s": running_seconds,
+            "usual_s": statistics.median(self._recent_seconds) if self._recent_seconds else None,
+            "ended": ended,
+            "recording": rank.window is not None,
+            "selected": rank.options.records(rank.status.fields["rank"]),
+            "accelerator": bool(devices_in_use()),
+            "trainer": hex((rank.trainer or threading.main_thread()).ident or 0),
+            "hang_after_s": watchdog and watchdog.limit_seconds,
+            "knows_limit": watchdog is not None and watchdog.knows_limit,
+            "answer": self._answer,
+        }
+        self._folder.write_json(STATE, state)
+
+
+def _row(
+    step: EndedStep, previous: EndedStep, seconds: list[float], evaluated: bool, epoch_offset: float
+) -> Row:
+    """Steps that ended unannounced share the row of the next one that was."""
+    steps = step.number - previous.number
+    duration_us = round((step.ended_at - previous.ended_at) * 1e6)
+    start_ms = round((previous.ended_at + epoch_offset) * 1e3)
+    parts_us = [int(part * 1e6) for part in seconds]
+    counts = [steps * step.disturbed, int(evaluated)]
+    mean_us = duration_us // steps
+    return Row._make(
+        [previous.number + 1, steps, start_ms, duration_us, *parts_us, *counts, mean_us, mean_us, step.number]
+    )

@@ -1,0 +1,1 @@
+"""What we need from Python and Linux. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Where a step begins and ends, its parts, and which steps are recorded."""

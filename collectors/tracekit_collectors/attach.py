@@ -21,25 +21,33 @@ def attach() -> None:
         return  # `collect` has ended, or is on a host that shares no folder with this one.
 
     def on_torch(_torch: object) -> None:
-        from tracekit_collectors.runtime import signals
+        _leave_mark(staging, SAW_TORCH)
+        try:
+            from tracekit_collectors.runtime import signals
 
-        signals.install()
-        signals.uninterrupted(_start, options, staging)
+            signals.install()
+        except Exception as error:  # as on Python 3.8
+            _give_up(staging, error)
+        else:
+            signals.uninterrupted(_start, options, staging)
 
     _leave_mark(staging, SAW_PYTHON)
     when_imported("torch", on_torch)
 
 
 def _start(options: str, staging: str) -> None:
-    _leave_mark(staging, SAW_TORCH)
     try:
         from tracekit_collectors import hooks
         from tracekit_collectors.protocol.options import Options
 
         hooks.start(Options.from_json(options), staging)
     except Exception as error:
-        _leave_mark(staging, UNKNOWN_TORCH)
-        sys.stderr.write(f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n")
+        _give_up(staging, error)
+
+
+def _give_up(staging: str, error: Exception) -> None:
+    _leave_mark(staging, UNKNOWN_TORCH)
+    sys.stderr.write(f"tracekit: warning: this torch cannot be profiled; the job goes on: {error!r}\n")
 
 
 def _leave_mark(staging: str, name: str) -> None:

@@ -57,7 +57,7 @@ def test_a_number_that_the_environment_calls_a_secret_is_hidden():
     "command",
     [
         "torchrun --nproc-per-node=8 --standalone train.py --max-tokens 100 lr=3e-4 --bias -0.5 --gpus 0,1,2",
-        "mpirun -np 4 -n4 launch -m jobs.main --config='conf/a b.yaml' --data conf -- --use-auth -s=1_000",
+        "mpirun -np 4 -n4 launch -m jobs.main --config='conf/a b.yaml' --data conf -- -s=1_000 --auth --fast",
     ],
 )
 def test_programs_options_numbers_and_files_are_kept(command):

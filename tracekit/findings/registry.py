@@ -78,7 +78,7 @@ FINDINGS = Table(
         "saving_us": "By how much the mean step would shrink; null for a hang.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
         "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
-        "trace. In the order, an estimate counts half.",
+        "trace. In the order, an estimate counts a third.",
         "title": "The finding in a sentence.",
         "evidence": "The numbers behind it.",
         "advice": "What to do.",

@@ -21,7 +21,7 @@ Row = dict[str, Any]
 _MOST_PAIRED = 3  # each pair costs a replay, so only the largest suspects are tried in pairs
 _TOO_LARGE_TO_CLEAR = 0.15  # of the step: a ceiling this high is reported even if replay finds no gain
 _MOSTLY = 0.5
-_WEIGHT_OF_ESTIMATE = 0.5  # in the order: its speed-up is assumed, and could be half as large
+_WEIGHT_OF_ESTIMATE = 1 / 3  # in the order: its speed-up is assumed, so it leads only by a wide margin
 _NOTICEABLY_MORE = 1.05  # a saving within this factor of the time that is named reads as the same figure
 
 

@@ -106,7 +106,7 @@ def test_only_formats_that_the_gpu_has_are_advised(tmp_path, devices, kernel, ad
     ("copy_us", "kinds"),
     [(50, ["math_precision", "exposed_copies"]), (400, ["exposed_copies", "math_precision"])],
 )
-def test_an_estimate_counts_half_in_the_order(tmp_path, copy_us, kinds):
+def test_an_estimate_counts_a_third_in_the_order(tmp_path, copy_us, kinds):
     """Two thirds of the product are the estimate: some 620 us beside 50, or 390 us beside 400."""
     trace = Handmade(deviceProperties=[{"id": 0, "name": "GPU", "computeMajor": 8}])
     for step in (1, 2):

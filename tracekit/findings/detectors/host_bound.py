@@ -59,7 +59,7 @@ def find(job: Job) -> list[Suspect]:
         Suspect(
             kind="host_bound",
             ranks=worst_first(by_rank[column][ordinary]),
-            title=_title(job, time_ns, device_ns, found),
+            title=_title(job, time_ns, device_ns, found, mean["calls"]),
             evidence=sentences(
                 found.evidence if found else "",
                 "" if computing_ns else _by_owner(job, rows, column, time_ns),
@@ -85,7 +85,7 @@ def _unusual_on_cpu(job: Job, time_ns: float, found: Leader | None) -> bool:
     return time_ns >= _ORDINARY_ON_CPU * step_ns
 
 
-def _title(job: Job, time_ns: float, device_ns: float, found: Leader | None) -> str:
+def _title(job: Job, time_ns: float, device_ns: float, found: Leader | None, calls: float) -> str:
     if device_ns:
         return (
             f"The CPU needs {duration(time_ns / 1000)} to launch a step that the GPU computes in "
@@ -95,7 +95,8 @@ def _title(job: Job, time_ns: float, device_ns: float, found: Leader | None) -> 
     if job.mode == Mode.CPU:
         opening = "Overhead takes" if found and found.computing_ns else "Work outside compute takes"
     if not found:
-        return f"{opening} {of_step(job, time_ns)}, spread over many small calls"
+        spread = f", spread over {calls:,.0f} operator calls" if calls >= 2 else ""
+        return f"{opening} {of_step(job, time_ns)}{spread}"
     part = duration(found.net_ns / 1000)
     part = "all" if part == duration(time_ns / 1000) else part
     return f"{opening} {of_step(job, time_ns)}, {part} of it {found.what}"

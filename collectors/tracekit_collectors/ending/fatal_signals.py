@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tracekit_collectors.runtime import signals
+from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.torch_api.patching import shielded
 from tracekit_collectors.torch_api.torch_compat import never_compile
 
@@ -65,9 +66,7 @@ class SignalGuard:
             os.close(writer)
             return
         self._pipe = writer
-        threading.Thread(
-            target=self._watch, args=(reader, fatal), name="tracekit-signals", daemon=True
-        ).start()
+        start_thread("signals", self._watch, reader, fatal)
         for number in fatal:
             signals.replace_default(number, self._handle)
             self._caught[number] = _c_handler(number)

@@ -31,6 +31,7 @@ from tracekit_collectors.ending import saves
 from tracekit_collectors.protocol.status import Status, warn
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.frames import current_frames
+from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
 from tracekit_collectors.torch_api.devices import drain_gpus
 from tracekit_collectors.torch_api.patching import argument
@@ -82,8 +83,7 @@ class Stopper:
     def listen(self) -> None:
         self._saves.training_begins()
         if distributed.initialized() and torch.distributed.get_world_size() > 1:
-            self._listener = threading.Thread(target=self._listen, name="tracekit-stop", daemon=True)
-            self._listener.start()
+            self._listener = start_thread("stop", self._listen)
 
     def step_ended(self, now: float) -> None:
         if self._last_step_at is None:
@@ -218,7 +218,7 @@ class Stopper:
         if self not in under_way:
             under_way.append(self)
             atexit.register(self._at_exit)
-            threading.Thread(target=self._enforce_deadline, name="tracekit-exit", daemon=True).start()
+            start_thread("exit", self._enforce_deadline)
 
     def _at_exit(self) -> None:
         if not under_way:

@@ -16,6 +16,7 @@ import sys
 import threading
 
 from tracekit_collectors.protocol.live import CANARY_PREFIX, HELD_GIL, RankFolder
+from tracekit_collectors.runtime.threads import start_thread
 
 _PR_SET_NAME = 15
 _RENAME_SECONDS = 0.5
@@ -32,8 +33,7 @@ class GilCanary:
         faulthandler.register(signal.SIGURG, file=self._file, all_threads=True)
         self._prctl = ctypes.PyDLL(None).prctl
         self._over, self._named = threading.Event(), threading.Event()
-        thread = threading.Thread(target=self._run, name="tracekit-canary", daemon=True)
-        thread.start()
+        thread = start_thread("canary", self._run)
         self._named.wait(_RENAME_SECONDS)
         self.native_id = thread.native_id
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 from functools import partial
 
 from tracekit_collectors.runtime import control_groups, signals
+from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.torch_api.patching import shielded
 
 LIMIT_VARIABLE = "TRACEKIT_WINDOW_LIMIT_MB"
@@ -108,7 +109,7 @@ class MemoryWatch:
 
     def _watch(self, usual_mb: float, room_mb: float | None) -> None:
         arguments = (self._over, usual_mb, room_mb, _used_mb(), signals.on_main_thread())
-        threading.Thread(target=self._poll, args=arguments, name="tracekit-memory", daemon=True).start()
+        start_thread("memory", self._poll, *arguments)
 
     def _poll(
         self, over: threading.Event, usual_mb: float, room_mb: float | None, last_mb: float, can_call: bool

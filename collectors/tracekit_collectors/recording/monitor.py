@@ -20,6 +20,7 @@ from tracekit_collectors.protocol.step_log import Row, StepLog
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
 from tracekit_collectors.recording.watchdog import Watchdog
+from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.torch_api.devices import devices_in_use
 
 # Larger jobs write less often, so that a shared file system sees at most this many heartbeats per second.
@@ -60,8 +61,7 @@ class Monitor(StepObserver):
         self._over = threading.Event()
         interval = (rank.status.fields["world_size"] or 1) / HEARTBEATS_PER_SECOND
         self._interval = min(max(interval, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
-        self._thread = threading.Thread(target=self._run, name="tracekit-monitor", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("monitor", self._run)
 
     # On the training thread.
 

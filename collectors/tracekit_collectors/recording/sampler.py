@@ -22,6 +22,7 @@ from tracekit_collectors.protocol.source_code import line_checksum, without_lite
 from tracekit_collectors.recording.gil_turns import GilTurns
 from tracekit_collectors.recording.recorder import Rank, WindowProbe
 from tracekit_collectors.runtime.frames import current_frames
+from tracekit_collectors.runtime.threads import start_thread
 
 # Each sample takes the GIL from the training thread. At 2 ms that slowed a dispatch-bound step by 3%.
 INTERVAL_SECONDS = 0.005
@@ -47,7 +48,7 @@ class StackSampler(WindowProbe):
         self._stopped = False
         self._turns = GilTurns()
         if rank.options.lines:
-            threading.Thread(target=self._run, name="tracekit-sampler", daemon=True).start()
+            start_thread("sampler", self._run)
 
     def _run(self) -> None:
         began, taken = time.thread_time(), 0

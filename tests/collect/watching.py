@@ -10,7 +10,7 @@ from tests.collect.support import JOBS
 from tests.support.command import cli
 from tests.support.processes import wait_for
 from tracekit.collect.publish import Publisher
-from tracekit_collectors.options import Options
+from tracekit_collectors.protocol.options import Options
 
 NO_WINDOW = {"skip": 10**6}
 

@@ -3,8 +3,8 @@
 import json
 import time
 
-from tracekit_collectors.live import STATE, RankFolder
-from tracekit_collectors.step_log import Row, StepLog
+from tracekit_collectors.protocol.live import STATE, RankFolder
+from tracekit_collectors.protocol.step_log import Row, StepLog
 
 
 class LiveJob:

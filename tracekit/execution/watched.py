@@ -20,7 +20,7 @@ from tracekit.read.discover import MANIFEST, natural_order
 from tracekit.read.exits import Exit, read_exits
 from tracekit.read.step_log import read_step_log
 from tracekit.text import printable, rank_list
-from tracekit_collectors.live import STEP_LOG
+from tracekit_collectors.protocol.live import STEP_LOG
 
 _WARNINGS_PER_CODE = 3
 

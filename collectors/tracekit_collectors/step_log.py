@@ -1,3 +1,0 @@
-"""Moved to `protocol`."""
-
-from tracekit_collectors.protocol.step_log import *  # noqa: F403

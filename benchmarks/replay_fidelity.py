@@ -11,11 +11,11 @@ import argparse
 import pandas as pd
 
 import tracekit
-from tracekit.analysis.distributed.collective_costs import collective_costs
-from tracekit.analysis.distributed.pipeline import schedule
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.layout.pipeline import schedule
+from tracekit.loaded import job_of
 from tracekit.replay.rewrites.configuration import DoesNotApply
 from tracekit.replay.rewrites.data_parallel import bucket_rows, data_parallel
-from tracekit.run import job_of
 
 DEFAULT_BUCKET_MB = 25
 

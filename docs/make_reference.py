@@ -5,9 +5,10 @@ from pathlib import Path
 
 import typer.main
 
+from tracekit.api import Run
 from tracekit.cli.main import app
+from tracekit.loaded import TABLES
 from tracekit.report.json_report import KEYS
-from tracekit.run import TABLES, Run
 
 PAGE = Path(__file__).with_name("reference.md")
 OPENING = """# JSON and table reference

@@ -9,11 +9,11 @@ __version__ = "0.1.0"
 
 # Resolved on first use, so that `tracekit --help` and a training script import neither numpy nor pandas.
 _PUBLIC = {
-    "Comparison": "tracekit.diff.comparison",
-    "Run": "tracekit.run",
+    "Comparison": "tracekit.api",
+    "Run": "tracekit.api",
     "TracekitError": "tracekit.errors",
-    "compare": "tracekit.diff.comparison",
-    "load": "tracekit.run",
+    "compare": "tracekit.api",
+    "load": "tracekit.api",
     "profile": "tracekit.collect.profile",
 }
 __all__ = ["Comparison", "Run", "TracekitError", "compare", "load", "profile"]

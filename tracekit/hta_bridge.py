@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.job.job import File, Job
 from tracekit.errors import TracekitError
+from tracekit.job.job import File, Job
 from tracekit.model.trace import PROFILER
 from tracekit.text import ranges
 

@@ -8,12 +8,12 @@ import pandas as pd
 import streamlit as st
 
 from tracekit.errors import TracekitError
+from tracekit.loaded import TABLES, Loaded
 from tracekit.model.table import Table
 from tracekit.report.cells import column_title, is_numeric, is_share, readable_cell
 from tracekit.report.figures.style import Chart
 from tracekit.report.markdown_text import prose
 from tracekit.report.table_files import ENCODERS
-from tracekit.run import TABLES, Run
 from tracekit_app.loading import kept
 
 Arguments = ParamSpec("Arguments")
@@ -43,8 +43,8 @@ def draw(chart: Chart | None, **options: Any) -> bool:
 
 
 def chart(
-    function: Callable[Concatenate[Run, Arguments], Chart | None],
-    run: Run,
+    function: Callable[Concatenate[Loaded, Arguments], Chart | None],
+    run: Loaded,
     *arguments: Arguments.args,
     **options: Arguments.kwargs,
 ) -> bool:
@@ -52,9 +52,9 @@ def chart(
     return draw(kept(function, run, *arguments, **options))
 
 
-def table(run: Run, name: str, caption: str | None = None) -> None:
+def table(run: Loaded, name: str, caption: str | None = None) -> None:
     """One of the run's tables, or why it is empty."""
-    grid(kept(Run.table, run, name), TABLES[name], caption)
+    grid(kept(Loaded.table, run, name), TABLES[name], caption)
 
 
 def grid(rows: pd.DataFrame, about: Table, caption: str | None = None) -> None:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tracekit.loaded import Loaded, has_traces
 from tracekit.report.overview import check_chosen
-from tracekit.run import Run, has_traces
 from tracekit.text import numbers, ranges
 from tracekit_app import url
 from tracekit_app.loading import kept, selected
@@ -17,7 +17,7 @@ class Filters:
     steps: tuple[int, ...] | None = None
     ranks: tuple[int, ...] | None = None
 
-    def apply(self, run: Run) -> Run:
+    def apply(self, run: Loaded) -> Loaded:
         if self == Filters():
             return run
         # In two stages, since all choices of ranks share what is worked out for a choice of steps.
@@ -26,10 +26,10 @@ class Filters:
         return chosen
 
 
-def controls(run: Run) -> Filters:
+def controls(run: Loaded) -> Filters:
     if not has_traces(run):
         return Filters()
-    steps = kept(Run.steps, run)
+    steps = kept(Loaded.steps, run)
     windows = sorted(set(steps["window"]))
     window = 0  # all of them
     if len(windows) > 1:

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 
 import streamlit as st
 
+from tracekit.api import load
 from tracekit.errors import TracekitError
+from tracekit.loaded import Loaded, hang_of, has_traces, watched_of, with_fresh_log, without_hang
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
-from tracekit.run import Run, hang_of, has_traces, load, watched_of, with_fresh_log, without_hang
 from tracekit_app.versions import version_on_disk
 
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 
 REFRESH_SECONDS = 5  # how often an open page looks for changes on disk
 _RESULTS_PER_RUN = 200
-_results: WeakKeyDictionary[Run, dict[Hashable, Any]] = WeakKeyDictionary()
+_results: WeakKeyDictionary[Loaded, dict[Hashable, Any]] = WeakKeyDictionary()
 _page = threading.local()  # each tab's script has a thread of its own
 
 
@@ -41,7 +42,7 @@ def _progress(done: int, total: int) -> None:
         _page.bar.progress(done / total, f"Reading traces: {done:,} of {total:,}")
 
 
-def loaded(paths: tuple[str, ...], **options: Any) -> Run:
+def loaded(paths: tuple[str, ...], **options: Any) -> Loaded:
     """The run as `tracekit analyze` would read it now. The page is drawn again when that changes."""
     version_now = partial(version_on_disk, paths, options.get("rules"))
     version = version_now()
@@ -56,22 +57,22 @@ def _redraw_on_change(version_now: Callable[[], Hashable], shown: Hashable, draw
 
 
 @lru_cache(maxsize=4)
-def _loaded(paths: tuple[str, ...], version: Hashable, **options: Any) -> Run:
+def _loaded(paths: tuple[str, ...], version: Hashable, **options: Any) -> Loaded:
     """`version` is only a part of the key."""
     return load(paths, progress=_progress, **options)
 
 
-def is_running(run: Run) -> bool:
+def is_running(run: Loaded) -> bool:
     watched = watched_of(run)
     return bool(watched.ranks) and not watched.is_over
 
 
-def with_current_log(run: Run) -> Run:
+def with_current_log(run: Loaded) -> Loaded:
     """For the pages that show the step log, which grows while the traces stay the same."""
     return with_fresh_log(run) if is_running(run) and not hang_of(run) else run
 
 
-def traced_part(run: Run) -> Run:
+def traced_part(run: Loaded) -> Loaded:
     """For the pages that show traces: those recorded before a hang have findings of their own."""
     if not has_traces(run):
         raise TracekitError("This run has no trace, which this page needs. See the Overview and the History.")
@@ -80,17 +81,17 @@ def traced_part(run: Run) -> Run:
 
 @lru_cache(maxsize=8)
 def selected(
-    run: Run,
+    run: Loaded,
     window: int | None = None,
     steps: tuple[int, ...] | None = None,
     ranks: tuple[int, ...] | None = None,
-) -> Run:
+) -> Loaded:
     return run.select(window=window, steps=steps, ranks=ranks)
 
 
 def kept(
-    function: Callable[Concatenate[Run, Arguments], Result],
-    run: Run,
+    function: Callable[Concatenate[Loaded, Arguments], Result],
+    run: Loaded,
     *arguments: Arguments.args,
     **options: Arguments.kwargs,
 ) -> Result:
@@ -104,11 +105,11 @@ def kept(
     return result
 
 
-def unfiltered(run: Run) -> Run:
+def unfiltered(run: Loaded) -> Loaded:
     """The same window and steps, on every rank."""
     return kept(with_all_ranks, run) if hidden_ranks(run) else run
 
 
-def ranks_shown(run: Run) -> list[int]:
+def ranks_shown(run: Loaded) -> list[int]:
     """The chosen ranks that recorded the chosen steps."""
-    return kept(Run.ledger, run)["rank"].tolist()
+    return kept(Loaded.ledger, run)["rank"].tolist()

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from tracekit.analysis.job.soundness import can_replay
+from tracekit.job.soundness import can_replay
+from tracekit.loaded import Loaded, has_traces, job_of
 from tracekit.report.markdown_text import prose
 from tracekit.report.whole_job import hidden_by_filter
-from tracekit.run import Run, has_traces, job_of
 from tracekit_app import blocks
 from tracekit_app.loading import kept
 
@@ -14,9 +14,9 @@ _SHOWN_IN_FULL = 3  # more would push the page itself out of view
 _ABOUT_PEERS = ("missing_ranks", "unmatched_collectives", "possible_pipeline", "files_left_out")
 
 
-def warnings(run: Run, across_ranks: bool = True, side: str = "") -> None:
+def warnings(run: Loaded, across_ranks: bool = True, side: str = "") -> None:
     """`side` says which run is meant, where a page shows two."""
-    rows = kept(Run.warnings, run)
+    rows = kept(Loaded.warnings, run)
     if not across_ranks:
         rows = rows[~rows["code"].isin(_ABOUT_PEERS)]
     prefix = f"{side}: " if side else ""
@@ -29,6 +29,6 @@ def warnings(run: Run, across_ranks: bool = True, side: str = "") -> None:
         st.expander(f"More warnings ({len(rest)})").warning("\n\n".join(rest))
 
 
-def hidden_ranks(run: Run) -> None:
+def hidden_ranks(run: Loaded) -> None:
     if text := kept(hidden_by_filter, run):
         blocks.note(text)

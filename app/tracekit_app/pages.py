@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracekit.run import Run
+from tracekit.loaded import Loaded
 from tracekit_app.views import (
     communication,
     dispatch,
@@ -24,7 +24,7 @@ from tracekit_app.views import (
 class Page:
     name: str  # in the URL
     group: str
-    show: Callable[[Run], None] | None  # None for the comparison, which needs a second run
+    show: Callable[[Loaded], None] | None  # None for the comparison, which needs a second run
     across_ranks: bool = True  # False where each rank's figures rest on its own trace alone
     needs_traces: bool = True  # False where a step log or a hang's dumps are enough
     keeps_settings: bool = False  # its controls are as they were left when the user comes back

@@ -7,8 +7,8 @@ from typing import Any
 import streamlit as st
 
 from tracekit.errors import TracekitError
+from tracekit.loaded import Loaded
 from tracekit.report.markdown_text import escape
-from tracekit.run import Run
 from tracekit_app import blocks, command, filters, notices, url
 from tracekit_app.loading import loaded, progress_shown, traced_part, with_current_log
 from tracekit_app.offered import Offered, named_by, offered
@@ -46,7 +46,7 @@ def show(runs: list[list[str]], loading: dict[str, Any]) -> None:
 
 
 def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None:
-    def open_run(one: Offered) -> Run:
+    def open_run(one: Offered) -> Loaded:
         run = loaded(one.paths, **loading)
         return traced_part(run) if page.needs_traces else with_current_log(run)
 
@@ -95,7 +95,7 @@ def _chosen_run(runs: list[Offered]) -> Offered:
         titles = {run.address: run.short_title for run in runs}
         binding = url.bound("run", chosen and chosen.address, resets=list(st.query_params))
         index = 0 if chosen else None  # None shows an empty box
-        st.selectbox("Run", list(titles), index=index, format_func=titles.__getitem__, **binding)
+        st.selectbox("Loaded", list(titles), index=index, format_func=titles.__getitem__, **binding)
 
 
 def _links() -> None:

@@ -9,7 +9,7 @@ from tests.app.support import figures, follow, open_page, said, url_of
 from tests.support.handmade import HOSTILE, Handmade, late_rank
 from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, LostKernels, Model, Pipeline, SlowGpu, SlowHost, simulate
-from tracekit.run import TABLES
+from tracekit.loaded import TABLES
 from tracekit_app.pages import PAGES
 
 SMALL = Model(layers=2, kernels=2)

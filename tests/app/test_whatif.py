@@ -10,7 +10,7 @@ from tests.app.support import figures, follow, open_page, url_of
 from tests.support.command import output_of
 from tests.support.handmade import late_rank
 from tests.support.simulator import Job, Model, Pipeline, simulate
-from tracekit.run import Run
+from tracekit.api import Run
 from tracekit.text import duration
 from tracekit_app.whatif_controls import COLUMNS
 

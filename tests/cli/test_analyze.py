@@ -8,8 +8,8 @@ import pytest
 from tests.support.command import cli, output_of
 from tests.support.handmade import Handmade
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
+from tracekit.loaded import TABLES
 from tracekit.report.json_report import KEYS
-from tracekit.run import TABLES
 
 MARKUP = "\x1b[2J[bold]<img src=x> | **x** [a](http://b)\n"
 

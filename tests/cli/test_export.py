@@ -7,7 +7,7 @@ import tracekit
 from tests.support.command import cli, output_of
 from tests.support.handmade import late_rank
 from tests.support.simulator import DDP, Job, LostKernels, simulate
-from tracekit.run import TABLES
+from tracekit.loaded import TABLES
 
 
 def test_only_an_earlier_export_is_replaced(tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import tracekit
-from tests.analysis.training import GEMM, SQUARE
 from tests.support.command import cli
 from tests.support.handmade import Handmade
+from tests.support.training import GEMM, SQUARE
 from tracekit.diff.gate_text import parse_gate
 from tracekit.diff.gates import judge
 from tracekit.report.diff import diff_text

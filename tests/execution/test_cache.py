@@ -106,7 +106,7 @@ def test_an_edited_analysis_keeps_traces_and_drops_what_is_derived(path, reads, 
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path / "code")
     monkeypatch.setattr(cache, "_code", cache._code.__wrapped__)
     build = Mock(return_value=1)
-    for edited in ("read/kineto/events.py", "analysis/step/ledger.py", "model/trace.py"):
+    for edited in ("read/kineto/events.py", "job/account/ledger.py", "model/trace.py"):
         write(tmp_path / "code" / edited, [])
         through(Cache(), path)
         Cache().derived([TraceFile.at(path)], "k", build)

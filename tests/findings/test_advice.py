@@ -6,7 +6,7 @@ from tests.support.data_parallel import Op, Stall, data_parallel
 from tests.support.handmade import Handmade, load
 from tests.support.simulated import run_of
 from tests.support.simulator import FSDP, TP, Job, Model
-from tracekit.analysis.job.frameworks import _OFFERED_BY
+from tracekit.job.frameworks import _OFFERED_BY
 from tracekit.model.vocabulary.trainers import SIGNS
 from tracekit_collectors.recording import settings
 

@@ -4,10 +4,10 @@ import pytest
 
 import tracekit
 from tests.support.simulator import DDP, Job, Model, Pipeline, SlowGpu, simulate
-from tracekit.analysis.distributed import representatives
 from tracekit.execution.sources import Sources
 from tracekit.findings import large_jobs
-from tracekit.run import job_of
+from tracekit.job.comm import representatives
+from tracekit.loaded import job_of
 
 MODEL = Model(layers=1, forward_ms=3, backward_ms=6, kernels=1)
 

@@ -4,8 +4,8 @@ import pytest
 
 import tracekit
 from tests.support.handmade import Handmade
+from tracekit.loaded import job_of
 from tracekit.model.rank_lists import compact
-from tracekit.run import job_of
 
 
 @pytest.mark.parametrize(

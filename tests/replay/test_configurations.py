@@ -20,7 +20,7 @@ from tests.support.simulator import (
     SlowGpu,
     simulate,
 )
-from tracekit.findings.detectors import small_collectives
+from tracekit.findings.rules import small_collectives
 from tracekit.findings.weighing import _largest_first
 from tracekit.replay.cost_model import costs
 from tracekit.replay.rewrites.schedules import SCHEDULES

@@ -18,7 +18,7 @@ from tests.support.simulator import (
     SlowGpu,
     SlowHost,
 )
-from tracekit.analysis.job.counted_steps import job_steps
+from tracekit.job.counted_steps import job_steps
 from tracekit.replay.critical_path import critical_path, critical_segments
 from tracekit.replay.simulate import Edit
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.analysis.training import GEMM, SQUARE, on_gpu, training
 from tests.support.command import cli, output_of
 from tests.support.handmade import load
+from tests.support.training import GEMM, SQUARE, on_gpu, training
 from tracekit.report import overview
 
 

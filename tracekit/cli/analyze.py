@@ -11,7 +11,7 @@ from tracekit.cli import options
 from tracekit.errors import TracekitError
 
 if TYPE_CHECKING:
-    from tracekit.run import Run
+    from tracekit.loaded import Loaded
 
 _ROWS_ON_A_TERMINAL = 40
 
@@ -49,12 +49,12 @@ def analyze(
     """Say why the step is slow, who is to blame, and what to do."""
     options.check_one_form(as_json, markdown)
     reading.prepare(paths)
-    from tracekit.analysis.device.gpu_peaks import parse_peaks
+    from tracekit.loaded import TABLES, has_traces, table_named
     from tracekit.report import json_report, json_values, plain_text, terminal
     from tracekit.report.markdown import report_markdown
     from tracekit.report.overview import check_chosen
     from tracekit.report.throughput import Given
-    from tracekit.run import TABLES, has_traces, table_named
+    from tracekit.tables.device.gpu_peaks import parse_peaks
 
     show = show and show.replace("-", "_")
     if show == "tables":
@@ -91,10 +91,10 @@ def analyze(
         )
 
 
-def _show(run: "Run", name: str, table_options: dict[str, Any], as_json: bool, markdown: bool) -> None:
+def _show(run: "Loaded", name: str, table_options: dict[str, Any], as_json: bool, markdown: bool) -> None:
+    from tracekit.loaded import TABLES
     from tracekit.report import json_values, plain_text, terminal
     from tracekit.report.markdown_text import table_markdown
-    from tracekit.run import TABLES
 
     frame = getattr(run, name)(**table_options)
     if not len(frame):

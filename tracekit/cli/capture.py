@@ -22,11 +22,12 @@ def capture(
     ] = None,
 ) -> None:
     """Record a window of a running job now, and give its verdict."""
+    from tracekit.api import load
     from tracekit.collect.capture import capture as capture_window
+    from tracekit.loaded import job_of
     from tracekit.report.plain_text import wrap
     from tracekit.report.terminal import verdict_text
     from tracekit.report.whole_run import change_from_baseline
-    from tracekit.run import job_of, load
 
     captured = capture_window(folder, active, timeout, tell)
     run = load(captured.job_folder)

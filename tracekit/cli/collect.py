@@ -114,8 +114,8 @@ def _hung(folder: Path) -> bool:
 
 def _show_verdict(folder: Path) -> None:
     try:
+        from tracekit.api import load
         from tracekit.report.terminal import verdict_text
-        from tracekit.run import load
 
         typer.echo(verdict_text(load(folder)))
     except KeyboardInterrupt:

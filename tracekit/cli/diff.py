@@ -36,7 +36,7 @@ def diff(
     """Explain the change in step time between two runs."""
     options.check_one_form(as_json, markdown)
     from tracekit.diff.breakdown import breakdown
-    from tracekit.diff.comparison import Comparison
+    from tracekit.diff.comparison import Compared
     from tracekit.diff.gate_text import parse_gate
     from tracekit.diff.gates import judge
     from tracekit.diff.saved import saved_breakdown
@@ -52,7 +52,7 @@ def diff(
             "Both sides are saved reports, whose window, ranks, steps and rules are fixed. "
             "Give those options to `tracekit analyze --json`, or compare the traces."
         )
-    comparison = Comparison(
+    comparison = Compared(
         *(
             found or breakdown(reading.open([path], f"warning ({side})"))
             for side, path, found in zip(("before", "after"), (before, after), saved, strict=True)

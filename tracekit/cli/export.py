@@ -42,10 +42,10 @@ def export(
 ) -> None:
     """Write one aligned trace for Perfetto, or the tables as CSV or Parquet."""
     reading.prepare(paths)
+    from tracekit.loaded import TABLES, table_named
     from tracekit.report.output import check_replaceable
     from tracekit.report.perfetto import is_export, write_perfetto
     from tracekit.report.table_files import write_tables
-    from tracekit.run import TABLES, table_named
 
     names = [table_named(name.replace("-", "_")).name for name in table or TABLES]
     kind = kind or (Format.csv if table else Format.perfetto)

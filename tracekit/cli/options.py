@@ -16,7 +16,7 @@ from tracekit.errors import TracekitError
 from tracekit.text import numbers_or_all
 
 if TYPE_CHECKING:
-    from tracekit.run import Run
+    from tracekit.loaded import Loaded
 
 Paths = Annotated[
     list[str],
@@ -43,9 +43,9 @@ def width() -> int:
     return max(min(shutil.get_terminal_size().columns, 100), 40) if sys.stdout.isatty() else 80
 
 
-def check_unicode_paths(run: "Run", form: str) -> None:
+def check_unicode_paths(run: "Loaded", form: str) -> None:
     """For output that names the traces, in a form that cannot hold stray bytes."""
-    from tracekit.run import job_of
+    from tracekit.loaded import job_of
 
     for file in job_of(run).files:
         try:
@@ -106,14 +106,14 @@ class Reading:
         if self.dask is None:
             start_workers(paths, self.jobs, read_ahead=not (self.no_cache or self.rules or self.step_marker))
 
-    def open(self, paths: Sequence[str], label: str = "warning") -> "Run":
+    def open(self, paths: Sequence[str], label: str = "warning") -> "Loaded":
         """Loads the run, with a progress bar on a terminal, and prints its warnings."""
         keywords = self.for_load()
         self.prepare(paths)
         import pandas as pd
 
+        from tracekit.api import load
         from tracekit.report.plain_text import wrap
-        from tracekit.run import load
 
         # Column names are strings too, and looking one up costs several times as much in Arrow's storage.
         pd.set_option("mode.string_storage", "python")

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tracekit.analysis.history.change import SLOWER, SMALLEST_LOSS_US, Change
-from tracekit.analysis.history.changes import all_changes, changes_that_matter, headline
-from tracekit.analysis.history.series import Series, series_of
 from tracekit.collect.requests import earliest_start, has_refused, open_request, request_window
+from tracekit.job.history.change import SLOWER, SMALLEST_LOSS_US, Change
+from tracekit.job.history.changes import all_changes, changes_that_matter, headline
+from tracekit.job.history.series import Series, series_of
 from tracekit.read.collected.manifest_file import Manifest, read_manifest
 from tracekit.read.live import LiveRank, Request, live_ranks
 from tracekit.read.step_log import read_step_log

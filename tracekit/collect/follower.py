@@ -104,8 +104,8 @@ class Follower:
                 self._tell("the job has gone on, so that was no hang")
             self._suspected = self._told = ""
             return
-        from tracekit.analysis.hang import sentences
         from tracekit.execution.watched import Watched
+        from tracekit.job.hang import sentences
 
         hang = Watched(home).hang
         # Ranks report a little apart, so a hang is told only once a second look has found the same.

@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job.job import File
 from tracekit.crosscheck.answers import Answer, answers
 from tracekit.crosscheck.conventions import Events, applied
 from tracekit.hta_bridge import require_own_files
+from tracekit.job.job import File
+from tracekit.loaded import Loaded, activity_of, job_of, path_of
 from tracekit.model.terms import HOST_CAUSES, Mode, WorkKind
 from tracekit.model.vocabulary.kernel_names import short_name
-from tracekit.run import Run, activity_of, job_of, path_of
 
 Stages = list[tuple[str, Events]]  # tracekit's events, then the events after each of HTA's conventions
 
@@ -54,7 +54,7 @@ class Checked:
     figures: list[Figure] = field(default_factory=list)
 
 
-def crosscheck(run: Run) -> list[Checked]:
+def crosscheck(run: Loaded) -> list[Checked]:
     job = job_of(run)
     files = [job.files[index] for index in job.shown_files]
     results = []

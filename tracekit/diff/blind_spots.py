@@ -1,8 +1,8 @@
 """What a run's traces cannot show. A time that reads as zero there is unknown, so no gate may rest on it."""
 
-from tracekit.analysis.distributed.waits import all_peers_seen, waits
-from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.job import Job
+from tracekit.job.account.dispatch import host_rows
+from tracekit.job.comm.waits import all_peers_seen, waits
+from tracekit.job.job import Job
 from tracekit.model.terms import Mode, Owner
 
 # Each blind spot, with the end of the sentence "It cannot be judged, since the earlier run ...".

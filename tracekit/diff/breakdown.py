@@ -6,24 +6,24 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.code.attribution import NO_OPERATOR
-from tracekit.analysis.device.kernels import counted_runs, kernels_by_step
-from tracekit.analysis.distributed.collective_costs import collective_costs
-from tracekit.analysis.distributed.left_out import not_compared, stall_us_by_cause
-from tracekit.analysis.host.cpu_use import cpu_use, time_off_core
-from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import job_steps, only_warm_up, per_step
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.job.soundness import cannot_tell, sound_choice, sound_part
-from tracekit.analysis.step.ledger import cause_times_by_phase
 from tracekit.diff.blind_spots import blind_spots
 from tracekit.diff.counts import counts_of
+from tracekit.job.account.cpu_use import cpu_use, time_off_core
+from tracekit.job.account.dispatch import host_rows
+from tracekit.job.account.ledger import cause_times_by_phase
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.counted_steps import job_steps, only_warm_up, per_step
+from tracekit.job.job import Job
+from tracekit.job.peers.left_out import not_compared, stall_us_by_cause
+from tracekit.job.soundness import cannot_tell, sound_choice, sound_part
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
 from tracekit.model.step_bounds import WHOLE_TRACE
 from tracekit.model.terms import COMM_CAUSES, Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import without_serial
-from tracekit.run import Run, job_of
+from tracekit.summary.attribution import NO_OPERATOR
+from tracekit.tables.device.kernels import counted_runs, kernels_by_step
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -73,7 +73,7 @@ class Breakdown(msgspec.Struct):
         return self.step_source != WHOLE_TRACE
 
 
-def breakdown(run: Run) -> Breakdown:
+def breakdown(run: Loaded) -> Breakdown:
     job, ranks = sound_choice(job_of(run)), run.ranks()
     series = _Series(job)
     findings = run.findings()[["kind", "cause", "title"]].to_numpy().tolist()
@@ -113,7 +113,7 @@ def _core_wait_us(job: Job) -> float:
     return round(float(by_rank.iloc[:, 1].sum()) / len(job.shown_ranks) / 1000, _DECIMALS)
 
 
-def _peak_memory_bytes(run: Run, job: Job) -> float | None:
+def _peak_memory_bytes(run: Loaded, job: Job) -> float | None:
     """On a CPU, the profiler counts only what was allocated while it recorded."""
     if "memory" not in job.features:
         return None

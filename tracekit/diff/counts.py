@@ -4,12 +4,12 @@ import math
 
 import pandas as pd
 
-from tracekit.analysis.device.throughput import flop_totals
-from tracekit.analysis.distributed.collective_costs import collective_costs
-from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import device_unseen, job_steps, weights
-from tracekit.analysis.job.job import Job
+from tracekit.job.account.dispatch import host_rows
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.counted_steps import device_unseen, job_steps, weights
+from tracekit.job.job import Job
 from tracekit.model.terms import Mode
+from tracekit.tables.device.throughput import flop_totals
 from tracekit.text import size
 
 # Each count, with what a run needs in order to have it.

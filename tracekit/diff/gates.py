@@ -10,7 +10,7 @@ import pandas as pd
 
 from tracekit.diff.blind_spots import BLIND_SPOTS
 from tracekit.diff.breakdown import Breakdown
-from tracekit.diff.comparison import Comparison, sides_of
+from tracekit.diff.comparison import Compared, sides_of
 from tracekit.diff.counts import COUNTS, count_text
 from tracekit.diff.gate_text import PEAK_MEMORY, SEARCHED, Gate
 from tracekit.errors import TracekitError
@@ -62,7 +62,7 @@ class Judgement:
         return text
 
 
-def judge(gate: Gate, comparison: Comparison, allow_noise: bool = False) -> Judgement:
+def judge(gate: Gate, comparison: Compared, allow_noise: bool = False) -> Judgement:
     """With `allow_noise`, a change over the limit passes if step-to-step noise explains it."""
     earlier, later = sides_of(comparison)
     if reason := _why_unseen(gate, earlier, later):
@@ -100,7 +100,7 @@ def _stall_us(gate: Gate, side: Breakdown) -> float:
     return sum(side.stall_us.get(cause, 0.0) for cause in causes.get(gate.name, [gate.name]))
 
 
-def _rows(gate: Gate, comparison: Comparison) -> pd.DataFrame:
+def _rows(gate: Gate, comparison: Compared) -> pd.DataFrame:
     rows = comparison.table(gate.table)
     names = rows.iloc[:, 0].astype(str)
     if gate.table not in SEARCHED.values():

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tracekit.analysis.summary.collectives import collective_rows
-from tracekit.analysis.summary.file import Summary, summarise
 from tracekit.execution.cache.cache import Cache
 from tracekit.model.activity import Activity
 from tracekit.model.segments import label_segments
@@ -14,6 +12,8 @@ from tracekit.model.trace import Trace
 from tracekit.model.vocabulary.rules import Rules
 from tracekit.read.files import TraceFile
 from tracekit.replay.rank_graph import RankGraph, rank_graph
+from tracekit.summary.collectives import collective_rows
+from tracekit.summary.file import Summary, summarise
 
 Result = TypeVar("Result")
 

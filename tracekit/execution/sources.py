@@ -9,16 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tracekit.analysis.distributed.representatives import MOST_RANKS_REPLAYED
-from tracekit.analysis.job.job import File, Job
-from tracekit.analysis.job.leftovers import without_leftovers
-from tracekit.analysis.job.quality import abridged
-from tracekit.analysis.job.renumbering import renumbered
-from tracekit.analysis.summary.file import Summary
 from tracekit.errors import TracekitError
 from tracekit.execution.recipe import GRAPHS, Recipe
 from tracekit.execution.sharing import Sharing
 from tracekit.execution.workers import map_files
+from tracekit.job.comm.representatives import MOST_RANKS_REPLAYED
+from tracekit.job.job import File, Job
+from tracekit.job.leftovers import without_leftovers
+from tracekit.job.quality import abridged
+from tracekit.job.renumbering import renumbered
 from tracekit.model.activity import Activity
 from tracekit.model.trace import Trace, TraceWarning
 from tracekit.read.files import TraceFile
@@ -26,6 +25,7 @@ from tracekit.read.inputs import Inputs
 from tracekit.read.limits import NotATrace
 from tracekit.read.runs.arrange import arrange
 from tracekit.replay.rank_graph import RankGraph
+from tracekit.summary.file import Summary
 
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]

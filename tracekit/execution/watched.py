@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from tracekit.analysis.hang.roots import Cause, Standstill, standstill
-from tracekit.analysis.hang.sentences import pause_text, title
-from tracekit.analysis.history.change import Change
-from tracekit.analysis.history.changes import changes_that_matter
-from tracekit.analysis.history.ending import Ending, Outcome
-from tracekit.analysis.history.series import Series, series_of
 from tracekit.errors import TracekitError
+from tracekit.job.hang.roots import Cause, Standstill, standstill
+from tracekit.job.hang.sentences import pause_text, title
+from tracekit.job.history.change import Change
+from tracekit.job.history.changes import changes_that_matter
+from tracekit.job.history.ending import Ending, Outcome
+from tracekit.job.history.series import Series, series_of
 from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live

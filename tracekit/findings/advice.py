@@ -1,11 +1,11 @@
 """Fixes for time lost on the host, which several rules share. None names a setting that is seen to be on."""
 
-from tracekit.analysis.host.launches import graphed_share
-from tracekit.analysis.job.job import Job
 from tracekit.findings.remedy import Remedy, now, sentences
+from tracekit.job.job import Job
 from tracekit.model.terms import Mode
 from tracekit.model.vocabulary.frameworks import TAKES_FOREACH, TAKES_FUSED
 from tracekit.model.vocabulary.trainers import Framework
+from tracekit.tables.host.launches import graphed_share
 
 # Of the kernels. Even a step that is one graph launches a few kernels to fill its inputs.
 _WHOLE_STEP_GRAPHED = 0.85

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job.job import Job, once
-from tracekit.analysis.summary.avoidable.rows import ON_DEVICE, Reason
+from tracekit.job.job import Job, once
 from tracekit.model.arrays import group
 from tracekit.model.terms import Cause
 from tracekit.replay.edits import caused_by
 from tracekit.replay.simulate import Edit, Replay
+from tracekit.summary.avoidable.rows import ON_DEVICE, Reason
 
 
 @once

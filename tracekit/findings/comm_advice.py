@@ -5,19 +5,19 @@ from enum import Enum, auto
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.layout import layout
-from tracekit.analysis.distributed.redundancy import redundancy
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.frameworks import frameworks
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.summary.avoidable.rows import Reason
-from tracekit.analysis.summary.gpu_formats import BF16
 from tracekit.findings.remedy import Remedy, now, sentences
+from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.comm.waits import waits
+from tracekit.job.frameworks import frameworks
+from tracekit.job.job import Job
+from tracekit.job.layout.layout import layout
 from tracekit.model.terms import Mode, Phase
 from tracekit.model.vocabulary.process_groups import is_tensor_parallel
 from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.changes import Change
 from tracekit.replay.standard import values_to_try
+from tracekit.summary.avoidable.rows import Reason
+from tracekit.summary.gpu_formats import BF16
 
 
 class Purpose(Enum):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.host.dispatch import host_rows
-from tracekit.analysis.job.counted_steps import means_by_rank
-from tracekit.analysis.job.job import Job
 from tracekit.findings.suspect import matters
+from tracekit.job.account.dispatch import host_rows
+from tracekit.job.counted_steps import means_by_rank
+from tracekit.job.job import Job
 from tracekit.model.sites import NO_SITE
 from tracekit.model.terms import Mode, Owner
 from tracekit.text import duration

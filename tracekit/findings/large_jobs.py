@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tracekit.analysis.distributed.representatives import MOST_RANKS_REPLAYED, representatives
-from tracekit.analysis.job.job import Job
 from tracekit.findings.suspect import Suspect
+from tracekit.job.comm.representatives import MOST_RANKS_REPLAYED, representatives
+from tracekit.job.job import Job
 
 
 def for_replay(

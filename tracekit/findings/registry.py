@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from tracekit.analysis.distributed.excess import NAMED_FAULTS
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.job.soundness import cannot_tell
-from tracekit.findings.detectors import (
+from tracekit.findings.large_jobs import for_replay
+from tracekit.findings.rules import (
     attention_backend,
     checkpoint,
     cpu_contention,
@@ -32,9 +30,11 @@ from tracekit.findings.detectors import (
     uneven_work,
     unfused_optimizer,
 )
-from tracekit.findings.large_jobs import for_replay
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.weighing import weighed
+from tracekit.job.job import Job
+from tracekit.job.peers.excess import NAMED_FAULTS
+from tracekit.job.soundness import cannot_tell
 from tracekit.model.table import Table
 from tracekit.replay.simulate import Replay
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tracekit.analysis.job.frameworks import frameworks
-from tracekit.analysis.job.job import Job
+from tracekit.job.frameworks import frameworks
+from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 
 

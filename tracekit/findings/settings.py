@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tracekit.analysis.distributed.waits import all_peers_seen
 from tracekit.findings.suspect import SMALLEST_SHARE, Basis, Suspect
+from tracekit.job.comm.waits import all_peers_seen
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.rewrites.configuration import Outlook
 from tracekit.replay.simulate import Replay

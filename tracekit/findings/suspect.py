@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from tracekit.analysis.code.user_lines import LineTime
-from tracekit.analysis.host.dispatch import dispatch
-from tracekit.analysis.job.counted_steps import job_steps, mean_step_ns
-from tracekit.analysis.job.job import Job
+from tracekit.job.account.dispatch import dispatch
+from tracekit.job.account.user_lines import LineTime
+from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.job import Job
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.step_bounds import WHOLE_TRACE

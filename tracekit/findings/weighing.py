@@ -8,11 +8,11 @@ from itertools import combinations
 from operator import mul
 from typing import Any
 
-from tracekit.analysis.job.counted_steps import mean_step_ns
-from tracekit.analysis.job.job import Job
 from tracekit.findings.remedy import sentences
 from tracekit.findings.settings import settled
 from tracekit.findings.suspect import SMALLEST_SHARE, Basis, Suspect
+from tracekit.job.counted_steps import mean_step_ns
+from tracekit.job.job import Job
 from tracekit.replay.simulate import Edit, Outcome, Replay
 from tracekit.replay.whatif import is_reliable
 

@@ -7,11 +7,11 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tracekit.analysis.distributed.peers import peer_codes
-from tracekit.analysis.distributed.stages import stage_count
-from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.job import Job
 from tracekit.errors import TracekitError
+from tracekit.job.comm.stages import stage_count
+from tracekit.job.counted_steps import job_steps
+from tracekit.job.job import Job
+from tracekit.job.peers.peers import peer_codes
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Owner
 from tracekit.replay import edits

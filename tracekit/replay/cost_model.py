@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.collective_costs import bus_factor, collective_costs
-from tracekit.analysis.job.job import Job, once
+from tracekit.job.comm.collective_costs import bus_factor, collective_costs
+from tracekit.job.job import Job, once
 from tracekit.model.arrays import codes_of
 from tracekit.model.columns import Array, Columns
 from tracekit.model.terms import Mode

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job.counted_steps import job_steps
+from tracekit.job.counted_steps import job_steps
 from tracekit.model.arrays import group, marked, strings
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import union

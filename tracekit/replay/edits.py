@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.stages import stages
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.counted_steps import job_steps, weights
+from tracekit.job.comm.stages import stages
+from tracekit.job.comm.waits import waits
+from tracekit.job.counted_steps import job_steps, weights
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import copy_direction, short_name

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from tracekit.analysis.distributed.matching.match import matching
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.job import Job
+from tracekit.job.comm.matching.match import matching
+from tracekit.job.comm.waits import waits
+from tracekit.job.job import Job
 from tracekit.model.arrays import marked, name_passes, sum_by
 from tracekit.model.columns import Array, Growing
 from tracekit.replay.labels import Labels, Vocabulary

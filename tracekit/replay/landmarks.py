@@ -6,9 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from tracekit.analysis.summary.collectives import CollectiveRows
-from tracekit.analysis.summary.comm_args import input_bytes
-from tracekit.analysis.summary.microbatches import microbatch_rows
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import (
     count_before,
@@ -25,6 +22,9 @@ from tracekit.model.arrays import (
 from tracekit.model.columns import Array, Columns
 from tracekit.model.terms import Mode, Phase, WorkKind
 from tracekit.model.vocabulary import comm_calls, spans
+from tracekit.summary.collectives import CollectiveRows
+from tracekit.summary.comm_args import input_bytes
+from tracekit.summary.microbatches import microbatch_rows
 
 ACTIONS = "FBIW"  # forward, backward, and the input's and the weights' part of a split backward
 _SMALLEST_PASS = 0.1  # of the step's largest; less compute than that is a loss or a copy between two passes

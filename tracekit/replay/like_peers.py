@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tracekit.analysis.distributed.peers import baseline_steps
-from tracekit.analysis.distributed.side_by_side import baseline_rows
+from tracekit.job.peers.peers import baseline_steps
+from tracekit.job.peers.side_by_side import baseline_rows
 from tracekit.model.arrays import group, marked, pick
 from tracekit.model.columns import Array
 from tracekit.model.segments import REFILL_OWNERS

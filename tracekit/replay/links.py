@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.analysis.distributed.matching.match import matching
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.job import Job
+from tracekit.job.comm.matching.match import matching
+from tracekit.job.comm.waits import waits
+from tracekit.job.job import Job
 from tracekit.model.arrays import max_by
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.vocabulary.roles import SYNCHRONISING

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracekit.analysis.summary.collectives import CollectiveRows
-from tracekit.analysis.summary.syncs import stops_the_profiler
 from tracekit.model.activity import LATENCY_NS, Activity
 from tracekit.model.arrays import count_until, first_rows, is_among, marked, min_by, pick
 from tracekit.model.columns import NEVER, Array, Columns
@@ -22,6 +20,8 @@ from tracekit.model.terms import Cause, Mode, WorkKind
 from tracekit.replay import dependencies
 from tracekit.replay.labels import LabelMaker, Labels, Vocabulary
 from tracekit.replay.landmarks import AnyPlaces, Landmarks, find_landmarks
+from tracekit.summary.collectives import CollectiveRows
+from tracekit.summary.syncs import stops_the_profiler
 
 # The usual delays, as healthy CUDA traces show them. An edge that did not hold its work up gets no more.
 _LAUNCH_LATENCY_NS = 5_000

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.job.counted_steps import job_steps, spoiled_steps
-from tracekit.analysis.job.job import Job
+from tracekit.job.counted_steps import job_steps, spoiled_steps
+from tracekit.job.job import Job
 from tracekit.model.arrays import marked, pick
 from tracekit.model.columns import Array
 from tracekit.replay.graph import UNREACHED, Graph

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from tracekit.analysis.distributed.blame import blame
-from tracekit.analysis.distributed.pipeline import schedule
-from tracekit.analysis.distributed.redundancy import redundancy
-from tracekit.analysis.distributed.stages import pipelined, stage_count
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.step.ledger import mean_ns
-from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.job.account.ledger import mean_ns
+from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.comm.stages import pipelined, stage_count
+from tracekit.job.comm.waits import waits
+from tracekit.job.job import Job
+from tracekit.job.layout.pipeline import schedule
+from tracekit.job.peers.blame import blame
 from tracekit.model.terms import Cause
 from tracekit.replay.changes import Change, edit_for, has_peers
 from tracekit.replay.rewrites.configuration import DoesNotApply
 from tracekit.replay.rewrites.data_parallel import bucket_rows, gather_rows
 from tracekit.replay.rewrites.schedules import SCHEDULES
 from tracekit.replay.simulate import Replay
+from tracekit.summary.avoidable.rows import Reason
 
 _MOST_FIXED = 8  # more slow ranks than a node holds are no stragglers
 _WORTH_A_ROW = 0.01  # of the step; a change that does not fit every job is listed only if it saves this much

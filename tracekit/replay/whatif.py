@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.distributed.waits import all_peers_seen
-from tracekit.analysis.job.counted_steps import job_steps, mean_step_ns
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.job.soundness import cannot_tell
+from tracekit.job.comm.waits import all_peers_seen
+from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.job import Job
+from tracekit.job.soundness import cannot_tell
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Cause
 from tracekit.replay.changes import Change, edit_for

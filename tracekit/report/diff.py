@@ -8,7 +8,7 @@ import pandas as pd
 
 from tracekit import __version__
 from tracekit.diff.changes import MOVED, TABLES
-from tracekit.diff.comparison import Comparison, sides_of
+from tracekit.diff.comparison import Compared, sides_of
 from tracekit.diff.counts import count_text
 from tracekit.diff.gates import Judgement
 from tracekit.report.cells import cell
@@ -49,7 +49,7 @@ def _row(row: dict[Any, Any]) -> list[str]:
     return [cell("", name), *times, signed(row["change_us"]), cell("noise_us", row["noise_us"]), remark]
 
 
-def _sections(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
+def _sections(comparison: Compared) -> Iterator[tuple[str, list[list[str]]]]:
     """The whole ledger; of the other tables, the largest clear changes."""
     step, causes = comparison.table("step").query("name == 'step'"), comparison.table("causes")
     causes = causes[causes["before_us"] + causes["after_us"] > 0]
@@ -69,7 +69,7 @@ def _sections(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
             yield title + more, [_row(row) for row in rows.head(_ROWS).to_dict("records")]
 
 
-def _counts(comparison: Comparison) -> list[str]:
+def _counts(comparison: Compared) -> list[str]:
     """One line on the amount of work: what changed, and what did not."""
     rows = comparison.table("counts")
     changed = [
@@ -81,7 +81,7 @@ def _counts(comparison: Comparison) -> list[str]:
     return [f"Work per rank and step: {'; '.join(parts)}."] if parts else []
 
 
-def _findings(comparison: Comparison) -> list[str]:
+def _findings(comparison: Compared) -> list[str]:
     """Where no cause has moved, a finding that comes or goes has only crossed its threshold."""
     if not comparison.table("causes")["status"].isin(MOVED).any():
         return []
@@ -90,7 +90,7 @@ def _findings(comparison: Comparison) -> list[str]:
     return [f"{words[row['status']]}: {row['title']}." for row in rows if row["status"] in words]
 
 
-def _about(comparison: Comparison) -> list[str]:
+def _about(comparison: Compared) -> list[str]:
     sides = [f"Before: {comparison.before}.", f"After: {comparison.after}."]
     return [*_counts(comparison), *sides, *comparison.notes]
 
@@ -99,7 +99,7 @@ def judgement_line(judgement: Judgement) -> str:
     return f"{'FAILED' if judgement.failed else 'Passed'} `{judgement.gate}`: {judgement}."
 
 
-def diff_text(comparison: Comparison, judgements: Sequence[Judgement], width: int) -> str:
+def diff_text(comparison: Compared, judgements: Sequence[Judgement], width: int) -> str:
     def lines(texts: Sequence[str]) -> str:
         return "\n".join(wrap(text, width, rest="  ") for text in texts)
 
@@ -113,7 +113,7 @@ def diff_text(comparison: Comparison, judgements: Sequence[Judgement], width: in
     return "\n\n".join(filter(None, blocks))
 
 
-def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> str:
+def diff_markdown(comparison: Compared, judgements: Sequence[Judgement]) -> str:
     def bullets(texts: Sequence[str]) -> str:
         return "\n".join(f"- {prose(text)}" for text in texts)
 
@@ -132,7 +132,7 @@ def diff_markdown(comparison: Comparison, judgements: Sequence[Judgement]) -> st
     return "\n\n".join(filter(None, blocks))
 
 
-def diff_json(comparison: Comparison, judgements: Sequence[Judgement]) -> dict[str, Any]:
+def diff_json(comparison: Compared, judgements: Sequence[Judgement]) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA_VERSION,
         "tracekit_version": __version__,

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from tracekit.loaded import Loaded
 from tracekit.report.whole_job import hidden_ranks
-from tracekit.run import Run
 
 _KINDS_BY_PAGE = {
     "ranks": ("straggler", "uneven_work"),
@@ -32,7 +32,7 @@ class View(NamedTuple):
     settings: dict[str, str]  # as they stand in the dashboard's URL
 
 
-def evidence(run: Run, finding: Mapping[Hashable, Any]) -> View:
+def evidence(run: Loaded, finding: Mapping[Hashable, Any]) -> View:
     """A view in which the finding's ranks stand out. It lifts a filter that would hide them."""
     page = _PAGES.get(finding["kind"], "timeline")
     ranks = finding["ranks"]

@@ -11,8 +11,9 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from tracekit import __version__
-from tracekit.analysis.job.quality import SIMULATED
-from tracekit.analysis.job.soundness import can_replay
+from tracekit.job.quality import SIMULATED
+from tracekit.job.soundness import can_replay
+from tracekit.loaded import TABLES, Loaded, has_traces, job_of
 from tracekit.report import overview, whole_run
 from tracekit.report.cells import column_title, is_numeric, readable_cell
 from tracekit.report.evidence import evidence
@@ -33,7 +34,6 @@ from tracekit.report.figures.style import FEW_RANKS, Chart
 from tracekit.report.output import replacing
 from tracekit.report.source_text import site_lines
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.run import TABLES, Run, has_traces, job_of
 from tracekit.text import printable, rank_list
 
 _GENERATOR = b'<meta name="generator" content="tracekit '
@@ -55,12 +55,12 @@ def is_report(path: Path) -> bool:
     return head.startswith(b"<!doctype html>") and _GENERATOR in head
 
 
-def write_html(run: Run, path: Path, given: Given = NOTHING_GIVEN) -> None:
+def write_html(run: Loaded, path: Path, given: Given = NOTHING_GIVEN) -> None:
     with replacing(path, is_report) as scratch:
         scratch.write_text(report_html(run, given), "utf-8")
 
 
-def report_html(run: Run, given: Given = NOTHING_GIVEN) -> str:
+def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     environment = Environment(
         loader=PackageLoader("tracekit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -98,7 +98,7 @@ def prose_html(text: str) -> Markup:
     )
 
 
-def _grid(run: Run, name: str, rows: pd.DataFrame | None = None) -> Grid | None:
+def _grid(run: Loaded, name: str, rows: pd.DataFrame | None = None) -> Grid | None:
     table, rows = TABLES[name], run.table(name) if rows is None else rows
     if not len(rows):
         return None
@@ -119,13 +119,13 @@ def _grid(run: Run, name: str, rows: pd.DataFrame | None = None) -> Grid | None:
     return Grid(f"Table `{name}`", guide, headings, texts)
 
 
-def _stacks(run: Run) -> Iterator[Grid]:
+def _stacks(run: Loaded) -> Iterator[Grid]:
     for ranks_with_it, frames in whole_run.training_stacks(run)[:_ROWS]:
         title, rows = f"Stack of {rank_list(ranks_with_it)}", [[printable(frame)] for frame in frames]
         yield Grid(title, "The innermost frame comes first.", [("Frame", "", False)], rows, wide=True)
 
 
-def _sections(run: Run) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
+def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     """Named as the dashboard's pages are."""
     roots_first = run.hang_ranks().sort_values("root", ascending=False, kind="stable")
     yield "hang", [_grid(run, "hang_ranks", roots_first), *_stacks(run)]

@@ -7,13 +7,13 @@ import msgspec
 import pandas as pd
 
 from tracekit import __version__
-from tracekit.analysis.distributed.communication import collective_totals
 from tracekit.diff.breakdown import breakdown
+from tracekit.loaded import Loaded, cached, has_traces, job_of, without_hang
 from tracekit.model.terms import Cause, Owner
 from tracekit.report import whole_run
 from tracekit.report.json_values import SCHEMA_VERSION, plain, records
 from tracekit.report.throughput import NOTHING_GIVEN, Given, throughput
-from tracekit.run import Run, cached, has_traces, job_of, without_hang
+from tracekit.tables.comm.communication import collective_totals
 
 KEYS = {
     "schema_version": "1. Later releases only add keys.",
@@ -71,14 +71,14 @@ def _by_rank(frame: pd.DataFrame) -> dict[int, list[dict[str, Any]]]:
     return rows
 
 
-def report(run: Run, given: Given = NOTHING_GIVEN) -> dict[str, Any]:
+def report(run: Loaded, given: Given = NOTHING_GIVEN) -> dict[str, Any]:
     """Without traces, it lacks the keys that describe them."""
     return (
         cached(run, f"json {given}", lambda: _report(run, given)) if has_traces(run) else _report(run, given)
     )
 
 
-def _report(run: Run, given: Given) -> dict[str, Any]:
+def _report(run: Loaded, given: Given) -> dict[str, Any]:
     return {
         "schema_version": SCHEMA_VERSION,
         "tracekit_version": __version__,
@@ -90,7 +90,7 @@ def _report(run: Run, given: Given) -> dict[str, Any]:
     }
 
 
-def _history(run: Run) -> pd.DataFrame:
+def _history(run: Loaded) -> pd.DataFrame:
     history = run.step_history()
     if len(history) <= _MOST_HISTORY_ROWS:
         return history
@@ -100,7 +100,7 @@ def _history(run: Run) -> pd.DataFrame:
     return history[history["rank"].isin(ranks[:room])]
 
 
-def _on_traces(run: Run, given: Given) -> dict[str, Any]:
+def _on_traces(run: Loaded, given: Given) -> dict[str, Any]:
     return {
         "simulated": job_of(run).simulated,
         "mode": job_of(run).mode.word,
@@ -115,7 +115,7 @@ def _on_traces(run: Run, given: Given) -> dict[str, Any]:
     }
 
 
-def _ranks(run: Run) -> list[dict[str, Any]]:
+def _ranks(run: Loaded) -> list[dict[str, Any]]:
     names = ("device_time", "steps", "phases", "streams", "host", "dispatch", "launches")
     tables = {name: _by_rank(run.table(name)) for name in names}
     collectives = _by_rank(collective_totals(job_of(run)).rename_axis("rank").reset_index())

@@ -2,7 +2,11 @@
 
 import pandas as pd
 
-from tracekit.analysis.distributed.left_out import (
+from tracekit.findings.remedy import sentences
+from tracekit.findings.suspect import at_site
+from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.job import Job
+from tracekit.job.peers.left_out import (
     Stall,
     WarmUpSteps,
     kinds_of_step,
@@ -10,10 +14,6 @@ from tracekit.analysis.distributed.left_out import (
     step_list,
     warm_up_steps,
 )
-from tracekit.analysis.job.counted_steps import job_steps, mean_step_ns
-from tracekit.analysis.job.job import Job
-from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import at_site
 from tracekit.model.step_bounds import REPEATS, WHOLE_TRACE
 from tracekit.model.terms import CAUSE_WORDS
 from tracekit.text import duration, rank_list

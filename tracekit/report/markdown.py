@@ -1,15 +1,15 @@
 """The report as Markdown, for a ticket or a pull request."""
 
+from tracekit.loaded import Loaded
 from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.markdown_text import prose, table_markdown
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.run import Run
 
 _RANKS = 32
 _KERNELS = 10
 
 
-def report_markdown(run: Run, given: Given = NOTHING_GIVEN) -> str:
+def report_markdown(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     opening, *further = map(prose, whole_run.verdict_paragraphs(run))
     blocks = [
         f"**{opening}**",

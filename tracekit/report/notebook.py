@@ -6,15 +6,15 @@ The chart is plain HTML, so it needs no script or network, and survives in a sav
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tracekit.diff.comparison import Comparison
+from tracekit.diff.comparison import Compared
+from tracekit.loaded import Loaded
 from tracekit.report import overview, whole_run
 from tracekit.report.figures import charts, compare, ledger, style
 from tracekit.report.html import prose_html
-from tracekit.run import Run
 from tracekit.text import duration
 
 
-def run_html(run: Run) -> str:
+def run_html(run: Loaded) -> str:
     rows, titles = pd.DataFrame(), style.TITLES
     if whole_run.rests_on_traces(run):
         overview.check_chosen(run)
@@ -22,7 +22,7 @@ def run_html(run: Run) -> str:
     return _html(whole_run.verdict(run), run.warnings()["message"].tolist(), rows, titles)
 
 
-def comparison_html(comparison: Comparison) -> str:
+def comparison_html(comparison: Compared) -> str:
     return _html(comparison.verdict, comparison.notes, compare.ledger_rows(comparison), style.TITLES)
 
 

@@ -5,26 +5,26 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.host.host import profiling_slowdown
-from tracekit.analysis.host.unprofiled import Obstacle
-from tracekit.analysis.job.counted_steps import (
+from tracekit.errors import TracekitError
+from tracekit.findings.remedy import sentences
+from tracekit.findings.suspect import SMALLEST_SHARE, Basis, least_worth_moving_ns
+from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.unprofiled import Obstacle
+from tracekit.job.counted_steps import (
     device_unseen,
     job_steps,
     mean_step_ns,
     only_warm_up,
     spoiled_steps,
 )
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.job.soundness import cannot_tell, sound_part
-from tracekit.analysis.step.ledger import mean_ns
-from tracekit.errors import TracekitError
-from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, least_worth_moving_ns
+from tracekit.job.job import Job
+from tracekit.job.soundness import cannot_tell, sound_part
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
 from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
-from tracekit.run import Run, job_of
+from tracekit.tables.host.host import profiling_slowdown
 from tracekit.text import duration, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
@@ -33,13 +33,13 @@ _FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the fas
 _COMPUTE_MAY_BE_NEEDLESS = "Needless compute, as on padding, would look the same."
 
 
-def check_chosen(run: Run) -> None:
+def check_chosen(run: Loaded) -> None:
     """There is nothing to report on no step."""
     if not len(run.ledger()):
         raise TracekitError("The chosen ranks did not record the chosen steps. Clear one of the two filters.")
 
 
-def verdict(run: Run, *, with_finding: bool = True) -> str:
+def verdict(run: Loaded, *, with_finding: bool = True) -> str:
     """The step time, the largest finding unless a list of findings follows, and what is left out."""
     job = basis_of(run)
     if cannot_tell(job_of(run)):
@@ -61,12 +61,12 @@ def verdict(run: Run, *, with_finding: bool = True) -> str:
     return sentences(step_time_text(job), limit, largest, left_out_text(job))
 
 
-def _has_measured_finding(run: Run) -> bool:
+def _has_measured_finding(run: Loaded) -> bool:
     """If so, the verdict is about that finding, and being compute-bound is said with the throughput."""
     return bool((run.findings()["saving_basis"] != Basis.ESTIMATE.value).any())
 
 
-def _unjudged_ranks_text(run: Run) -> str:
+def _unjudged_ranks_text(run: Loaded) -> str:
     """An all-clear says nothing of ranks whose records could not be used."""
     unjudged = set(job_of(run).ranks) - set(sound_part(job_of(run)).ranks)
     return f"But the traces cannot tell whether {rank_list(unjudged)} held up the others." if unjudged else ""
@@ -104,7 +104,7 @@ def _doubt_about_steps(job: Job) -> str:
     return f"Records are missing or wrong, so this rests on only {counted_count} of {chosen_count} steps."
 
 
-def saving_text(run: Run, finding: Mapping[Hashable, Any]) -> str:
+def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
     job = basis_of(run)
     amount = (
@@ -117,18 +117,18 @@ def saving_text(run: Run, finding: Mapping[Hashable, Any]) -> str:
     return f"saves {amount}" if job.complete else f"saves {amount} if the ranks without a trace keep up"
 
 
-def other_warnings(run: Run) -> list[str]:
+def other_warnings(run: Loaded) -> list[str]:
     """For the forms that say in a place of its own that traces are simulated."""
     return run.warnings().query("code != 'simulated'")["message"].tolist()
 
 
-def about(run: Run, given: Given = NOTHING_GIVEN) -> str:
+def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     """What was read, how much it got done, and how much profiling slowed it."""
     limit = compute_bound_text(run) if _has_measured_finding(run) else ""
     return sentences(_run_line(run), throughput_text(run, given), limit, profiler_line(run))
 
 
-def _run_line(run: Run) -> str:
+def _run_line(run: Loaded) -> str:
     """What was read: ranks, device, layout and steps."""
     job, ranks = job_of(run), run.ranks()
     count = plural(len(ranks), "rank")
@@ -140,7 +140,7 @@ def _run_line(run: Run) -> str:
     return "; ".join(filter(None, [f"{count} on {device}", run.layout, _steps_text(run)])) + "."
 
 
-def _steps_text(run: Run) -> str:
+def _steps_text(run: Loaded) -> str:
     if job_of(run).step_source == WHOLE_TRACE:
         return "no steps found (see --step-marker)"
     steps = run.steps()
@@ -165,7 +165,7 @@ def _flag_words(flag: str) -> str:
     return _FLAG_WORDS.get(flag, flag.replace("_", " "))
 
 
-def profiler_line(run: Run) -> str:
+def profiler_line(run: Loaded) -> str:
     """How much profiling slowed the step, where `collect` timed comparable steps without it."""
     slowdown = profiling_slowdown(job_of(run))
     if slowdown is None:
@@ -181,7 +181,7 @@ def profiler_line(run: Run) -> str:
     return f"Profiling {effect}, judging by {evidence}."
 
 
-def ledger_rows(run: Run, most: int) -> pd.DataFrame:
+def ledger_rows(run: Loaded, most: int) -> pd.DataFrame:
     """The ledger and overlap, less causes that never occur. Of many ranks, the telling ones and the mean."""
     ledger = run.ledger().set_index("rank").join(run.ranks().set_index("rank")["overlap"].astype(float))
     least_us = _LEAST_SHOWN * ledger["step_us"].max()

@@ -17,10 +17,10 @@ import pandas as pd
 from isal import igzip
 
 from tracekit import __version__
-from tracekit.analysis.distributed.matching.match import matching
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.timeline.time_range import aligned_steps, intervals_of, time_range
+from tracekit.job.comm.matching.match import matching
+from tracekit.job.comm.waits import waits
+from tracekit.job.counted_steps import job_steps
+from tracekit.loaded import Loaded, activity_of, job_of, whole_critical_path
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, overlaps, union
 from tracekit.model.terms import Mode
@@ -29,7 +29,7 @@ from tracekit.report import chrome_events as chrome
 from tracekit.report.chrome_events import Place
 from tracekit.report.output import replacing
 from tracekit.report.rank_events import RankEvents
-from tracekit.run import Run, activity_of, job_of, whole_critical_path
+from tracekit.tables.timeline.time_range import aligned_steps, intervals_of, time_range
 
 _OPENING = b'{"otherData":{"generator":"%s"' % GENERATOR.encode()
 _PATH_PID = 1
@@ -44,7 +44,7 @@ def is_export(path: Path) -> bool:
     return head.startswith(_OPENING)
 
 
-def write_perfetto(run: Run, path: Path) -> int:
+def write_perfetto(run: Loaded, path: Path) -> int:
     """Holds one file's events in memory at a time. Returns the number of events written."""
     with replacing(path, is_export) as scratch, scratch.open("wb") as plain:
         file: IO[bytes] = igzip.IGzipFile("", "wb", fileobj=plain, mtime=0) if path.suffix == ".gz" else plain  # type: ignore[assignment,no-untyped-call]
@@ -52,7 +52,7 @@ def write_perfetto(run: Run, path: Path) -> int:
             return _write(run, file)
 
 
-def perfetto_bytes(run: Run, within_us: tuple[float, float]) -> bytes:
+def perfetto_bytes(run: Loaded, within_us: tuple[float, float]) -> bytes:
     """A gzipped trace of the events that touch a range of the first chosen window's common clock."""
     shown = time_range(job_of(run), *within_us, bins=1)
     text = io.BytesIO()
@@ -60,7 +60,7 @@ def perfetto_bytes(run: Run, within_us: tuple[float, float]) -> bytes:
     return gzip.compress(text.getvalue(), compresslevel=1, mtime=0)
 
 
-def _write(run: Run, file: IO[bytes], within: Intervals | None = None) -> int:
+def _write(run: Loaded, file: IO[bytes], within: Intervals | None = None) -> int:
     about = {
         "version": __version__,
         "simulated": job_of(run).simulated,
@@ -84,7 +84,7 @@ def _write(run: Run, file: IO[bytes], within: Intervals | None = None) -> int:
 
 
 class _Export:
-    def __init__(self, run: Run, within: Intervals | None) -> None:
+    def __init__(self, run: Loaded, within: Intervals | None) -> None:
         self._run, self._job, self._within = run, job_of(run), within
         self._simulated = " (simulated)" * job_of(run).simulated
         self._ids = count(1)

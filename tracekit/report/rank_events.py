@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracekit.analysis.host.levels import Level, copy_levels, queue_level
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
@@ -15,6 +14,7 @@ from tracekit.model.intervals import Intervals, union
 from tracekit.model.terms import Mode
 from tracekit.model.trace import Thread
 from tracekit.report.chrome_events import Place, flow, microseconds, slice_
+from tracekit.tables.host.levels import Level, copy_levels, queue_level
 
 _HOST_CATEGORIES = ("cpu_op", "user_annotation", "cuda_runtime", "cuda_driver", "overhead")
 _DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tracekit.loaded import Loaded, has_traces, job_of
 from tracekit.model.samples import samples_of
-from tracekit.run import Run, has_traces, job_of
 from tracekit.text import duration, printable, shorten
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 
@@ -23,7 +23,7 @@ class _Line(NamedTuple):
     written: str
 
 
-def line_text(run: Run, finding: Mapping[Any, Any], width: int, indent: str = "     ") -> str:
+def line_text(run: Loaded, finding: Mapping[Any, Any], width: int, indent: str = "     ") -> str:
     """`train.py:41   batch = augment(batch)` for the finding's first site; '' if it has none."""
     if not len(finding["sites"]):
         return ""
@@ -33,7 +33,7 @@ def line_text(run: Run, finding: Mapping[Any, Any], width: int, indent: str = " 
     return printable(place + shorten(source, max(width - len(place), _SHORTEST_SOURCE)))
 
 
-def site_lines(run: Run, finding: Mapping[Any, Any]) -> list[str]:
+def site_lines(run: Loaded, finding: Mapping[Any, Any]) -> list[str]:
     """A line for each of the finding's sites, for a page: its place, its time, and its source or function."""
     sites = finding["sites"]
     places = [printable(f"{site['file']}:{site['line']}") for site in sites]
@@ -46,7 +46,7 @@ def site_lines(run: Run, finding: Mapping[Any, Any]) -> list[str]:
     return lines
 
 
-def source_of(run: Run, site: Mapping[str, Any]) -> str:
+def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
     """The site's line without its literals; '' unless a file here has the very line that the job ran.
 
     A trace is not trusted to name a file to print: a sampled line has to match its checksum, and a line from
@@ -67,12 +67,12 @@ def source_of(run: Run, site: Mapping[str, Any]) -> str:
     return ""
 
 
-def _checksum(run: Run, site: Mapping[str, Any]) -> int | None:
+def _checksum(run: Loaded, site: Mapping[str, Any]) -> int | None:
     lines = (line for file in job_of(run).files for line in samples_of(file.summary.info).lines)
     return next((one.checksum for one in lines if (one.file, one.line) == (site["file"], site["line"])), None)
 
 
-def _candidates(run: Run, file: str) -> Iterator[Path]:
+def _candidates(run: Loaded, file: str) -> Iterator[Path]:
     """A path is relative to the job's folder, which is usually the current one or lies above the traces."""
     trace = Path(job_of(run).files[0].summary.info.path).absolute()
     if file.endswith(".py"):

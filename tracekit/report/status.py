@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.hang import sentences
-from tracekit.analysis.hang.tables import state_of
-from tracekit.analysis.history.changes import headline
-from tracekit.analysis.history.ending import ending_text
 from tracekit.execution.watched import Watched
+from tracekit.job.hang import sentences
+from tracekit.job.hang.tables import state_of
+from tracekit.job.history.changes import headline
+from tracekit.job.history.ending import ending_text
 from tracekit.model.table import Table
 from tracekit.read.live import LiveRank
 from tracekit.report.json_values import SCHEMA_VERSION, records

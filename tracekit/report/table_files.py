@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow.parquet
 
 from tracekit.errors import TracekitError
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.cells import is_numeric
 from tracekit.report.output import check_replaceable, replacing
-from tracekit.run import TABLES, Run
 from tracekit.text import printable
 
 # Spreadsheets in some countries split fields at a semicolon, whatever quotes stand around it.
@@ -46,7 +46,7 @@ def _holds(name: str, path: Path) -> bool:
 
 
 def write_tables(
-    run: Run, folder: Path, kind: str, names: Sequence[str]
+    run: Loaded, folder: Path, kind: str, names: Sequence[str]
 ) -> tuple[list[Path], dict[str, str]]:
     """Writes `NAME.kind` for each table, empty or not. Returns the files, and why any table is missing."""
     paths = {name: folder / f"{name}.{kind}" for name in names}

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from tracekit.loaded import Loaded, cached, job_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.cells import heading
 from tracekit.report.plain_text import grid, table_text, wrap
 from tracekit.report.source_text import line_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.run import Run, cached, job_of
 from tracekit.text import duration, printable
 
 # With these, the report fits on one screen.
@@ -22,7 +22,7 @@ _RANKS = 8
 _KERNELS = 4
 
 
-def verdict_text(run: Run, width: int = 80) -> str:
+def verdict_text(run: Loaded, width: int = 80) -> str:
     """The short form: the verdict, what its fix saves, and how."""
     if not whole_run.rests_on_traces(run):
         return whole_run_text.short_text(run, width)
@@ -34,13 +34,13 @@ def verdict_text(run: Run, width: int = 80) -> str:
     return "\n".join(filter(None, [*lines, wrap(overview.profiler_line(run), width)]))
 
 
-def report_text(run: Run, paths: Sequence[str], width: int = 80, given: Given = NOTHING_GIVEN) -> str:
+def report_text(run: Loaded, paths: Sequence[str], width: int = 80, given: Given = NOTHING_GIVEN) -> str:
     if not whole_run.rests_on_traces(run):
         return whole_run_text.report_text(run, width)
     return cached(run, f"text {paths} {width} {given}", lambda: _report_text(run, paths, width, given))
 
 
-def _report_text(run: Run, paths: Sequence[str], width: int, given: Given) -> str:
+def _report_text(run: Loaded, paths: Sequence[str], width: int, given: Given) -> str:
     about = wrap(overview.about(run, given), width)
     blocks = [
         *(wrap(paragraph, width) for paragraph in whole_run.verdict_paragraphs(run, with_finding=False)),
@@ -54,7 +54,7 @@ def _report_text(run: Run, paths: Sequence[str], width: int, given: Given) -> st
     return "\n\n".join(filter(None, [*blocks, f"{about}\n{more}"]))
 
 
-def _findings(run: Run, width: int) -> str:
+def _findings(run: Loaded, width: int) -> str:
     findings = run.findings().to_dict("records")
     blocks = [
         _in_full(run, number, finding, width)
@@ -67,7 +67,7 @@ def _findings(run: Run, width: int) -> str:
     return "\n".join(blocks)
 
 
-def _in_full(run: Run, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
+def _in_full(run: Loaded, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
     """What is slow, the evidence, where, what to do, and what that gains."""
     fix = f"{finding['advice']} The fix {overview.saving_text(run, finding)}."
     lines = [
@@ -79,7 +79,7 @@ def _in_full(run: Run, number: int, finding: Mapping[Hashable, Any], width: int)
     return "\n".join(filter(None, lines))
 
 
-def _in_brief(run: Run, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
+def _in_brief(run: Loaded, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
     text = f"{finding['title']} ({_kind(finding)}). A fix {overview.saving_text(run, finding)}."
     return wrap(text, width, f"{number}. ")
 
@@ -89,7 +89,7 @@ def _kind(finding: Mapping[Hashable, Any]) -> str:
     return str(kind) if cause == kind else f"{kind}: {cause}"
 
 
-def _ledger(run: Run, width: int) -> str:
+def _ledger(run: Loaded, width: int) -> str:
     ledger = overview.ledger_rows(run, _RANKS)
     unit = duration(ledger["step_us"].max()).split()[1]
     scale = {"s": 1e6, "ms": 1e3, "us": 1.0}[unit]
@@ -110,7 +110,7 @@ def _ledger(run: Run, width: int) -> str:
     return f"Where the mean step goes ({unit}{some})\n" + grid(headings, rows, [True] * len(headings), width)
 
 
-def _kernels(run: Run, width: int) -> str:
+def _kernels(run: Loaded, width: int) -> str:
     kernels, on_cpu = run.kernels(), job_of(run).mode == Mode.CPU
     if on_cpu:  # gloo's operations run beside the thread, and are mostly waiting
         kernels = kernels[kernels["class"] != "communication"]
@@ -125,7 +125,7 @@ def _kernels(run: Run, width: int) -> str:
     )
 
 
-def findings_text(run: Run, width: int) -> str:
+def findings_text(run: Loaded, width: int) -> str:
     if not whole_run.rests_on_traces(run):
         return whole_run_text.findings_text(run, width)
     findings = enumerate(run.findings().to_dict("records"), 1)

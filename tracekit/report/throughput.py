@@ -4,20 +4,20 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tracekit.analysis.code.user_lines import costliest_lines, kernel_lines
-from tracekit.analysis.device.gpu_peaks import Peaks
-from tracekit.analysis.device.kernels import kernels_by_rank
-from tracekit.analysis.device.throughput import compute_shares, flop_totals
-from tracekit.analysis.job.counted_steps import mean_step_ns
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.job.soundness import cannot_tell, sound_part
-from tracekit.analysis.step.ledger import mean_ns
 from tracekit.errors import TracekitError
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import at_site
+from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.user_lines import costliest_lines, kernel_lines
+from tracekit.job.counted_steps import mean_step_ns
+from tracekit.job.job import Job
+from tracekit.job.soundness import cannot_tell, sound_part
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.step_bounds import WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
-from tracekit.run import Run, job_of
+from tracekit.tables.device.gpu_peaks import Peaks
+from tracekit.tables.device.kernels import kernels_by_rank
+from tracekit.tables.device.throughput import compute_shares, flop_totals
 from tracekit.text import shorten
 
 # Of the step. All else together could then gain at most a fifth, so only less or faster compute gains more.
@@ -59,12 +59,12 @@ class Given:
 NOTHING_GIVEN = Given()
 
 
-def basis_of(run: Run) -> Job:
+def basis_of(run: Loaded) -> Job:
     """The ranks and steps that the findings rest on. All shares in the verdict are of their mean step."""
     return sound_part(job_of(run))
 
 
-def throughput(run: Run, given: Given = NOTHING_GIVEN) -> dict[str, Any]:
+def throughput(run: Loaded, given: Given = NOTHING_GIVEN) -> dict[str, Any]:
     """The JSON report's `throughput`. Rates are over the mean counted step; what is unknown is None."""
     job = basis_of(run)
     has_steps = job.step_source != WHOLE_TRACE
@@ -86,7 +86,7 @@ def throughput(run: Run, given: Given = NOTHING_GIVEN) -> dict[str, Any]:
     return known | {"compute_bound": _compute_share(run) >= _COMPUTE_BOUND}
 
 
-def throughput_text(run: Run, given: Given = NOTHING_GIVEN) -> str:
+def throughput_text(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     """A sentence with the figures that are known; '' if there is none."""
     figures = throughput(run, given)
     parts = [
@@ -104,7 +104,7 @@ def throughput_text(run: Run, given: Given = NOTHING_GIVEN) -> str:
     return f"Throughput while profiled: {'; '.join(parts)}." if parts else ""
 
 
-def compute_bound_text(run: Run) -> str:
+def compute_bound_text(run: Loaded) -> str:
     """A sentence on what leads the compute, if the job is compute-bound; else ''."""
     share = _compute_share(run)
     if not share >= _COMPUTE_BOUND:
@@ -134,7 +134,7 @@ def _leading_line_text(job: Job) -> str:
     return f"`{shorten(operator, _WIDEST_NAME)}` runs mostly {at_site(lines[0].site)}."
 
 
-def _compute_share(run: Run) -> float:
+def _compute_share(run: Loaded) -> float:
     """0 where events are missing, so that the traces cannot tell."""
     job = basis_of(run)
     return 0.0 if cannot_tell(job_of(run)) else mean_ns(job, Cause.COMPUTE) / max(mean_step_ns(job), 1)

@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
+from tracekit.loaded import Loaded, job_of
 from tracekit.report.cells import bottleneck_text
 from tracekit.report.plain_text import table_text, wrap
-from tracekit.run import Run, job_of
 from tracekit.text import duration, shorten
 
 _LAST_HEADING = "next bottleneck"
 _NOTHING = 0.0005  # of the step; a smaller change would be printed as 0.0%
 
 
-def whatif_text(run: Run, predictions: pd.DataFrame, width: int) -> str:
+def whatif_text(run: Loaded, predictions: pd.DataFrame, width: int) -> str:
     first = predictions.iloc[0]
     blocks = [wrap(_recorded(first, simulated=job_of(run).simulated), width)]
     if len(predictions) > 1:

@@ -5,32 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.hang import sentences
-from tracekit.analysis.hang.tables import TRAINING_THREADS
-from tracekit.analysis.history.changes import history_text, were_typical
-from tracekit.analysis.history.ending import end_of_hang_text, ending_text
-from tracekit.analysis.history.series import PART_COLUMNS
-from tracekit.analysis.job.soundness import cannot_tell
-from tracekit.analysis.job.windows import window_list
-from tracekit.diff.comparison import compare
+from tracekit.diff.breakdown import breakdown
+from tracekit.diff.comparison import Compared
+from tracekit.job.hang import sentences
+from tracekit.job.hang.tables import TRAINING_THREADS
+from tracekit.job.history.changes import history_text, were_typical
+from tracekit.job.history.ending import end_of_hang_text, ending_text
+from tracekit.job.history.series import PART_COLUMNS
+from tracekit.job.soundness import cannot_tell
+from tracekit.job.windows import window_list
+from tracekit.loaded import Loaded, difference_of, hang_of, has_traces, job_of, watched_of
 from tracekit.report import overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.run import Run, difference_of, hang_of, has_traces, job_of, watched_of
 from tracekit.text import duration, plural
 
 _HISTORY_ROWS = 8
 
 
-def rests_on_traces(run: Run) -> bool:
+def rests_on_traces(run: Loaded) -> bool:
     """Whether the report has a step to break down. That of a hang has none, even where there are traces."""
     return has_traces(run) and hang_of(run) is None
 
 
-def verdict(run: Run) -> str:
+def verdict(run: Loaded) -> str:
     return " ".join(verdict_paragraphs(run))
 
 
-def verdict_paragraphs(run: Run, *, with_finding: bool = True) -> list[str]:
+def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
     """How the job ended if not well; then its steps; then a pause that no step followed."""
     ending, pause = watched_of(run).ending, watched_of(run).last_pause
     if (hang := hang_of(run)) is not None:
@@ -43,7 +44,7 @@ def verdict_paragraphs(run: Run, *, with_finding: bool = True) -> list[str]:
     ]
 
 
-def _on_steps(run: Run, *, with_finding: bool) -> list[str]:
+def _on_steps(run: Loaded, *, with_finding: bool) -> list[str]:
     """On the recorded steps, on how the windows differ, and on the whole run; the most important first."""
     watched = watched_of(run)
     if not has_traces(run):
@@ -75,7 +76,7 @@ def _on_steps(run: Run, *, with_finding: bool) -> list[str]:
     return [history, f"As recorded: {recorded}", *changed]
 
 
-def _recorded_steps(run: Run) -> list[int]:
+def _recorded_steps(run: Loaded) -> list[int]:
     """Those that the findings rest on. A script's own profiler numbers its steps apart from the log."""
     if any(file.summary.info.collector.get("step_rule") == "script" for file in job_of(run).files):
         return []
@@ -83,19 +84,19 @@ def _recorded_steps(run: Run) -> list[int]:
     return sorted(set(steps["step"][steps["counted"]].tolist()))
 
 
-def recorded_steps_typical(run: Run) -> bool | None:
+def recorded_steps_typical(run: Loaded) -> bool | None:
     if not has_traces(run):
         return None
     return were_typical(watched_of(run).series, _recorded_steps(run), run.typical_step_us)
 
 
-def change_from_baseline(run: Run, baseline: int, windows: Sequence[int]) -> str:
+def change_from_baseline(run: Loaded, baseline: int, windows: Sequence[int]) -> str:
     """What `diff` says of the baseline and the last of `windows`."""
-    comparison = compare(run.select(window=baseline), run.select(window=windows[-1]))
+    comparison = Compared(breakdown(run.select(window=baseline)), breakdown(run.select(window=windows[-1])))
     return f"From window {baseline} to {window_list((windows[-1],))}: {comparison.verdict}"
 
 
-def about(run: Run, given: Given = NOTHING_GIVEN) -> str:
+def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     """What was read."""
     if rests_on_traces(run):
         return overview.about(run, given)
@@ -108,7 +109,7 @@ def about(run: Run, given: Given = NOTHING_GIVEN) -> str:
     return source + " For the steps that were recorded before the hang, add --window 1." * has_traces(run)
 
 
-def history_rows(run: Run) -> pd.DataFrame:
+def history_rows(run: Loaded) -> pd.DataFrame:
     """The mean unprofiled step and its parts, over a few ranges of steps that break where a slowdown does."""
     history = run.step_history()
     history = history[~history["profiled"].astype(bool) | (history["steps"] > 1)]
@@ -138,7 +139,7 @@ def history_rows(run: Run) -> pd.DataFrame:
     ]
 
 
-def hang_rows(run: Run) -> pd.DataFrame:
+def hang_rows(run: Loaded) -> pd.DataFrame:
     """The table `hang_ranks` with alike ranks in one row, and the root first."""
     ranks = run.hang_ranks()
     if not len(ranks):
@@ -160,7 +161,7 @@ def hang_rows(run: Run) -> pd.DataFrame:
     return rows.loc[:, [column for column in rows.columns if rows[column].map(bool).any()]]
 
 
-def training_stacks(run: Run) -> list[tuple[list[int], list[str]]]:
+def training_stacks(run: Loaded) -> list[tuple[list[int], list[str]]]:
     """The ranks that share each stack of a training thread, and its frames as text, innermost first."""
     frames = run.hang_stacks()
     stacks = frames[frames["thread"].isin(TRAINING_THREADS)].groupby("stack")

@@ -1,9 +1,9 @@
 """The step history, and the ranks and stacks of a hang, for a terminal and as Markdown."""
 
+from tracekit.loaded import Loaded
 from tracekit.report import whole_run
 from tracekit.report.markdown_text import escape, prose, table_markdown
 from tracekit.report.plain_text import table_text, wrap
-from tracekit.run import Run
 from tracekit.text import printable, rank_list
 
 # On a terminal. Markdown and HTML have room for more.
@@ -11,20 +11,20 @@ _RANK_ROWS, _STACKS, _FRAMES = 12, 2, 6
 _MARKDOWN_RANK_ROWS, _MARKDOWN_STACKS = 64, 8
 
 
-def history_text(run: Run, width: int) -> str:
+def history_text(run: Loaded, width: int) -> str:
     """Only if there is something to see in it, or nothing else to show."""
     is_wanted = len(run.step_changes()) or not (whole_run.rests_on_traces(run) or len(run.findings()))
     rows = whole_run.history_rows(run) if is_wanted else ()
     return f"Step history\n{table_text(whole_run.history_rows(run), width)}" if len(rows) else ""
 
 
-def short_text(run: Run, width: int) -> str:
+def short_text(run: Loaded, width: int) -> str:
     """The verdict and the advice of a report that does not rest on traces."""
     advice = [wrap(f"Fix: {advice}", width) for advice in run.findings()["advice"]]
     return "\n".join([wrap(whole_run.verdict(run), width), *advice])
 
 
-def findings_text(run: Run, width: int, with_title: bool = True) -> str:
+def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
     lines = []
     for hang in run.findings().to_dict("records"):
         title = f"{hang['title']}. " * with_title
@@ -33,7 +33,7 @@ def findings_text(run: Run, width: int, with_title: bool = True) -> str:
     return "\n".join(lines)
 
 
-def report_text(run: Run, width: int) -> str:
+def report_text(run: Loaded, width: int) -> str:
     """The whole of a report that does not rest on traces."""
     blocks = [wrap(whole_run.verdict(run), width), findings_text(run, width, with_title=False)]
     if len(rows := whole_run.hang_rows(run)):
@@ -50,7 +50,7 @@ def _end_of(text: str, width: int) -> str:
     return text if len(text) <= width else "..." + text[3 - width :]
 
 
-def markdown_blocks(run: Run) -> list[str]:
+def markdown_blocks(run: Loaded) -> list[str]:
     blocks = []
     if len(rows := whole_run.hang_rows(run)):
         blocks += ["## Ranks at the standstill", table_markdown(rows.head(_MARKDOWN_RANK_ROWS))]

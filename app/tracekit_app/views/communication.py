@@ -1,11 +1,11 @@
 """Overlap, collectives and bandwidth."""
 
+from tracekit.loaded import Loaded
 from tracekit.report.figures import communication
-from tracekit.run import Run
 from tracekit_app import blocks
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     if not blocks.chart(communication.overlap_by_rank, run):
         blocks.note("The traces show no communication in the counted steps.")
         return

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from tracekit.diff import comparison as diff
+from tracekit import api
 from tracekit.diff.changes import TABLES
 from tracekit.errors import TracekitError
+from tracekit.loaded import Loaded
 from tracekit.report.figures import compare
 from tracekit.report.markdown_text import prose
-from tracekit.run import Run
 from tracekit_app import blocks, notices, url
 from tracekit_app.loading import kept
 from tracekit_app.offered import Offered, named_by
 
 
-def show(before: Run, others: list[Offered], open_filtered: Callable[[Offered], Run]) -> None:
+def show(before: Loaded, others: list[Offered], open_filtered: Callable[[Offered], Loaded]) -> None:
     """`open_filtered` gives another run under the same filters as `before`."""
     notices.warnings(before, side="Before")
     if not others:
@@ -27,7 +27,7 @@ def show(before: Run, others: list[Offered], open_filtered: Callable[[Offered], 
     except TracekitError as error:
         raise TracekitError(f"In `{other.title}`: {error}") from None
     notices.warnings(after, side="After")
-    comparison = kept(diff.compare, before, after)
+    comparison = kept(api.compare, before, after)
     st.markdown(f"**{prose(comparison.verdict)}**")
     st.caption(f"Before: {prose(comparison.before)}  \nAfter: {prose(comparison.after)}")
     for note in comparison.notes:

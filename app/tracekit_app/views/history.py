@@ -2,20 +2,20 @@
 
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded, with_fresh_log
 from tracekit.report.figures import history
-from tracekit.run import TABLES, Run, with_fresh_log
 from tracekit_app import blocks
 from tracekit_app.loading import REFRESH_SECONDS, is_running
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     if is_running(run):
         st.fragment(_while_running, run_every=REFRESH_SECONDS)(run)
     else:
         _history(run)
 
 
-def _while_running(run: Run) -> None:
+def _while_running(run: Loaded) -> None:
     fresh = with_fresh_log(run)
     if not is_running(fresh):
         st.rerun()  # the whole page, which reads the run again and stops refreshing
@@ -23,7 +23,7 @@ def _while_running(run: Run) -> None:
     _history(fresh)
 
 
-def _history(run: Run) -> None:
+def _history(run: Loaded) -> None:
     if not blocks.draw(history.step_history(run)):
         blocks.note(TABLES["step_history"].needs)
         return

@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.figures import kernels
-from tracekit.run import TABLES, Run
 from tracekit.text import duration, printable
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept
@@ -12,8 +12,8 @@ from tracekit_app.loading import kept
 _CHOICES = 300  # the costliest kernels; the search reaches the others
 
 
-def show(run: Run) -> None:
-    if not len(kept(Run.kernels, run)):
+def show(run: Loaded) -> None:
+    if not len(kept(Loaded.kernels, run)):
         blocks.note(TABLES["kernels"].needs)
         return
     search = url.text(
@@ -32,7 +32,7 @@ def show(run: Run) -> None:
     blocks.grid(rows, TABLES["kernels"], "Matching kernels" if search else "All kernels")
 
 
-def _chosen_kernel(run: Run, rows: pd.DataFrame) -> int | None:
+def _chosen_kernel(run: Loaded, rows: pd.DataFrame) -> int | None:
     """Its row in the table `kernels`. The URL holds its name, since a filter changes the rows."""
     keys = kept(kernels.keys, run)
     uneven = kept(kernels.most_uneven, run)
@@ -46,7 +46,7 @@ def _chosen_kernel(run: Run, rows: pd.DataFrame) -> int | None:
     row_of = {keys[row]: row for row in [*offered, chosen] if row is not None}
 
     def title(key: str) -> str:
-        kernel = kept(Run.kernels, run).iloc[row_of[key]]
+        kernel = kept(Loaded.kernels, run).iloc[row_of[key]]
         operator = f" in {kernel['operator']}" if kernel["operator"] else ""
         remark = ", the most uneven" if row_of[key] == uneven else ""
         return printable(f"{kernel['name']}{operator} ({duration(kernel['per_step_us'])} per step{remark})")

@@ -2,20 +2,20 @@
 
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.figures import memory
 from tracekit.report.figures.style import FEW_RANKS
-from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     ranks = kept(memory.peaks, run)["rank"].tolist()
     if ranks:
         blocks.chart(memory.by_rank, run)
         with st.columns(3)[0]:
             rank = url.choice("Rank", "rank", sorted(ranks), ranks[0]) if len(ranks) > 1 else ranks[0]
-        one = kept(Run.select, run, ranks=(rank,))
+        one = kept(Loaded.select, run, ranks=(rank,))
         blocks.chart(memory.over_time, one)
         if not blocks.chart(memory.at_peak, one):
             blocks.note(TABLES["memory_at_peak"].needs)
@@ -25,7 +25,7 @@ def show(run: Run) -> None:
     ranks = ranks_shown(run)
     few = len(ranks) <= FEW_RANKS
     blocks.table(
-        kept(Run.select, run, ranks=tuple(ranks[:FEW_RANKS])),
+        kept(Loaded.select, run, ranks=tuple(ranks[:FEW_RANKS])),
         "copies",
         "Copies" + f" on the first {FEW_RANKS} ranks" * (not few),
     )

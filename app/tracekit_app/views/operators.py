@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from tracekit.analysis.device.gpu_peaks import parse_peaks
 from tracekit.errors import TracekitError
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.figures import ledger, operators
 from tracekit.report.figures.style import FEW_RANKS
-from tracekit.run import TABLES, Run
+from tracekit.tables.device.gpu_peaks import parse_peaks
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
@@ -17,7 +17,7 @@ _MORE = {
 }
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     ranks = ranks_shown(run)
     left, right, _ = st.columns(3)
     with left:
@@ -27,7 +27,7 @@ def show(run: Run) -> None:
     with right:  # these tables open each chosen trace, so a large run starts with one
         first = kept(ledger.suspect_rank, run) if len(ranks) > FEW_RANKS else "all"
         rank = url.choice("Rank", "rank", ["all", *ranks], first) if len(ranks) > 1 else "all"
-    run = run if rank == "all" else kept(Run.select, run, ranks=(int(str(rank)),))
+    run = run if rank == "all" else kept(Loaded.select, run, ranks=(int(str(rank)),))
 
     if blocks.chart(operators.device_time, run, name):
         blocks.table(run, name)

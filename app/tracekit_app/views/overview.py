@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from tracekit.loaded import Loaded, hang_of
 from tracekit.model.table import Table
 from tracekit.report import overview, whole_run
 from tracekit.report.evidence import evidence
@@ -12,7 +13,6 @@ from tracekit.report.figures import ledger
 from tracekit.report.markdown_text import prose
 from tracekit.report.source_text import site_lines
 from tracekit.report.throughput import Given, throughput_text
-from tracekit.run import Run, hang_of
 from tracekit.text import printable, rank_list
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, unfiltered
@@ -22,14 +22,14 @@ _STACKS_SHOWN = 12  # the table `hang_stacks` has all
 _HANG_RANKS = Table("hang_ranks", "Ranks in the same state share a row. The root comes first.", {})
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     whole = unfiltered(run)  # the verdict is about the job, whichever ranks are shown
     opening, *further = kept(whole_run.verdict_paragraphs, whole)
     blocks.title(opening)
     for paragraph in further:
         st.markdown(prose(paragraph))
     st.caption(prose(kept(whole_run.about, whole)))
-    for number, finding in enumerate(kept(Run.findings, whole).to_dict("records"), 1):
+    for number, finding in enumerate(kept(Loaded.findings, whole).to_dict("records"), 1):
         _finding(run, number, finding)
     if hang_of(run):
         _hang(whole)
@@ -46,7 +46,7 @@ def show(run: Run) -> None:
     _throughput(whole)
 
 
-def _throughput(run: Run) -> None:
+def _throughput(run: Loaded) -> None:
     st.markdown("**Throughput**")
     entered = {}
     for column, unit in zip(st.columns(4), ("samples", "tokens"), strict=False):
@@ -58,7 +58,7 @@ def _throughput(run: Run) -> None:
     st.markdown(prose(kept(throughput_text, run, given) or "Give the size of a step to see the rate."))
 
 
-def _finding(run: Run, number: int, finding: dict[Hashable, Any]) -> None:
+def _finding(run: Loaded, number: int, finding: dict[Hashable, Any]) -> None:
     whole = unfiltered(run)
     with st.container(border=True):
         text, gain = st.columns([4, 1], gap="medium")
@@ -75,7 +75,7 @@ def _finding(run: Run, number: int, finding: dict[Hashable, Any]) -> None:
             url.link(page, "See the evidence", settings, icon=":material/arrow_forward:")
 
 
-def _hang(run: Run) -> None:
+def _hang(run: Loaded) -> None:
     blocks.grid(kept(whole_run.hang_rows, run), _HANG_RANKS, "Where each rank is")
     for ranks, frames in kept(whole_run.training_stacks, run)[:_STACKS_SHOWN]:
         st.markdown(f"**Stack of {rank_list(ranks)}, innermost frame first**")

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.figures import pipeline
-from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept
 
 
-def show(run: Run) -> None:
-    if not len(kept(Run.pipeline, run)):
+def show(run: Loaded) -> None:
+    if not len(kept(Loaded.pipeline, run)):
         blocks.note(
             f"{TABLES['pipeline'].needs} This page is for jobs that pass microbatches between stages."
         )

@@ -4,9 +4,9 @@ from functools import partial
 
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded
 from tracekit.model.table import Table
 from tracekit.report.figures import ledger, ranks
-from tracekit.run import TABLES, Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
@@ -17,7 +17,7 @@ _DIFFERENCES = Table(
 )
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     numbers = ranks_shown(run)
     left, right, _ = st.columns(3)
     with left:

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
+from tracekit.loaded import TABLES, Loaded
 from tracekit.report.markdown_text import prose
-from tracekit.run import TABLES, Run
 from tracekit_app import blocks, command, url
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     name = url.choice(
         "Table", "table", sorted(TABLES), "steps", lambda one: f"{one}: {TABLES[one].description}"
     )

@@ -5,18 +5,18 @@ from functools import partial
 
 import streamlit as st
 
+from tracekit.loaded import Loaded
 from tracekit.report.figures import events, over_time, timeline
 from tracekit.report.figures.style import Chart
 from tracekit.report.perfetto import perfetto_bytes
-from tracekit.run import Run
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept
 
 _NARROWEST_US = 2
 
 
-def show(run: Run) -> None:
-    if kept(Run.steps, run)["window"].nunique() > 1:
+def show(run: Loaded) -> None:
+    if kept(Loaded.steps, run)["window"].nunique() > 1:
         blocks.note(
             "Each window has a clock of its own, so the first is shown. Choose another in the sidebar."
         )

@@ -6,17 +6,17 @@ import pandas as pd
 import streamlit as st
 
 from tracekit.errors import TracekitError
+from tracekit.loaded import Loaded
 from tracekit.report.figures import whatif
 from tracekit.report.markdown_text import prose
 from tracekit.report.whatif import consequences
-from tracekit.run import Run
 from tracekit.text import duration
 from tracekit_app import blocks, command, url
 from tracekit_app.loading import kept
 from tracekit_app.whatif_controls import chosen_options
 
 
-def show(run: Run) -> None:
+def show(run: Loaded) -> None:
     path = kept(whatif.critical_path, run)  # fails first, with the reason, where there can be no replay
     try:
         with st.container(border=True):
@@ -51,7 +51,7 @@ def _prediction(row: "pd.Series[Any]") -> None:
     command.show("whatif", row["change"])
 
 
-def _curve(run: Run, options: dict[str, Any]) -> None:
+def _curve(run: Loaded, options: dict[str, Any]) -> None:
     if not (settings := kept(whatif.curves_that_fit, run)):
         return
     with st.columns(3)[0]:

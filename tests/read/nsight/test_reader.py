@@ -12,9 +12,9 @@ from tests.read.traces import codes, names
 from tests.support.command import cli, output_of
 from tests.support.handmade import ALL_REDUCE, rows
 from tracekit.errors import TracekitError
+from tracekit.loaded import TABLES
 from tracekit.model.trace import Argument, HostCategory
 from tracekit.read.formats import read_trace
-from tracekit.run import TABLES
 
 SEND_RECV = "ncclDevKernel_SendRecv"
 

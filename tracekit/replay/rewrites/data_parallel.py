@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.collective_costs import collective_costs
-from tracekit.analysis.distributed.layout import layout
-from tracekit.analysis.job.job import Job, once
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.job import Job, once
+from tracekit.job.layout.layout import layout
 from tracekit.model.columns import Array
 from tracekit.model.terms import Phase
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracekit.analysis.distributed.collective_costs import collective_costs
-from tracekit.analysis.job.job import Job
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.job import Job
 from tracekit.model.arrays import codes_of, marked, pick, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.replay.cost_model import costs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.distributed.peers import peer_codes
+from tracekit.job.peers.peers import peer_codes
 from tracekit.model.arrays import codes_of, group_sizes, pick
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Mode

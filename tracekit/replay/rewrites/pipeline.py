@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracekit.analysis.distributed.pipeline import schedule
+from tracekit.job.layout.pipeline import schedule
 from tracekit.model.arrays import marked, pick
 from tracekit.model.columns import Array
 from tracekit.replay.rewrites import schedules

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.pipeline import schedule
-from tracekit.analysis.distributed.stages import pipelined, stages
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.job import Job
+from tracekit.job.comm.stages import pipelined, stages
+from tracekit.job.comm.waits import waits
+from tracekit.job.counted_steps import job_steps
+from tracekit.job.job import Job
+from tracekit.job.layout.pipeline import schedule
 from tracekit.model.arrays import codes_of, max_by, min_by, position_in
 from tracekit.model.columns import Array
 from tracekit.replay.landmarks import ACTIONS, Passes

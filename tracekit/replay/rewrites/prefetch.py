@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.analysis.job.counted_steps import job_steps
+from tracekit.job.counted_steps import job_steps
 from tracekit.model.arrays import marked, min_by, pick, position_in
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode, Phase

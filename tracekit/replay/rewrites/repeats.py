@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tracekit.analysis.distributed.redundancy import redundancy
-from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.job.comm.redundancy import redundancy
 from tracekit.model.arrays import marked, pick
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Phase
@@ -13,6 +12,7 @@ from tracekit.model.vocabulary import comm_calls
 from tracekit.replay.rewrites.configuration import DoesNotApply
 from tracekit.replay.rewrites.data_parallel import gather_rows
 from tracekit.replay.rewrites.draft import Draft
+from tracekit.summary.avoidable.rows import Reason
 from tracekit.text import size
 
 

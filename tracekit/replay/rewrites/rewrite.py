@@ -1,7 +1,6 @@
 """Applies a configuration, and any speed-ups, to a graph."""
 
-from tracekit.analysis.job.job import Job
-from tracekit.analysis.summary.avoidable.rows import Reason
+from tracekit.job.job import Job
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode
 from tracekit.replay.graph import Graph
@@ -9,6 +8,7 @@ from tracekit.replay.rewrites import buckets, even_work, pipeline, prefetch, rep
 from tracekit.replay.rewrites.configuration import Configuration, Outlook
 from tracekit.replay.rewrites.data_parallel import data_parallel
 from tracekit.replay.rewrites.draft import Draft
+from tracekit.summary.avoidable.rows import Reason
 
 
 def rewrite(

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tracekit.analysis.distributed.peers import own_times, peer_codes
-from tracekit.analysis.distributed.stages import peer_groups
-from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.job import Job
+from tracekit.job.comm.stages import peer_groups
+from tracekit.job.counted_steps import job_steps
+from tracekit.job.job import Job
+from tracekit.job.peers.peers import own_times, peer_codes
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Mode, Phase
 from tracekit.replay.cost_model import Costs

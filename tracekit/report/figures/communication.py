@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.loaded import Loaded
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
-from tracekit.run import Run
 from tracekit.text import duration, size
 
 _TRANSFER = COLOURS["comm_transfer"]
@@ -15,7 +15,7 @@ _HIDDEN = ("hidden under compute", style.faded(_TRANSFER))
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
 
 
-def overlap_by_rank(run: Run) -> Chart | None:
+def overlap_by_rank(run: Loaded) -> Chart | None:
     overlap = run.overlap()
     if not len(overlap):
         return None
@@ -30,7 +30,7 @@ def overlap_by_rank(run: Run) -> Chart | None:
     return Chart("Overlap by rank", charts.time_bars([f"rank {rank}" for rank in shown], parts), guide)
 
 
-def overlap_by_module(run: Run) -> Chart | None:
+def overlap_by_module(run: Loaded) -> Chart | None:
     overlap = run.overlap()
     if not len(overlap):
         return None
@@ -51,7 +51,7 @@ def overlap_by_module(run: Run) -> Chart | None:
     return Chart("Overlap by phase and module", charts.time_bars(names, parts), guide)
 
 
-def collectives(run: Run) -> Chart | None:
+def collectives(run: Loaded) -> Chart | None:
     rows = run.communication()
     if not len(rows):
         return None
@@ -74,7 +74,7 @@ def collectives(run: Run) -> Chart | None:
     return Chart("Collectives", charts.time_bars(means.index, parts), guide)
 
 
-def bandwidth(run: Run) -> Chart | None:
+def bandwidth(run: Loaded) -> Chart | None:
     rows = run.communication()
     rows = rows[(rows["bus_gb_per_s"] > 0) & (rows["size_bytes"] > 0)]
     if not len(rows):

@@ -4,20 +4,20 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.diff.comparison import Comparison
+from tracekit.diff.comparison import Compared
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, TITLES, Chart
 from tracekit.text import shorten, signed
 
 
-def ledger_rows(comparison: Comparison) -> pd.DataFrame:
+def ledger_rows(comparison: Compared) -> pd.DataFrame:
     """The rows `before` and `after`, with the ledger's columns."""
     causes = comparison.table("causes")
     rows = causes.set_index(causes["cause"] + "_us")[["before_us", "after_us"]].T
     return rows.set_axis(["before", "after"])
 
 
-def ledgers(comparison: Comparison) -> Chart:
+def ledgers(comparison: Compared) -> Chart:
     rows = ledger_rows(comparison)
     figure = charts.time_bars(rows.index, charts.cause_parts(rows, TITLES))
     return Chart(
@@ -25,7 +25,7 @@ def ledgers(comparison: Comparison) -> Chart:
     )
 
 
-def changes(comparison: Comparison, name: str) -> Chart | None:
+def changes(comparison: Compared, name: str) -> Chart | None:
     """One of the comparison's tables of times."""
     rows = comparison.table(name)
     rows = rows[rows["status"] != "same"].head(12)

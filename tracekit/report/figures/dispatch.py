@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.timeline.time_range import time_range
-from tracekit.analysis.timeline.timeline import HOST_HIDDEN
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.terms import OWNER_TITLES
 from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, Chart
-from tracekit.run import Run, job_of
+from tracekit.tables.timeline.time_range import time_range
+from tracekit.tables.timeline.timeline import HOST_HIDDEN
 from tracekit.text import duration, told_apart
 
 _HOST = COLOURS["host_dispatch"]
@@ -38,7 +38,7 @@ def _whose(rows: pd.DataFrame) -> str:
     return f"mean of {count:,} ranks" if count > 1 else f"rank {rows['rank'].iloc[0]}"
 
 
-def owners(run: Run) -> Chart | None:
+def owners(run: Loaded) -> Chart | None:
     rows = run.dispatch()
     if not len(rows):
         return None
@@ -46,7 +46,7 @@ def owners(run: Run) -> Chart | None:
     return Chart(f"Host time by owner, {_whose(rows)}", _host_bars(rows, "owner"), guide)
 
 
-def sites(run: Run) -> Chart | None:
+def sites(run: Loaded) -> Chart | None:
     rows = run.host_sites()
     if not len(rows):
         return None
@@ -57,7 +57,7 @@ def sites(run: Run) -> Chart | None:
     return Chart(f"Host time by operator, {_whose(rows)}", _host_bars(rows, "site"), guide)
 
 
-def queue(run: Run) -> Chart | None:
+def queue(run: Loaded) -> Chart | None:
     """For a few ranks."""
     rows = run.queue_depth()
     if not len(rows):
@@ -80,7 +80,7 @@ def queue(run: Run) -> Chart | None:
     return Chart("Queue depth", figure, guide)
 
 
-def flame(run: Run, rank: int) -> Chart | None:
+def flame(run: Loaded, rank: int) -> Chart | None:
     """As an icicle chart, whose labels the browser fits anew after each zoom."""
     rows = run.select(ranks=[rank]).flame()
     if not len(rows):

@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.timeline.events import HOST_CALL, events_in
-from tracekit.analysis.timeline.time_range import time_range
+from tracekit.loaded import Loaded, each_of, job_of
 from tracekit.model.terms import Mode
 from tracekit.report.figures import over_time, style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.style import COLOURS, Chart
-from tracekit.run import Run, each_of, job_of
+from tracekit.tables.timeline.events import HOST_CALL, events_in
+from tracekit.tables.timeline.time_range import time_range
 from tracekit.text import duration, size
 
 MOST_EVENTS = 4000  # a browser draws about this many bars in a second
@@ -26,7 +26,7 @@ _KINDS = {
 }
 
 
-def single_events(run: Run, within: tuple[float, float]) -> Chart | None:
+def single_events(run: Loaded, within: tuple[float, float]) -> Chart | None:
     """`within` is in microseconds. None where the range holds no events, or too many to draw."""
     job = job_of(run.select(ranks=telling_ranks(run)))
     shown = time_range(job, *within, bins=1)

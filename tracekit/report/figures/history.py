@@ -3,10 +3,10 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from tracekit.analysis.history.series import PARTS
+from tracekit.job.history.series import PARTS
+from tracekit.loaded import Loaded
 from tracekit.report.figures import style
 from tracekit.report.figures.style import COLOURS, Chart
-from tracekit.run import Run
 
 _COLOURS = {
     "data": COLOURS["data_loading"],
@@ -18,7 +18,7 @@ _COLOURS = {
 }
 
 
-def step_history(run: Run) -> Chart | None:
+def step_history(run: Loaded) -> Chart | None:
     history = run.step_history()
     if not len(history):
         return None

@@ -5,15 +5,15 @@ import zlib
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.terms import Mode
 from tracekit.model.vocabulary.kernel_names import is_copy
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
-from tracekit.run import Run, job_of
 from tracekit.text import printable, shorten
 
 
-def matching(run: Run, search: str = "") -> pd.DataFrame:
+def matching(run: Loaded, search: str = "") -> pd.DataFrame:
     """The rows of the table `kernels` whose name, operator or class holds every word of the search."""
     rows = run.kernels()
     text = rows["full_name"].str.cat(rows[["name", "operator", "class"]], sep=" ")
@@ -22,13 +22,13 @@ def matching(run: Run, search: str = "") -> pd.DataFrame:
     return rows.loc[text.index]
 
 
-def without_gloo(run: Run, rows: pd.DataFrame) -> pd.DataFrame:
+def without_gloo(run: Loaded, rows: pd.DataFrame) -> pd.DataFrame:
     """gloo's operations wait side by side, so their sum can be many times the step. Keeps them if alone."""
     others = rows[rows["class"] != "communication"]
     return others if job_of(run).mode == Mode.CPU and len(others) else rows
 
 
-def keys(run: Run) -> list[str]:
+def keys(run: Loaded) -> list[str]:
     """For each row of the table `kernels`, a name that stays the same under any filter."""
     rows = run.kernels()
     identities = rows["full_name"].str.cat(rows[["operator", "class"]], sep="\n")
@@ -38,7 +38,7 @@ def keys(run: Run) -> list[str]:
     ]
 
 
-def most_uneven(run: Run) -> int | None:
+def most_uneven(run: Loaded) -> int | None:
     """The row of the table `kernels` in which a rank loses most to its peers, if over 1% of a step."""
     rows, worst = run.kernels(), run.kernels_by_rank().head(1)
     if not len(worst) or worst["excess_us"].iloc[0] < 0.01 * run.typical_step_us:
@@ -51,7 +51,7 @@ def _same(rows: pd.DataFrame, kernel: "pd.Series[str]") -> "pd.Series[bool]":
     return (rows["full_name"] == kernel["full_name"]) & (rows["operator"] == kernel["operator"])
 
 
-def top(run: Run, search: str = "") -> Chart | None:
+def top(run: Loaded, search: str = "") -> Chart | None:
     rows = without_gloo(run, matching(run, search))
     if not len(rows):
         return None
@@ -74,7 +74,7 @@ def top(run: Run, search: str = "") -> Chart | None:
     return Chart("Top kernels", figure, guide)
 
 
-def spread(run: Run, row: int) -> Chart:
+def spread(run: Loaded, row: int) -> Chart:
     """The durations of one row of the table `kernels`, rank by rank."""
     kernel, by_rank = run.kernels().iloc[row], run.kernels_by_rank()
     ranks = by_rank[_same(by_rank, kernel)].sort_values("mean_us")["rank"].tolist()
@@ -115,7 +115,7 @@ def spread(run: Run, row: int) -> Chart:
     return Chart(f"`{shorten(kernel['name'], 60)}`, rank by rank", figure, f"The dot is the median. {guide}")
 
 
-def all_ranks(run: Run, row: int) -> Chart | None:
+def all_ranks(run: Loaded, row: int) -> Chart | None:
     rows = run.kernels_by_rank()
     rows = rows[_same(rows, run.kernels().iloc[row])].sort_values("rank")
     if len(rows) <= FEW_RANKS:

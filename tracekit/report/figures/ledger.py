@@ -3,18 +3,18 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.loaded import Loaded
 from tracekit.report import overview
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import FEW_RANKS, Chart
-from tracekit.run import Run
 
 
-def telling_ranks(run: Run, most: int = FEW_RANKS) -> list[int]:
+def telling_ranks(run: Loaded, most: int = FEW_RANKS) -> list[int]:
     """All ranks; or, of more than `most`, the blamed ones and a spread from least to most waiting."""
     return [int(rank) for rank in overview.ledger_rows(run, most)["rank"] if rank != "mean"]
 
 
-def suspect_rank(run: Run) -> int:
+def suspect_rank(run: Loaded) -> int:
     """The rank to look at first: the one most to blame, else the one that waits least."""
     ledger = run.ledger().set_index("rank")
     fewest_first = sorted(run.findings()["ranks"], key=len)
@@ -28,7 +28,7 @@ def step_labels(steps: pd.DataFrame) -> "pd.Series[str]":
     return window + steps["step"].astype(str) + steps["counted"].map({True: "", False: "*"})
 
 
-def named_rows(run: Run) -> pd.DataFrame:
+def named_rows(run: Loaded) -> pd.DataFrame:
     """The ledger of the telling ranks, indexed by the name of each one's bar."""
     rows, count = overview.ledger_rows(run, FEW_RANKS), len(run.ledger())
     return rows.set_axis(
@@ -36,7 +36,7 @@ def named_rows(run: Run) -> pd.DataFrame:
     )
 
 
-def by_rank(run: Run) -> Chart:
+def by_rank(run: Loaded) -> Chart:
     rows, count = named_rows(run), len(run.ledger())
     guide = "Each bar splits the mean step by cause. Communication under compute counts as compute."
     guide += " A rank that waits less than its peers is the one that they wait for." * (count > 1)
@@ -48,7 +48,7 @@ def by_rank(run: Run) -> Chart:
     )
 
 
-def all_ranks(run: Run) -> Chart | None:
+def all_ranks(run: Loaded) -> Chart | None:
     rows = run.ledger()
     if len(rows) <= FEW_RANKS:
         return None
@@ -58,7 +58,7 @@ def all_ranks(run: Run) -> Chart | None:
     )
 
 
-def by_step(run: Run) -> Chart:
+def by_step(run: Loaded) -> Chart:
     steps = run.steps().sort_values(["window", "step"], kind="stable")
     by = steps.filter(like="_us").groupby(step_labels(steps), sort=False)
     means, longest = by.mean(), by["duration_us"].max()
@@ -102,7 +102,7 @@ def by_step(run: Run) -> Chart:
     return Chart("Step times", style.figure(traces, 260, x, y, barmode="stack", showlegend=False), guide)
 
 
-def by_phase(run: Run) -> Chart | None:
+def by_phase(run: Loaded) -> Chart | None:
     phases = run.phases()
     if not len(phases):
         return None

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 import plotly.graph_objects as go
 
+from tracekit.loaded import Loaded
 from tracekit.report.figures import style
 from tracekit.report.figures.style import FEW_RANKS, Chart
-from tracekit.run import Run
 from tracekit.text import size
 
 
@@ -31,7 +31,7 @@ def _size_bars(names: Sequence[str], sizes: "pd.Series[int]") -> go.Figure:
     return style.figure([bars], style.rows_height(len(names)) - 30, x, style.named_axis(names))
 
 
-def peaks(run: Run) -> pd.DataFrame:
+def peaks(run: Loaded) -> pd.DataFrame:
     """Each rank's peak, on its GPU if it has one; the highest first."""
     rows = run.memory_peaks()
     on_gpu = rows[rows["device"] != "cpu"]
@@ -40,7 +40,7 @@ def peaks(run: Run) -> pd.DataFrame:
     )
 
 
-def by_rank(run: Run) -> Chart | None:
+def by_rank(run: Loaded) -> Chart | None:
     rows = peaks(run)
     if len(rows) < 2:
         return None
@@ -52,7 +52,7 @@ def by_rank(run: Run) -> Chart | None:
     )
 
 
-def over_time(run: Run) -> Chart | None:
+def over_time(run: Loaded) -> Chart | None:
     """Of the fullest rank, in the window of its peak."""
     if not len(found := peaks(run)):
         return None
@@ -97,7 +97,7 @@ def over_time(run: Run) -> Chart | None:
     return Chart(f"Memory over time, rank {peak['rank']} ({peak['device']})", figure, guide)
 
 
-def at_peak(run: Run) -> Chart | None:
+def at_peak(run: Loaded) -> Chart | None:
     """Of the fullest rank."""
     if not len(found := peaks(run)):
         return None

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.device.gpu_peaks import parse_peaks
+from tracekit.loaded import Loaded
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, Chart
-from tracekit.run import Run
+from tracekit.tables.device.gpu_peaks import parse_peaks
 from tracekit.text import duration
 
 # For each table: the columns that name a row, and those of its forward and backward device time.
@@ -22,7 +22,7 @@ _POINTS = 300
 _COVERED = 0.95  # of their time; tiny operators lie far below the roof, and would stretch the axes
 
 
-def device_time(run: Run, table: str = "operators") -> Chart | None:
+def device_time(run: Loaded, table: str = "operators") -> Chart | None:
     keys, forward, backward = BREAKDOWNS[table]
     rows = run.table(table)
     if not len(rows):
@@ -35,16 +35,16 @@ def device_time(run: Run, table: str = "operators") -> Chart | None:
     return Chart(f"Device time by {table[:-1].replace('_', ' ')}", charts.time_bars(names, parts, 64), guide)
 
 
-def flops(run: Run, peaks: str = "") -> pd.DataFrame:
+def flops(run: Loaded, peaks: str = "") -> pd.DataFrame:
     """`peaks` is written as for `--peaks`."""
     return run.flops(parse_peaks(peaks) if peaks else None)
 
 
-def utilisation(run: Run, peaks: str = "") -> pd.DataFrame:
+def utilisation(run: Loaded, peaks: str = "") -> pd.DataFrame:
     return run.utilisation(parse_peaks(peaks) if peaks else None)
 
 
-def roofline(run: Run, peaks: str = "") -> Chart | None:
+def roofline(run: Loaded, peaks: str = "") -> Chart | None:
     rows = flops(run, peaks)
     rows = rows[(rows["tflop_per_s"] > 0) & (rows["flop_per_byte"] > 0)]
     if not len(rows):

@@ -6,23 +6,23 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.timeline.time_range import TimeRange, aligned_steps, time_range
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.intervals import Intervals, union
 from tracekit.report.figures import style
 from tracekit.report.figures.style import FEW_RANKS
-from tracekit.run import Run, job_of
+from tracekit.tables.timeline.time_range import TimeRange, aligned_steps, time_range
 
 _INVISIBLE = 2e-4  # of the range: a quarter of a pixel
 _NOT_CHOSEN = "rgba(128,128,128,0.55)"
 
 
-def extent(run: Run) -> tuple[float, float]:
+def extent(run: Loaded) -> tuple[float, float]:
     """The chosen steps of the first window, in microseconds."""
     whole = time_range(job_of(run), None, None, 1)
     return whole.start / 1000, whole.end / 1000
 
 
-def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
+def step_ranges(run: Loaded) -> dict[int, tuple[float, float]]:
     """When each chosen step of the first window ran on any rank, in microseconds."""
     steps = job_of(run).shown(aligned_steps(job_of(run)))
     steps = (
@@ -31,7 +31,7 @@ def step_ranges(run: Run) -> dict[int, tuple[float, float]]:
     return {step: (start / 1000, end / 1000) for step, start, end in steps.itertuples()}
 
 
-def time_axis(run: Run, within: TimeRange) -> tuple[dict[str, Any], dict[str, Any]]:
+def time_axis(run: Loaded, within: TimeRange) -> tuple[dict[str, Any], dict[str, Any]]:
     """The axis in milliseconds, and the layout that marks where steps begin."""
     steps = job_of(run).shown(aligned_steps(job_of(run)))
     steps = steps[steps["window"] == within.window].groupby("step")[["start", "end"]].median()
@@ -61,7 +61,7 @@ def time_axis(run: Run, within: TimeRange) -> tuple[dict[str, Any], dict[str, An
     return {"title": "ms", "range": [within.start / 1e6, within.end / 1e6], "tickformat": ",~f"}, marks
 
 
-def _steps_left_out(run: Run, within: TimeRange) -> Intervals:
+def _steps_left_out(run: Loaded, within: TimeRange) -> Intervals:
     """The parts of the range that lie between chosen steps."""
     job = job_of(run)
     steps = job.shown(aligned_steps(job))

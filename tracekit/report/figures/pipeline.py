@@ -1,9 +1,9 @@
 """The measured schedule of a pipeline, and the load of its stages."""
 
-from tracekit.analysis.timeline.time_range import time_range
+from tracekit.loaded import Loaded, job_of
 from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
-from tracekit.run import Run, job_of
+from tracekit.tables.timeline.time_range import time_range
 
 _COMPUTE = COLOURS["compute"]
 _ACTIONS = {
@@ -14,14 +14,14 @@ _ACTIONS = {
 }
 
 
-def scheduled_steps(run: Run) -> list[int]:
+def scheduled_steps(run: Loaded) -> list[int]:
     """The first window's steps that have microbatches, the counted ones first."""
     work, steps = run.microbatches(), run.steps()
     numbers = work["step"][work["window"] == work["window"].min()].unique().tolist()
     return sorted(numbers, key=lambda step: (not steps["counted"][steps["step"] == step].any(), step))
 
 
-def schedule(run: Run, step: int | None = None) -> Chart | None:
+def schedule(run: Loaded, step: int | None = None) -> Chart | None:
     if not len(run.pipeline()) or not (steps := scheduled_steps(run)):
         return None
     step, work = steps[0] if step is None else step, run.microbatches()
@@ -77,7 +77,7 @@ def schedule(run: Run, step: int | None = None) -> Chart | None:
     return Chart("Schedule", figure, f"{guide} A bubble is time waiting for another stage.")
 
 
-def stages(run: Run) -> Chart | None:
+def stages(run: Loaded) -> Chart | None:
     rows = run.pipeline()
     if not len(rows):
         return None

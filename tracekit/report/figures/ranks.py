@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.analysis.distributed.excess import excess
-from tracekit.analysis.distributed.rank_groupings import groupings
-from tracekit.analysis.job.counted_steps import job_steps
-from tracekit.analysis.job.soundness import sound_part
+from tracekit.job.counted_steps import job_steps
+from tracekit.job.layout.rank_groupings import groupings
+from tracekit.job.peers.excess import excess
+from tracekit.job.soundness import sound_part
+from tracekit.loaded import Loaded, job_of
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.kernels import without_gloo
 from tracekit.report.figures.ledger import step_labels
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
-from tracekit.run import Run, job_of
 from tracekit.text import rank_list
 
 WHOLE_STEP = "duration"
@@ -22,28 +22,28 @@ _OTHER_MEASURES = {WHOLE_STEP: "step time", EXCESS: "time lost against peers"}
 _BLAMED_SHOWN = 8
 
 
-def group_choices(run: Run) -> list[str]:
+def group_choices(run: Loaded) -> list[str]:
     return list(groupings(job_of(run)))
 
 
-def grouping_title(run: Run, grouping: str | None) -> str:
+def grouping_title(run: Loaded, grouping: str | None) -> str:
     """What one row of a chart is called."""
     known = groupings(job_of(run))
     return known[grouping].noun if grouping in known else "rank"
 
 
-def causes(run: Run) -> list[str]:
+def causes(run: Loaded) -> list[str]:
     """What `by_step` can show."""
     steps = run.steps()
     present = [cause for cause in COLOURS if steps[f"{cause}_us"].any()]
     return [*present, WHOLE_STEP, EXCESS] if len(job_of(run).ranks) > 1 else [*present, WHOLE_STEP]
 
 
-def cause_title(run: Run, cause: str) -> str:
+def cause_title(run: Loaded, cause: str) -> str:
     return (style.titles_for(run) | _OTHER_MEASURES)[cause]
 
 
-def _steps_with_excess(run: Run) -> pd.DataFrame:
+def _steps_with_excess(run: Loaded) -> pd.DataFrame:
     """The table `steps` with `excess_us`, which is empty where a file is too damaged to be compared."""
     sound = sound_part(job_of(run))
     keys = ["rank", "window", "step"]
@@ -51,7 +51,7 @@ def _steps_with_excess(run: Run) -> pd.DataFrame:
     return run.steps().merge(beyond, on=keys, how="left")
 
 
-def telling_cause(run: Run) -> str:
+def telling_cause(run: Loaded) -> str:
     """The cause in which the ranks differ most. Waiting is a symptom, and counts for less."""
     if (run.findings()["kind"] == "straggler").any():
         return EXCESS  # stages differ by design, and would outshine a straggler in any single cause
@@ -61,7 +61,7 @@ def telling_cause(run: Run) -> str:
     return str(spread.idxmax()).removesuffix("_us")
 
 
-def typical_peer(run: Run, rank: int) -> int:
+def typical_peer(run: Loaded, rank: int) -> int:
     """Of the other ranks of its stage, or else of all others, the one with the median wait."""
     stage = run.ranks().set_index("rank")["stage"].fillna(-1)
     wait = run.ledger().set_index("rank")["comm_wait_us"]
@@ -71,11 +71,11 @@ def typical_peer(run: Run, rank: int) -> int:
     return int(peers.sort_values(kind="stable").index[len(peers) // 2])
 
 
-def _grouped(run: Run, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[Any]":
+def _grouped(run: Loaded, rank: "pd.Series[int]", grouping: str | None) -> "pd.Series[Any]":
     return rank.map(groupings(job_of(run))[grouping].label) if grouping else rank.astype(object)
 
 
-def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
+def by_step(run: Loaded, cause: str, grouping: str | None = None) -> Chart:
     steps = _steps_with_excess(run) if cause == EXCESS else run.steps()
     labels = step_labels(steps)
     rows = _grouped(run, steps["rank"], grouping)
@@ -101,7 +101,7 @@ def by_step(run: Run, cause: str, grouping: str | None = None) -> Chart:
     return Chart(f"{what.capitalize()} by {noun} and step", figure, guide)
 
 
-def by_group(run: Run, grouping: str) -> Chart:
+def by_group(run: Loaded, grouping: str) -> Chart:
     ledger = run.ledger()
     rows = ledger.filter(like="_us").groupby(_grouped(run, ledger["rank"], grouping), sort=False).mean()
     guide = "Each bar splits the step by cause, as a mean over the ranks of the group."
@@ -115,7 +115,7 @@ def by_group(run: Run, grouping: str) -> Chart:
     )
 
 
-def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
+def who_waits(run: Loaded, grouping: str | None = None) -> Chart | None:
     waits = run.wait_matrix()
     if not len(waits):
         return None
@@ -141,7 +141,7 @@ def who_waits(run: Run, grouping: str | None = None) -> Chart | None:
     return Chart("Who waits for whom", figure, guide)
 
 
-def blame(run: Run) -> Chart | None:
+def blame(run: Loaded) -> Chart | None:
     """Over all ranks, whatever the filter: without the culprit, an innocent rank's bar is the longest."""
     rows = with_all_ranks(run).blame().head(_BLAMED_SHOWN)
     if not len(rows):
@@ -162,7 +162,7 @@ def blame(run: Run) -> Chart | None:
     return Chart("Who arrives last, of the usable ranks", figure, guide)
 
 
-def side_by_side(run: Run, first: int, second: int) -> Chart:
+def side_by_side(run: Loaded, first: int, second: int) -> Chart:
     phases = run.select(ranks=[first, second]).phases()
     order = {phase: place for place, phase in enumerate(phases["phase"].unique())}
     rows = phases.assign(order=phases["phase"].map(order), later=phases["rank"] != first)
@@ -176,7 +176,7 @@ def side_by_side(run: Run, first: int, second: int) -> Chart:
     )
 
 
-def differences(run: Run, first: int, second: int) -> pd.DataFrame:
+def differences(run: Loaded, first: int, second: int) -> pd.DataFrame:
     """Two ranks' kernels and host sites, the largest difference first."""
     pair = run.select(ranks=[first, second])
     kernels, sites = without_gloo(run, pair.kernels_by_rank()), pair.host_sites()

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from tracekit.analysis.distributed.waits import all_peers_seen
-from tracekit.analysis.timeline.timeline import HOST_HIDDEN
+from tracekit.job.comm.waits import all_peers_seen
+from tracekit.loaded import Loaded, job_of
 from tracekit.model.terms import CAUSE_WORDS
-from tracekit.run import Run, job_of
+from tracekit.tables.timeline.timeline import HOST_HIDDEN
 from tracekit.text import duration, printable, shorten, told_apart
 
 # Okabe and Ito's palette for colour-blind readers, with wine and grey. Each stands out on white and black.
@@ -42,12 +42,12 @@ class Chart:
     guide: str  # how to read it; prose in which backticks mark code
 
 
-def waits_are_known(run: Run) -> bool:
+def waits_are_known(run: Loaded) -> bool:
     """Without the traces of all peers, waiting for one cannot be told from moving data."""
     return all_peers_seen(job_of(run))
 
 
-def titles_for(run: Run) -> dict[str, str]:
+def titles_for(run: Loaded) -> dict[str, str]:
     """What the causes are called in this run's charts."""
     if waits_are_known(run):
         return TITLES

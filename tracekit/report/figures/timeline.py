@@ -3,14 +3,14 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from tracekit.analysis.distributed.waits import waits
-from tracekit.analysis.timeline.time_range import time_range
-from tracekit.analysis.timeline.timeline import critical_lane, waiting_shares
+from tracekit.job.comm.waits import waits
+from tracekit.loaded import Loaded, job_of, whole_critical_path
 from tracekit.report.figures import style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.over_time import bars, hovers, time_axis, visible
 from tracekit.report.figures.style import FEW_RANKS, Chart
-from tracekit.run import Run, job_of, whole_critical_path
+from tracekit.tables.timeline.time_range import time_range
+from tracekit.tables.timeline.timeline import critical_lane, waiting_shares
 from tracekit.text import rank_list
 
 Range = tuple[float, float] | tuple[None, None]  # microseconds on the common clock
@@ -22,7 +22,7 @@ _PATH_COLOUR = "#9B5DE5"
 _BARS = 1200  # shared among the ranks, for each lane and state
 
 
-def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Chart:
+def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) -> Chart:
     ranks = telling_ranks(run)
     shown = time_range(job_of(run), within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
@@ -85,7 +85,7 @@ def lanes(run: Run, within: Range = (None, None), draggable: bool = False) -> Ch
     return Chart(title, figure, guide)
 
 
-def waiting(run: Run, within: Range = (None, None)) -> Chart | None:
+def waiting(run: Loaded, within: Range = (None, None)) -> Chart | None:
     """For more ranks than can have lanes."""
     shown = time_range(job_of(run), within[0], within[1], 240)
     if len(shown.files) <= FEW_RANKS:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 import plotly.graph_objects as go
 
-from tracekit.analysis.distributed.layout import layout
 from tracekit.errors import TracekitError
+from tracekit.job.layout.layout import layout
+from tracekit.loaded import Loaded, job_of
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import TITLES, Chart
 from tracekit.report.whole_job import with_all_ranks
-from tracekit.run import Run, job_of
 from tracekit.text import duration
 
 
@@ -30,17 +30,19 @@ CURVES = {
 }
 
 
-def predicted(run: Run, /, speedup: tuple[tuple[str, float], ...] = (), **options: Any) -> "pd.Series[Any]":
+def predicted(
+    run: Loaded, /, speedup: tuple[tuple[str, float], ...] = (), **options: Any
+) -> "pd.Series[Any]":
     """The one row of `Run.whatif`. `speedup` holds pairs, so that the arguments can be a cache's key."""
     return run.whatif(speedup=dict(speedup), **options).iloc[0]
 
 
-def curves_that_fit(run: Run) -> list[str]:
+def curves_that_fit(run: Loaded) -> list[str]:
     found = layout(job_of(run))
     return [option for option, curve in CURVES.items() if found.keys() & set(curve.layouts)]
 
 
-def curve(run: Run, option: str, /, **others: Any) -> Chart:
+def curve(run: Loaded, option: str, /, **others: Any) -> Chart:
     """The step time against one option, on top of the `others`. Raises if no value can be predicted."""
     title, values, _ = CURVES[option]
     by_value, refusals = {}, []
@@ -82,7 +84,7 @@ def curve(run: Run, option: str, /, **others: Any) -> Chart:
     return Chart(f"Predicted step time against {title}", figure, guide)
 
 
-def standard(run: Run) -> Chart:
+def standard(run: Loaded) -> Chart:
     rows = run.whatif()
     figure = charts.time_bars(rows["change"], [("saved", style.SERIES[1], rows["saving_us"].clip(lower=0))])
     losses = " A change that loses time is shown as 0." * bool((rows["saving_us"] < 0).any())
@@ -92,7 +94,7 @@ def standard(run: Run) -> Chart:
     )
 
 
-def critical_path(run: Run) -> Chart | None:
+def critical_path(run: Loaded) -> Chart | None:
     path = with_all_ranks(run).critical_path()
     if not len(path):
         return None

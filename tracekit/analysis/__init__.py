@@ -1,1 +1,0 @@
-"""The analyses, grouped by subject. Each module answers one question."""

@@ -1,1 +1,0 @@
-"""Work across ranks: matching collectives, waits, blame, layout and pipelines."""

@@ -1,1 +1,0 @@
-"""The `Job`: all summaries of a run, the steps that count, and how far they can be trusted."""

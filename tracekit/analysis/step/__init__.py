@@ -1,1 +1,0 @@
-"""Where the time of a step goes: the ledger, device time and streams."""

@@ -1,0 +1,177 @@
+"""The training thread is ready to run, but is kept off its core."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from tracekit.findings.host_time import rank_means, rows_of
+from tracekit.findings.remedy import Remedy, sentences
+from tracekit.findings.suspect import Basis, Suspect, matters, of_step, quoted, worst_first
+from tracekit.job.account.cpu_use import CpuUse, cpu_use, ranks_sharing_cores, time_off_core
+from tracekit.job.account.ledger import cause_times
+from tracekit.job.counted_steps import job_steps, mean_step_ns, per_step
+from tracekit.job.job import File, Job
+from tracekit.model.columns import Array
+from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner
+from tracekit.model.vocabulary.host_time import only_makes_a_view
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.replay.edits import caused_by, owned_by
+from tracekit.replay.simulate import Edit, Replay
+from tracekit.text import duration, plural, rank_list
+
+# Shares of the time in which the thread wanted to run, in a typical step. Healthy gloo ranks with one core
+# each lose up to 15% to gloo's own threads, and three busy threads on two cores lose a third.
+_STARVED = 0.25
+_STARVED_WITH_KNOWN_CAUSE = 0.15
+_MOSTLY_THROTTLED = 0.25  # of the delay; the control group's own count is coarser than the thread's
+_MAY_SLEEP = (Owner.PYTHON, Owner.DATA_LOADER, Owner.CHECKPOINT)
+
+FEWER_THREADS = Remedy("Set `OMP_NUM_THREADS={threads}`, and lower any `torch.set_num_threads` to match.")
+FEWER_WORKERS = Remedy(
+    "Give the job more cores, or lower `num_workers` (now {workers}).",
+    {
+        Framework.HF_TRAINER: "Give the job more cores, or lower `dataloader_num_workers` (now {workers}).",
+        Framework.MEGATRON: "Give the job more cores, or lower `--num-workers` (now {workers}).",
+    },
+)
+_MORE_CORES = "Give the job more cores (`--cpus-per-task` in Slurm), or run fewer ranks on each host."
+_RAISE_QUOTA = "Raise the container's CPU limit (`--cpus` in Docker, `limits.cpu` in Kubernetes)."
+_FIND_NEIGHBOUR = "Find what else runs on those cores with `top`, and stop it or move it with `taskset`."
+_CHECK_CORES = (
+    "Check that each rank has cores of its own (`taskset -cp PID`, `--cpus-per-task` in Slurm, the "
+    "container's CPU limit), and that `OMP_NUM_THREADS` and the loader's workers fit in them. "
+    "`tracekit collect` records which of these it is."
+)
+
+
+def find(job: Job) -> list[Suspect]:
+    return _measured(job) or _inferred(job)
+
+
+def _measured(job: Job) -> list[Suspect]:
+    steps = time_off_core(job)
+    counted = steps[steps["counted"]]
+    typical_share = counted.groupby("rank")["lost_share"].median()
+    if not typical_share.max() >= _STARVED_WITH_KNOWN_CAUSE:
+        return []
+    means = per_step(job, steps, ["rank"], ["lost_ns", "cpu_ns", "process_ns"]).set_index("rank")
+    worst = worst_first(typical_share)[0]
+    its_steps = counted[counted["rank"] == worst].sort_values("lost_ns")
+    file = job.files[int(its_steps["file"].iloc[-1])]
+    use = cpu_use(file)
+    assert use is not None  # a rank without the record has lost nothing
+    reason, advice = _known_cause(job, file, use)
+    starved = typical_share.index[typical_share >= (_STARVED_WITH_KNOWN_CAUSE if reason else _STARVED)]
+    if not len(starved) or not matters(job, means["lost_ns"][starved].max()):
+        return []
+
+    ranks = worst_first(means["lost_ns"][starved])
+    lost_ns = means["lost_ns"][ranks].mean()
+    cores_used = means["process_ns"].reindex(ranks_sharing_cores(job, file)).sum() / mean_step_ns(job)
+    where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"
+    evidence = (
+        f"That is its run-queue delay; it ran for {duration(means['cpu_ns'][ranks].mean() / 1000)} per step. "
+        f"On rank {worst}'s host, the recorded ranks kept {cores_used:.1f} of "
+        f"{plural(use.cores, 'usable core')} busy, with {plural(use.torch_threads, 'torch thread')} each."
+    )
+    saved_ns = _saved_ns(job, steps, use).where(steps["rank"].isin(ranks), 0)
+    return [
+        Suspect(
+            kind="cpu_contention",
+            ranks=ranks,
+            title=f"The training thread waits for a CPU core for {of_step(job, lost_ns)}{where}: "
+            f"{reason or 'other threads or processes take its core'}",
+            evidence=evidence,
+            advice=advice or _FIND_NEIGHBOUR,
+            bound_ns=(saved_ns * steps["weight"]).groupby(job_steps(job)["key"]).max().sum(),
+            repair=partial(
+                _with_a_core_each, saved_ns=saved_ns.to_numpy(), cpu_ns=steps["cpu_ns"].to_numpy()
+            ),
+            basis=Basis.BOUND,
+            named_ns=lost_ns,
+            why_more="it also waits for other threads and ranks that are held up in the same way",
+        )
+    ]
+
+
+def _known_cause(job: Job, file: File, use: CpuUse) -> tuple[str, str]:
+    """What in the job's own set-up explains the contention, and the fix; empty where nothing does."""
+    sharing = len(ranks_sharing_cores(job, file))
+    cores = min(use.cores, use.quota_cores or use.cores)
+    on_cores = f"{cores:g} core{'s' * (cores != 1)}"
+    ranks = f"{plural(sharing, 'rank')} {'share' if sharing > 1 else 'has'} {on_cores}"
+    workers = job.noted("settings").get("loader_workers")
+    workers = workers if isinstance(workers, int) else 0
+
+    too_many_threads = use.torch_threads > 1 and sharing * use.torch_threads > cores
+    fewer_threads = FEWER_THREADS.for_job(job, threads=max(int(cores // sharing), 1))
+    # A GPU job leaves torch's CPU threads idle, however many there are.
+    if too_many_threads and job.mode == Mode.CPU:
+        return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads
+    delay_us = sum(delay for _, _, delay, _ in use.steps)
+    if use.quota_cores and use.throttled_us > _MOSTLY_THROTTLED * delay_us:
+        advice = sentences(_RAISE_QUOTA, fewer_threads if too_many_threads else "")
+        return f"the job uses up its CPU quota of {on_cores}", advice
+    if sharing > cores:
+        return ranks, _MORE_CORES
+    if workers and sharing * (1 + workers) > cores:
+        fewer_workers = FEWER_WORKERS.for_job(job, workers=workers)
+        return f"{ranks}, with {plural(workers, 'loader worker')} per rank", fewer_workers
+    if too_many_threads:
+        return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads
+    return "", ""
+
+
+def _saved_ns(job: Job, steps: pd.DataFrame, use: CpuUse) -> "pd.Series[float]":
+    """By step index, the most that a core for every thread would take from the host's own work."""
+    if job.mode != Mode.CPU or use.torch_threads == 1:
+        return steps["lost_ns"]
+    # An operator also sleeps until its other threads have had their turn.
+    computing_off_core = cause_times(job)[:, Cause.COMPUTE] - steps["cpu_ns"]
+    return steps["lost_ns"].where(steps["lost_ns"] > computing_off_core, computing_off_core)
+
+
+def _with_a_core_each(replay: Replay, saved_ns: Array, cpu_ns: Array) -> Edit:
+    """Shortens each step's host time in proportion, beginning with what cannot have been asleep."""
+    step = replay.labels.step
+    on_host = caused_by(replay, *HOST_CAUSES, *[Cause.COMPUTE] * (replay.job.mode == Mode.CPU)) & (step >= 0)
+    may_sleep = owned_by(replay, *_MAY_SLEEP)
+    largest_share = saved_ns / np.maximum(saved_ns + cpu_ns, 1)
+    factor, left_ns = np.ones(len(step)), saved_ns
+    for labels in (on_host & ~may_sleep, on_host & may_sleep):
+        time_ns = np.bincount(step[labels], replay.graph.label_ns[labels], len(saved_ns))
+        share = np.clip(left_ns / np.maximum(time_ns, 1), 0, largest_share)
+        factor[labels] = 1 - share[step[labels]]
+        left_ns = left_ns - share * time_ns
+    return Edit(factor)
+
+
+def _inferred(job: Job) -> list[Suspect]:
+    """From the stalls that model/descheduling.py finds."""
+    rows = rows_of(job, Owner.DESCHEDULED)
+    stalled = rank_means(job, rows)["host_ns"]
+    if not matters(job, stalled.max()):
+        return []
+    ranks = worst_first(stalled)
+    stalled_ns = stalled[ranks].mean()
+    by_site = rows.groupby("site")["host_ns"].sum().sort_values(ascending=False)
+    views = [quoted(site.name) for site in by_site.index if only_makes_a_view(site.name)][:2]
+    where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"
+    return [
+        Suspect(
+            kind="cpu_contention",
+            ranks=ranks,
+            title=f"The training thread stalls for {of_step(job, stalled_ns)}{where} at ever different "
+            "places, as it does when it has to wait for a CPU core",
+            evidence=f"The stalls last milliseconds, and fall in {len(by_site)} different calls that "
+            f"otherwise take microseconds{', such as ' * bool(views)}{' and '.join(views)}. "
+            "The cause is inferred from that pattern: the traces hold no scheduler statistics that show it.",
+            advice=_CHECK_CORES,
+            bound_ns=min(stalled.sum(), mean_step_ns(job)),
+            repair=lambda replay: replay.scaled(owned_by(replay, Owner.DESCHEDULED), 0),
+            basis=Basis.BOUND,
+            named_ns=stalled_ns,
+            why_more="the ranks stall at different times, and each stall holds up all of them",
+        )
+    ]

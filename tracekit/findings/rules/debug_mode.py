@@ -1,0 +1,124 @@
+"""One of torch's debugging aids was left on."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tracekit.findings.remedy import Remedy
+from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.user_lines import costliest_lines
+from tracekit.job.counted_steps import mean_step_ns, per_step
+from tracekit.job.job import Job
+from tracekit.model.terms import HOST_CAUSES, Cause, Mode
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.summary.debug_aids import DebugAid
+from tracekit.text import duration
+
+NO_ANOMALY_DETECTION = Remedy(
+    "Remove `torch.autograd.set_detect_anomaly(True)`, or the `detect_anomaly()` block.",
+    {Framework.LIGHTNING: "Set `Trainer(detect_anomaly=False)`, and remove any `set_detect_anomaly(True)`."},
+    caution="A NaN then no longer stops the job where it arises.",
+)
+NO_SEARCH = Remedy(
+    "Pass `find_unused_parameters=False` to `DistributedDataParallel`.",
+    {
+        Framework.HF_TRAINER: "Set `TrainingArguments(ddp_find_unused_parameters=False)`.",
+        Framework.LIGHTNING: 'Use `strategy="ddp"`, or `DDPStrategy(find_unused_parameters=False)`.',
+        Framework.ACCELERATE: "Set `DistributedDataParallelKwargs(find_unused_parameters=False)`.",
+    },
+    caution="If a later step does leave a parameter unused, DDP then raises an error.",
+)
+
+
+@dataclass(frozen=True)
+class _Mode:
+    aids: tuple[DebugAid, ...]
+    title: str  # with {cost}
+    evidence: str  # with {calls}, and {time} for the host's time in them
+    remedy: Remedy
+    symptoms: tuple[str, ...]
+    knock_on: float = 1  # in a CPU trace, the most that it costs as a multiple of its own time
+
+
+_MODES = (
+    _Mode(
+        aids=(DebugAid.NAN_CHECKS, DebugAid.TRACEBACKS),
+        title="Autograd's anomaly detection is on, and costs {cost}",
+        evidence="It formats a Python traceback for every operator, and checks {calls} gradients per step "
+        "for NaN. The host spends {time} on that.",
+        remedy=NO_ANOMALY_DETECTION,
+        symptoms=("host_sync", "host_bound"),
+        knock_on=1.75,  # Switching it off in a small transformer gained 1.6 times the checks' time.
+    ),
+    _Mode(
+        aids=(DebugAid.LAUNCH_BLOCKING,),
+        title="Every launch waits for its kernel, as with `CUDA_LAUNCH_BLOCKING=1`, which costs {cost}",
+        evidence="The host spends {time} per step in {calls} launches, and nothing overlaps with them.",
+        remedy=Remedy(
+            "Unset `CUDA_LAUNCH_BLOCKING` (on ROCm, `HIP_LAUNCH_BLOCKING` and `AMD_SERIALIZE_KERNEL`)."
+        ),
+        symptoms=("host_sync", "host_bound", "exposed_comm", "device_gaps"),
+    ),
+    _Mode(
+        aids=(DebugAid.COLLECTIVE_CHECKS,),
+        title="`TORCH_DISTRIBUTED_DEBUG=DETAIL` is set, and its checks cost {cost}",
+        evidence="Before each of {calls} collectives per step, the ranks meet at a barrier and compare their "
+        "shapes. The host spends {time} in those calls, some of it waiting for a later rank.",
+        remedy=Remedy("Unset `TORCH_DISTRIBUTED_DEBUG`, or set it to `INFO`."),
+        symptoms=("small_collectives", "exposed_comm", "host_bound"),
+    ),
+    _Mode(
+        aids=(DebugAid.SEARCH_FOR_UNUSED,),
+        title="DDP's `find_unused_parameters=True` finds none, and costs {cost}",
+        evidence="DDP walks the whole autograd graph after every forward pass, which takes {time} per step.",
+        remedy=NO_SEARCH,
+        symptoms=("host_bound",),
+    ),
+)
+
+
+def find(job: Job) -> list[Suspect]:
+    if not any(len(file.summary.debug_aids) for file in job.files):
+        return []
+    rows = job.gather("debug_aids")
+    suspects = (_suspect(job, mode, rows[rows["aid"].isin(mode.aids)]) for mode in _MODES)
+    return [suspect for suspect in suspects if suspect]
+
+
+def _suspect(job: Job, mode: _Mode, rows: pd.DataFrame) -> Suspect | None:
+    means = per_step(job, rows, ["rank"], ["calls", "host_ns"]).set_index("rank")
+    if not len(means):
+        return None
+    host_ns = float(means["host_ns"].mean())
+    cost_ns = _cost_ns(job, set(rows["aid"]), host_ns)
+    if not matters(job, cost_ns):
+        return None
+    calls = f"{means['calls'].mean():,.0f}"
+    return Suspect(
+        kind="debug_mode",
+        ranks=worst_first(means["host_ns"]),
+        title=mode.title.format(cost=f"{'up to ' * (job.mode == Mode.GPU)}{of_step(job, cost_ns)}"),
+        evidence=mode.evidence.format(calls=calls, time=duration(host_ns / 1000)),
+        advice=mode.remedy.for_job(job),
+        bound_ns=min(cost_ns * mode.knock_on if job.mode == Mode.CPU else cost_ns, mean_step_ns(job)),
+        basis=Basis.BOUND,
+        named_ns=cost_ns,
+        why_more="the checks also push the model's data out of the CPU's caches",
+        symptoms=mode.symptoms,
+        sites=costliest_lines(job, rows, "host_ns"),
+    )
+
+
+def _cost_ns(job: Job, aids: set[int], host_ns: float) -> float:
+    """The most by which the aids can lengthen the step. A GPU hides host time while it has work queued."""
+    if job.mode != Mode.GPU:
+        return host_ns
+    idle_ns = mean_ns(job, *HOST_CAUSES)
+    if DebugAid.LAUNCH_BLOCKING in aids:
+        # The host and the GPU take turns. Side by side, the step would be as long as the longer of the two.
+        return mean_step_ns(job) - max(mean_ns(job, Cause.COMPUTE, Cause.MEMORY), idle_ns)
+    if DebugAid.NAN_CHECKS in aids:
+        # Each check is a sync, so all of backward's dispatch leaves the GPU idle.
+        return mean_ns(job, Cause.HOST_DISPATCH)
+    return min(host_ns, idle_ns)

@@ -1,0 +1,144 @@
+"""Collectives that the step does not need: those repeated for each microbatch, barriers, gathered objects."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tracekit.findings.avoidable import avoidable, without
+from tracekit.findings.remedy import Remedy
+from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
+from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.comm.waits import all_peers_seen
+from tracekit.job.counted_steps import job_steps, per_rank, weights
+from tracekit.job.job import Job
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.replay.changes import Change, edit_for
+from tracekit.replay.rewrites.configuration import Configuration
+from tracekit.replay.simulate import Edit, Replay
+from tracekit.summary.avoidable.rows import Reason
+from tracekit.text import duration, plural, size
+
+_ALL_BUT_LAST = "all but the last microbatch of a step"
+SYNC_ONCE = Remedy(
+    f"Run the forward and backward of {_ALL_BUT_LAST} under `model.no_sync()`.",
+    {
+        Framework.HF_TRAINER: "Accumulate with `gradient_accumulation_steps`, and leave `sync_each_batch` "
+        "off in `accelerator_config`.",
+        Framework.ACCELERATE: "Run each microbatch under `accelerator.accumulate(model)`, or "
+        f"{_ALL_BUT_LAST} under `model.no_sync()`.",
+    },
+)
+SYNC_ONCE_FSDP2 = Remedy(f"Call `model.set_requires_gradient_sync(False)` for {_ALL_BUT_LAST}.")
+GATHER_ONCE_FSDP2 = Remedy(f"Call `model.set_reshard_after_backward(False)` for {_ALL_BUT_LAST}.")
+GATHER_ONCE_FSDP1 = Remedy(
+    f"Use `ShardingStrategy.SHARD_GRAD_OP`, and run {_ALL_BUT_LAST} under `model.no_sync()`."
+)
+DROP_BARRIER = Remedy(
+    "Remove `barrier()` from the loop: the collectives of training already keep the ranks together.",
+    {
+        Framework.ACCELERATE: "Remove `barrier()` or `accelerator.wait_for_everyone()` from the loop: the "
+        "collectives of training already keep the ranks together."
+    },
+)
+GATHER_NUMBERS = Remedy(
+    "Move `all_gather_object` or `gather_object` out of the loop, and gather once per epoch. To share "
+    "numbers in every step, put them in one tensor and `all_reduce` it."
+)
+
+_TITLES = {
+    Reason.REPEATED_REDUCTION: "Gradients are reduced in each of {} microbatches instead of once",
+    Reason.REPEATED_GATHER: "FSDP gathers the same parameters again for each of {} microbatches",
+    Reason.BARRIER: "The ranks meet at a barrier in every step",
+    Reason.OBJECT_GATHER: "Python objects are gathered from all ranks in every step",
+}
+_OTHER_COSTS = {
+    Reason.REPEATED_REDUCTION: "Packing and unpacking the gradients takes",
+    Reason.REPEATED_GATHER: "Packing and unpacking the parameters takes",
+    Reason.BARRIER: "Afterwards, the GPU waits for new launches for",
+    Reason.OBJECT_GATHER: "Pickling and unpickling hold up the training thread for",
+}
+_REMOVALS = {
+    Reason.REPEATED_GATHER: Configuration(gather_once=True),
+    Reason.BARRIER: Configuration(no_barriers=True),
+    Reason.OBJECT_GATHER: Configuration(no_object_gathers=True),
+}
+
+
+def find(job: Job) -> list[Suspect]:
+    suspects = []
+    redundant = with_collective_lines(job, redundancy(job))
+    present = set(redundant["reason"])
+    for reason in filter(present.__contains__, _TITLES):
+        rows = redundant[redundant["reason"] == reason]
+        counted = rows[weights(job, rows["step_index"]) > 0]
+        # One that comes now and then belongs to an evaluation or a checkpoint.
+        in_every_step = counted.groupby("rank")["step_index"].nunique() == _counted_steps(job, counted)
+        if in_every_step.any():
+            suspects += _suspect(job, reason, rows)
+    return suspects
+
+
+def _counted_steps(job: Job, rows: pd.DataFrame) -> "pd.Series[int]":
+    return job_steps(job).groupby("rank")["counted"].sum().loc[np.unique(rows["rank"])]
+
+
+def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
+    serving = avoidable(job, reason)
+    # Waiting for a late rank mostly moves to the next collective. Replay finds how much of it goes away.
+    rows = rows.assign(calls=1, time_ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]))
+    transfer, other = per_rank(job, rows, "time_ns"), per_rank(job, serving, "time_ns")
+    cost = transfer + other
+    if not matters(job, cost.max()):
+        return []
+    ranks = worst_first(cost)
+
+    def repair(replay: Replay) -> Edit:
+        if reason == Reason.REPEATED_REDUCTION:
+            return edit_for(replay, Change(sync_once=True))
+        return replace(without(replay, serving), configuration=_REMOVALS[reason])
+
+    columns = ["line", "rank", "step_index", "time_ns"]
+    microbatches = rows["microbatches"].max()
+    return [
+        Suspect(
+            kind="redundant_comm",
+            ranks=ranks,
+            title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost[ranks].mean())}",
+            evidence=_evidence(job, reason, rows, ranks, serving_ns=other[ranks].mean()),
+            advice=_advice(job, reason),
+            bound_ns=cost.max(),
+            repair=repair,
+            basis=Basis.REPLAY if all_peers_seen(job) else Basis.BOUND,
+            named_ns=cost[ranks].mean(),
+            symptoms=("host_bound",) if reason == Reason.OBJECT_GATHER else (),
+            why_more="the ranks also stop waiting for each other there",
+            sites=costliest_lines(job, pd.concat([rows[columns], serving[columns]]), "time_ns"),
+        )
+    ]
+
+
+def _evidence(job: Job, reason: Reason, rows: pd.DataFrame, ranks: list[int], serving_ns: float) -> str:
+    calls, size_bytes, exposed_ns = (
+        per_rank(job, rows, column)[ranks].mean() for column in ("calls", "size_bytes", "time_ns")
+    )
+    sent = f" ({size(size_bytes)})" if size_bytes > 0 and reason != Reason.BARRIER else ""
+    text = (
+        f"Each step could do without {plural(round(calls), 'collective')}{sent}, with "
+        f"{duration(exposed_ns / 1000)} of exposed transfer."
+    )
+    return f"{text} {_OTHER_COSTS[reason]} {duration(serving_ns / 1000)}." if serving_ns else text
+
+
+def _advice(job: Job, reason: Reason) -> str:
+    is_fsdp2 = "fsdp2" in job.features
+    if reason == Reason.REPEATED_REDUCTION:
+        text = (SYNC_ONCE_FSDP2 if is_fsdp2 else SYNC_ONCE).for_job(job)
+        if job.features & {"fsdp1", "fsdp2"}:
+            text += " Each rank then holds whole gradients between microbatches, which takes memory."
+        return text
+    if reason == Reason.REPEATED_GATHER:
+        text = (GATHER_ONCE_FSDP2 if is_fsdp2 else GATHER_ONCE_FSDP1).for_job(job)
+        return f"{text} Each rank then holds whole parameters between microbatches, which takes memory."
+    return (DROP_BARRIER if reason == Reason.BARRIER else GATHER_NUMBERS).for_job(job)

@@ -1,0 +1,62 @@
+"""One pipeline stage has more to do than the others, and sets the pace for all."""
+
+from typing import Any
+
+import pandas as pd
+
+from tracekit.findings.remedy import Remedy
+from tracekit.findings.suspect import Basis, Suspect, matters
+from tracekit.job.job import Job
+from tracekit.job.layout.pipeline import pipeline
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.replay.edits import balanced_stages
+from tracekit.text import duration, rank_list
+
+_MOVE = "Move layers from {busiest} to {lightest}"
+MOVE_LAYERS = Remedy(
+    f"{_MOVE}. Count the embedding and the loss as layers.",
+    {
+        Framework.MEGATRON: f"{_MOVE} with `--pipeline-model-parallel-layout`. For the first or last stage, "
+        "`--decoder-first-pipeline-num-layers` or `--decoder-last-pipeline-num-layers` is enough.",
+        Framework.TORCHTITAN: f"{_MOVE}. For the first or last stage, set "
+        "`pipeline_parallel_first_stage_less_layers` or `pipeline_parallel_last_stage_less_layers`.",
+        Framework.DEEPSPEED: f"{_MOVE}, with the `partition_method` of `PipelineModule`.",
+    },
+    caution="The stage that takes them needs more memory.",
+)
+
+
+def find(job: Job) -> list[Suspect]:
+    stages = pipeline(job).sort_values("busy_us")
+    if len(stages) < 2:
+        return []
+    lightest, busiest = stages.iloc[0], stages.iloc[-1]
+    mean_busy_us = stages["busy_us"].mean()
+    above_mean_ns = 1000 * (busiest["busy_us"] - mean_busy_us)
+    if not matters(job, above_mean_ns):
+        return []
+    return [
+        Suspect(
+            kind="stage_imbalance",
+            ranks=list(busiest["ranks"]),
+            title=f"In the pipeline, {_with_ranks(busiest)} has {busiest['busy_us'] / mean_busy_us - 1:.0%} "
+            "more to do than the average stage",
+            evidence=f"It is busy for {duration(busiest['busy_us'])} per step, and {_with_ranks(lightest)} "
+            f"for {duration(lightest['busy_us'])}. The saving is for equal stages, which whole layers may "
+            "not give.",
+            advice=MOVE_LAYERS.for_job(job, busiest=_name(busiest), lightest=_name(lightest)),
+            bound_ns=above_mean_ns,
+            repair=balanced_stages if stages["stage"].notna().all() else None,
+            basis=Basis.BOUND,
+        )
+    ]
+
+
+def _name(stage: "pd.Series[Any]") -> str:
+    return (
+        f"the stage on {rank_list(stage['ranks'])}" if pd.isna(stage["stage"]) else f"stage {stage['stage']}"
+    )
+
+
+def _with_ranks(stage: "pd.Series[Any]") -> str:
+    return _name(stage) if pd.isna(stage["stage"]) else f"{_name(stage)} ({rank_list(stage['ranks'])})"

@@ -1,0 +1,1 @@
+"""Where the time of each step went, by cause, owner and line."""

@@ -1,0 +1,69 @@
+"""Which lines of the user's own code does some time belong to?
+
+Every table that a rule works from has a `line` column, or gets one here. A rule picks the rows that make up
+its finding, and hands them to `costliest_lines`:
+
+    host time     host_rows(job)                    `host_ns` or `exposed_ns`
+    host syncs    job.gather("syncs")               `blocked_ns` or `refill_ns`
+    kernels       kernel_lines(job)                 `time_ns`
+    collectives   with_collective_lines(job, rows)  any column of `waits(job)`
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.counted_steps import per_step
+from tracekit.job.job import Job, once
+from tracekit.model.sites import NO_SITE, Site
+from tracekit.summary.device import KernelKeys
+
+_MOST_LINES = 5
+_SMALLEST_SHARE = 0.05  # of the rows' time: a line with less is no place to start looking
+
+
+class SiteOutput(dict[str, Any]):
+    """An entry of a finding's `sites`. A table's cell shows it as `train.py:41`."""
+
+    def __str__(self) -> str:
+        return f"{self['file']}:{self['line']}"
+
+
+class LineTime(NamedTuple):
+    site: Site
+    time_ns: float  # per counted step, as a mean over the ranks
+
+    def as_output(self) -> SiteOutput:
+        site, time_us = self.site, round(self.time_ns / 1000, 3)
+        return SiteOutput(file=site.file, line=site.line, function=site.name, time_us=time_us)
+
+
+def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime, ...]:
+    """The lines with the most of `column`. The rows also have `line`, `rank` and `step_index`."""
+    by_line = per_step(job, rows, ["line"], [column]).set_index("line")[column]
+    by_line = by_line.sort_values(ascending=False, kind="stable") / max(rows["rank"].nunique(), 1)
+    smallest = _SMALLEST_SHARE * by_line.clip(lower=0).sum()
+    lines = zip(by_line.index, by_line.tolist(), strict=True)
+    known = [LineTime(site, ns) for site, ns in lines if site != NO_SITE and ns > smallest]
+    return tuple(known[:_MOST_LINES])
+
+
+@once
+def kernel_lines(job: Job) -> pd.DataFrame:
+    """Device time by `line`, `phase`, and the kernel's `name`, `full_name`, `operator` and `kernel_class`."""
+    return with_kernel_keys(job, job.gather("kernel_lines"))
+
+
+def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows with a `file` and a `key` in its KernelKeys, and the columns of that key."""
+    keys = [file.summary.kernel_keys for file in job.files]
+    first_key = np.cumsum([0, *map(len, keys)])
+    own_keys = KernelKeys.concat(keys).take(first_key[rows["file"].to_numpy()] + rows["key"].to_numpy())
+    return rows.assign(**own_keys.arrays())
+
+
+def with_collective_lines(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
+    """Some rows of `waits(job)`, with their index, and the line that started each."""
+    lines = np.concatenate([file.summary.collective_lines for file in job.files])
+    return rows.assign(line=lines[rows.index.to_numpy()])

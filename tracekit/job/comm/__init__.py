@@ -1,0 +1,1 @@
+"""Communication across ranks: which collectives belong together, and who waits for whom."""

@@ -1,0 +1,58 @@
+"""How large was each collective, how much of it was hidden, and how fast did it move?"""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.comm.groups import dimension, group_label
+from tracekit.job.comm.matching.match import matching
+from tracekit.job.comm.waits import waits
+from tracekit.job.job import Job, once
+from tracekit.model.arrays import pick, strings
+from tracekit.model.columns import Array
+from tracekit.model.frames import passing
+from tracekit.model.terms import Mode
+from tracekit.summary.comm_args import UNKNOWN_SPLITS
+
+
+@once
+def collective_costs(job: Job) -> pd.DataFrame:
+    """`waits(job)`, with the group's label, sizes and bandwidths, and `in_bucket` for DDP's buckets."""
+    rows, groups = waits(job).copy(deep=False), matching(job).groups
+    group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
+    for column, describe in (("group", group_label), ("dimension", dimension)):
+        rows[column] = pd.Series(pick(strings([describe(one) for one in groups]), group_id, ""), dtype=object)
+    whole_of_shards = np.where(members > 0, rows["bytes"] * members, -1)
+    size = np.where(rows["shard"], whole_of_shards, rows["bytes"])
+    rows["size_bytes"] = np.where((size >= 0) & (kind != "send_recv"), size, np.nan)
+    rows["in_bucket"] = passing(rows["module"], lambda module: module.startswith("bucket "))
+    rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
+
+    # Data moves from the last member's arrival until the last member's end. Some members finish earlier.
+    moving_ns = rows.groupby("instance")["transfer_ns"].transform("max")
+    is_gloo_message = rows["direct"] & (job.mode == Mode.CPU)  # its span lasts until the wait returns
+    timed = rows["complete"] & (members > 0) & (moving_ns > 0) & ~is_gloo_message
+    factor = bus_factor(kind, np.maximum(members, 1))
+    rows["algorithm_gb_per_s"] = (_bytes_moved(rows, factor) / moving_ns).where(timed)
+    rows["bus_gb_per_s"] = rows["algorithm_gb_per_s"] * factor
+    return rows
+
+
+def _bytes_moved(rows: pd.DataFrame, factor: Array) -> "pd.Series[float]":
+    """The size of the buffer. For an uneven all-to-all, that of an even one that loads a link as much."""
+    members = rows.groupby("instance")
+    most_crossing = members["crossing_bytes"].transform("max")
+    has_splits = most_crossing >= 0
+    sizes_differ = members["size_bytes"].transform("max") > members["size_bytes"].transform("min")
+    splits_unknown = members["crossing_bytes"].transform("min") == UNKNOWN_SPLITS
+    unknown = (rows["kind"] == "all_to_all") & (splits_unknown | (sizes_differ & ~has_splits))
+    return (
+        rows["size_bytes"]
+        .mask(has_splits, most_crossing / np.where(factor > 0, factor, np.nan))
+        .mask(unknown)
+    )
+
+
+def bus_factor(kind: Array, members: Array) -> Array:
+    share = (members - 1) / members
+    spread = (kind == "all_gather") | (kind == "reduce_scatter") | (kind == "all_to_all")
+    return np.where(kind == "all_reduce", 2 * share, np.where(spread, share, 1.0))

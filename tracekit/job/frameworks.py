@@ -1,0 +1,35 @@
+"""Which training frameworks run the job?"""
+
+from tracekit.job.job import Job, once
+from tracekit.model.vocabulary.trainers import SIGNS, Framework
+
+# Libraries import these wherever they are installed, to offer them. Their import alone proves nothing.
+_OFFERED_BY = {
+    Framework.ACCELERATE: {"transformers"},
+    Framework.DEEPSPEED: {"transformers", "accelerate", "lightning.pytorch", "pytorch_lightning"},
+    Framework.MEGATRON: {"transformers", "accelerate"},
+}
+_TORCH_WRAPPERS = {"ddp", "fsdp1", "fsdp2"}
+
+
+@once
+def frameworks(job: Job) -> frozenset[Framework]:
+    """Those whose code is seen to run; if there is none, those that the job imported of its own accord."""
+    running = {framework for framework in Framework if framework.value in job.features}
+    running |= _owners_of(_noted_modules(job, "running"))
+    if running:
+        return frozenset(running)
+    imported = _noted_modules(job, "imported")
+    found = {one for one in _owners_of(imported) if not imported & _OFFERED_BY.get(one, set())}
+    if job.features & _TORCH_WRAPPERS:  # DeepSpeed's engine reduces gradients itself
+        found.discard(Framework.DEEPSPEED)
+    return frozenset(found)
+
+
+def _noted_modules(job: Job, key: str) -> set[str]:
+    listed = job.noted("settings").get(key)
+    return {name for name in listed if isinstance(name, str)} if isinstance(listed, list) else set()
+
+
+def _owners_of(modules: set[str]) -> set[Framework]:
+    return {framework for framework, signs in SIGNS.items() if modules.intersection(signs.modules)}

@@ -1,0 +1,90 @@
+"""One way in which steps were slower than usual, and the part and ranks in which the time went."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.history.series import PART_COLUMNS, Series
+from tracekit.model.columns import Array
+
+# Steps must differ by this factor to count as slower. A busy host moves them by a tenth or so.
+SLOWER = 1.2
+# Less than this is lost to any hiccup of the machine, however large a share of a very short run it is.
+SMALLEST_LOSS_US = 250_000
+# A part explains a change on a rank if it holds most of the growth there, and nothing if it holds this
+# little.
+_MOST, _LITTLE = 0.6, 0.25
+# No rank waits for another in the loader, and rarely in a save that the others do not make.
+_OWN_WORK = ("data_us", "checkpoint_us")
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str  # slowdown, drift, periodic_spike or spikes
+    first_step: int
+    last_step: int
+    before_us: float  # the usual step
+    after_us: float  # the slow one; for a drift, at its end
+    lost_us: float
+    ongoing: bool  # at the end of the log
+    part: str = ""
+    ranks: tuple[int, ...] = ()
+    period: int | None = None
+    count: int | None = None  # of spikes
+    evaluates: bool = False
+
+    def holds(self, step: int) -> bool:
+        """Whether a step shows this change."""
+        if step < self.first_step or (step > self.last_step and not self.ongoing):
+            return False
+        if self.kind == "drift":  # Only towards its end has it become large.
+            return step >= (self.first_step + self.last_step) / 2
+        if self.period is not None:
+            return (step - self.first_step) % self.period == 0
+        return self.kind == "slowdown"
+
+
+def part_and_ranks(series: Series, usual_rows: Array, slow_rows: Array) -> tuple[str, tuple[int, ...]]:
+    """Where the added time went, and on which ranks if the log can tell. Rows are indices into the series.
+
+    The ranks run in lockstep, so all become equally slow. But those that wait do so in another part than the
+    one that keeps them waiting.
+    """
+    shares = _shares_of_growth(series, usual_rows, slow_rows)
+    if not len(shares):
+        return "", ()
+    for column in PART_COLUMNS:
+        grew, spared = shares[column] >= _MOST, shares[column] <= _LITTLE
+        if grew.any() and spared.any() and _is_cause(series, column, grew, shares[spared]):
+            return column.removesuffix("_us"), tuple(shares.index[grew].tolist())
+    typical = shares.median()
+    return (str(typical.idxmax()).removesuffix("_us") if typical.max() >= _MOST else ""), ()
+
+
+def _is_cause(series: Series, column: str, grew: "pd.Series[bool]", others: pd.DataFrame) -> bool:
+    """Whether the ranks that grew in this part hold the others up, rather than wait for them."""
+    if column in _OWN_WORK:
+        return True
+    # A host waits for its GPU wherever it happens to sync, so one rank that logs a loss would look guilty.
+    if series.on_accelerator or (others[list(_OWN_WORK)] >= _MOST).any(axis=None):
+        return False
+    # Data parallelism waits in the backward pass, so a tie can be broken in that one case.
+    others_wait_for_gradients = column == "forward_us" and bool((others["backward_us"] >= _MOST).all())
+    others_agree = bool((others >= _MOST).all().any())
+    return others_agree and (
+        grew.sum() < len(others) or (grew.sum() == len(others) and others_wait_for_gradients)
+    )
+
+
+def _shares_of_growth(series: Series, usual_rows: Array, slow_rows: Array) -> pd.DataFrame:
+    """For each rank, each part's share of the time that slow rows have over usual ones."""
+    logs = series.by_rank
+    usual, slow = logs[logs["row"].isin(usual_rows)], logs[logs["row"].isin(slow_rows)]
+    usual_parts = usual[PART_COLUMNS].div(usual["steps"], axis=0).groupby(usual["rank"]).median()
+    expected = usual_parts.reindex(slow["rank"]).to_numpy() * slow["steps"].to_numpy()[:, np.newaxis]
+    growth = (slow[PART_COLUMNS] - expected).groupby(slow["rank"]).median().clip(lower=0)
+    total = growth.sum(axis=1)
+    # A rank that did not slow down with the others has no share in anything.
+    shares: pd.DataFrame = growth.div(total.clip(lower=max(total.max() / 2, 1)), axis=0)
+    return shares.dropna()

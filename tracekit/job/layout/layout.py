@@ -1,0 +1,137 @@
+"""Which kinds of parallelism does the job use?"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.comm.stages import pipelined
+from tracekit.job.job import Job, once
+from tracekit.job.layout.pipeline import schedule
+from tracekit.model.frames import passing
+from tracekit.model.terms import Phase
+from tracekit.model.vocabulary.process_groups import (
+    is_expert_parallel,
+    is_tensor_parallel,
+    rules_out_tensor_parallel,
+)
+from tracekit.summary.avoidable.rows import Reason
+
+# In bytes. Smaller collectives carry a loss or a norm, and say nothing of the layout.
+_SMALLEST_GRADIENTS = 1 << 16
+_SMALLEST_ACTIVATION = 1 << 10
+# Tensor parallelism communicates in every layer, so at least this often per step in each direction.
+_LEAST_LAYERS = 2
+_REDUCTIONS = ("all_reduce", "reduce_scatter")
+
+
+@once
+def layout(job: Job) -> dict[str, int]:
+    """Each kind found (DDP, DP, FSDP, HSDP, ZeRO, TP, PP, EP), with its degree; 0 where that is unknown."""
+    rows = collective_costs(job)
+    rows = rows[rows["step_index"] >= 0]
+    tensor = _tensor_parallel_rows(job, rows)
+    found = _data_parallel(job, rows, tensor)
+    data_degree = max(found.values(), default=0)
+    if len(tensor):
+        found["TP"] = _degree(tensor)
+    if pipelined(job):
+        found["PP"] = schedule(job).depth
+    experts = _in_groups_named(rows, is_expert_parallel)
+    exchanges = rows[rows["kind"] == "all_to_all"]
+    if len(experts) or (len(exchanges) and "experts" in job.features):
+        found["EP"] = _degree(experts) or _degree(exchanges)
+
+    # Sibling groups in lockstep can be inferred as one, and then the degrees do not fit the job.
+    ranks_needed = (data_degree or 1) * (found.get("TP") or 1) * (found.get("PP") or 1)
+    return found if ranks_needed <= (job.world_size or math.inf) else dict.fromkeys(found, 0)
+
+
+def _degree(rows: pd.DataFrame) -> int:
+    """The most usual size of the rows' groups; 0 if none is known."""
+    sizes = rows["group_size"][rows["group_size"] > 0]
+    return int(sizes.mode().iloc[0]) if len(sizes) else 0
+
+
+def _in_groups_named(rows: pd.DataFrame, test: Callable[[str], bool]) -> pd.DataFrame:
+    """The rows of the groups of several ranks whose dimension passes the test."""
+    return rows.iloc[np.flatnonzero(passing(rows["dimension"], test) & (rows["group_size"].to_numpy() != 1))]
+
+
+def _at_least(rows: pd.DataFrame, size_bytes: int) -> "pd.Series[bool]":
+    """True also where the size is unknown."""
+    return ~(rows["size_bytes"] < size_bytes)
+
+
+def _tensor_parallel_rows(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
+    """The collectives that show tensor parallelism: by their group's name, else by running in every layer."""
+    named = _in_groups_named(rows, is_tensor_parallel)
+    if len(named):
+        return named
+    ruled_out = rows.index.isin(_in_groups_named(rows, rules_out_tensor_parallel).index)
+    in_layers = rows[
+        rows["kind"].isin(_REDUCTIONS)
+        & (rows["phase"] == Phase.FORWARD)
+        & (rows["module"] == "")
+        & (rows["group_size"] != 1)
+        & _at_least(rows, _SMALLEST_ACTIVATION)
+        & ~rows["bubble"]
+        & ~ruled_out
+    ]
+    mirrored = rows["kind"].isin(("all_reduce", "all_gather")) & (rows["phase"] == Phase.BACKWARD)
+    enough = _LEAST_LAYERS * max(rows["step_index"].nunique(), 1)
+    looks_like_it = "ddp" not in job.features and min(len(in_layers), mirrored.sum()) >= enough
+    return in_layers if looks_like_it or "megatron_tp" in job.features else in_layers.iloc[:0]
+
+
+def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[str, int]:
+    """The kinds of data parallelism. `tensor` holds the collectives that show tensor parallelism."""
+    tensor_groups = tensor["group_id"][tensor["group_id"] >= 0]
+    rows = rows[~rows["group_id"].isin(tensor_groups) & ~rows["bubble"]]
+    after_forward = rows[(rows["phase"] != Phase.FORWARD) & _at_least(rows, _SMALLEST_GRADIENTS)]
+    updates = _gathered_updates(job, after_forward)
+    by_fsdp = rows[(rows["module"] != "") & ~rows["in_bucket"]]
+
+    found: dict[str, int] = {}
+    is_sharded = len(by_fsdp) or job.features & {"fsdp1", "fsdp2"}
+    if is_sharded:
+        found |= _sharded(by_fsdp)
+    if "ddp" in job.features:
+        found["DDP"] = _degree(rows[rows["kind"] == "all_reduce"])
+    if "zero" in job.features or (len(updates) and not is_sharded):
+        found["ZeRO"] = _degree(updates if len(updates) else after_forward)
+
+    reductions = after_forward[after_forward["kind"].isin(_REDUCTIONS)]
+    may_be_tensor_parallel = len(tensor) and not len(tensor_groups)
+    if not found and len(reductions) and not may_be_tensor_parallel:
+        found["DP"] = _degree(reductions)
+    return found
+
+
+def _gathered_updates(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
+    """The all-gathers with which a sharded optimizer shares the parameters that it has updated."""
+    # Beside DDP, a gather outside the optimizer's step is more likely to collect outputs for a metric.
+    phases = [Phase.OPTIMIZER] if "ddp" in job.features else [Phase.OPTIMIZER, Phase.OTHER]
+    gathers = rows[(rows["kind"] == "all_gather") & rows["phase"].isin(phases) & (rows["launch"] >= 0)]
+    redundant = redundancy(job)
+    return gathers[~gathers.index.isin(redundant.index[redundant["reason"] == Reason.OBJECT_GATHER])]
+
+
+def _sharded(rows: pd.DataFrame) -> dict[str, int]:
+    """FSDP, or HSDP if each unit's gradients are also all-reduced across replicas, in another group."""
+    gathers = rows[rows["kind"] == "all_gather"]
+    across = rows[(rows["kind"] == "all_reduce") & ~rows["group_id"].isin(gathers["group_id"])]
+    if len(gathers) and _degree(across) > 1:
+        return {"HSDP": _degree(gathers) * _degree(across)}
+    return {"FSDP": _degree(gathers if len(gathers) else rows)}
+
+
+def layout_text(job: Job) -> str:
+    """`FSDP (4) + TP (2)`; '' where no kind is recognised."""
+    kinds = [f"{kind} ({degree})" if degree else kind for kind, degree in layout(job).items()]
+    if "EP" not in layout(job) and (collective_costs(job)["kind"] == "all_to_all").any():
+        kinds.append("all-to-all")
+    return " + ".join(kinds)

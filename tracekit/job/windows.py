@@ -1,0 +1,63 @@
+"""Windows whose steps take different times. A mean would describe neither, so only the slow ones count."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tracekit.job.counted_steps import job_steps
+from tracekit.job.job import Job
+from tracekit.model.trace import TraceWarning
+from tracekit.text import duration, ranges
+
+# Windows of a steady job differ by up to a fifth on a busy host. One step gives no range, so it needs more.
+_DIFFERENT = 1.25
+_DIFFERENT_FOR_ONE_STEP = 1.5
+
+
+@dataclass(frozen=True)
+class Difference:
+    baseline: int  # the earliest of the fast windows
+    slow: tuple[int, ...]
+    step_us: dict[int, float]  # each window's median step
+
+    @property
+    def warning(self) -> TraceWarning:
+        times = ", ".join(
+            f"{duration(us)} in window {window}" for window, us in list(self.step_us.items())[:8]
+        )
+        return TraceWarning(
+            "windows_differ",
+            f"The windows differ, so they are not pooled: a step takes {times}. Findings and means describe "
+            f"{window_list(self.slow)}. Choose another with --window.",
+        )
+
+
+def window_list(windows: tuple[int, ...]) -> str:
+    return f"window{'s' * (len(windows) > 1)} {ranges(windows)}"
+
+
+def difference(job: Job) -> Difference | None:
+    """None if the windows agree."""
+    if len(set(job.window.tolist())) < 2:
+        return None
+    steps = job_steps(job).query("counted")
+    by_step = steps.groupby(["window", "key"])["duration_ns"].median() / 1000
+    windows = by_step.groupby("window").agg(["median", "min", "max", "size"])
+    fastest = windows.sort_values("median").iloc[0]
+    slower = windows[_are_slower(windows, fastest["median"], fastest["max"], int(fastest["size"]))]
+    if not len(slower):
+        return None
+    # A window of one step holds a spike. A lasting slowdown costs more, even if its steps are shorter.
+    lasting = slower[slower["size"] > 1]
+    candidates = lasting if len(lasting) else slower
+    slow = candidates[candidates["median"] * _DIFFERENT > candidates["median"].max()]
+    baseline = windows.index.difference(slower.index).min()
+    step_us = dict(zip(windows.index.tolist(), windows["median"].tolist(), strict=True))
+    return Difference(int(baseline), tuple(slow.index.tolist()), step_us)
+
+
+def _are_slower(windows: pd.DataFrame, median_us: float, longest_us: float, steps: int) -> "pd.Series[bool]":
+    """By their medians, and with every step longer than any of the other window's."""
+    has_range = (windows["size"] > 1) & (steps > 1)
+    factor = has_range.map({True: _DIFFERENT, False: _DIFFERENT_FOR_ONE_STEP})
+    return (windows["median"] >= factor * median_us) & (windows["min"] > longest_us)

@@ -1,0 +1,112 @@
+"""All that is kept of one file."""
+
+from dataclasses import dataclass
+
+from tracekit.model.activity import Activity
+from tracekit.model.arrays import group
+from tracekit.model.columns import Array
+from tracekit.model.segments import Segments
+from tracekit.model.site_names import SegmentSites
+from tracekit.model.terms import Mode
+from tracekit.model.trace import ProcessGroup, TraceInfo
+from tracekit.summary.avoidable.all_kinds import avoidable_work
+from tracekit.summary.avoidable.collectives import RedundantRows
+from tracekit.summary.avoidable.recomputation import recomputing
+from tracekit.summary.avoidable.rows import AvoidableRows
+from tracekit.summary.collectives import CollectiveRows, collective_rows
+from tracekit.summary.copies import CopyRows, copy_rows
+from tracekit.summary.debug_aids import DebugRows, debug_rows
+from tracekit.summary.device import (
+    KernelKeys,
+    KernelRuns,
+    device_split,
+    kernel_keys,
+    kernel_runs,
+    stream_times,
+)
+from tracekit.summary.features import features
+from tracekit.summary.host import HostRows, host_rows
+from tracekit.summary.late_launches import LateLaunches, late_launches
+from tracekit.summary.launch_lines import KernelLines, collective_lines, kernel_lines
+from tracekit.summary.ledger import ExposedRows, LedgerRows, ledger_rows
+from tracekit.summary.memory_use import MemoryUse, memory_use
+from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
+from tracekit.summary.operator_work import OperatorWork, operator_work
+from tracekit.summary.products import ProductRows, product_rows
+from tracekit.summary.profiler_cost import ProfilerCost, profiler_cost
+from tracekit.summary.step_rows import StepRows, step_rows
+from tracekit.summary.syncs import SyncRows, sync_rows
+
+
+@dataclass
+class Summary:
+    info: TraceInfo
+    mode: Mode
+    step_source: str
+    steps: StepRows
+    device_ns: dict[str, int]
+    devices: int
+    ledger: LedgerRows  # without exposed communication
+    exposed: ExposedRows
+    host: HostRows
+    syncs: SyncRows
+    late_launches: LateLaunches
+    debug_aids: DebugRows
+    profiler_cost: ProfilerCost
+    kernel_keys: KernelKeys
+    kernel_runs: KernelRuns
+    operator_work: OperatorWork
+    streams: list[dict[str, int]]
+    stream_pairs: list[dict[str, int]]
+    collectives: CollectiveRows
+    groups: dict[str, ProcessGroup]
+    microbatches: MicrobatchRows
+    kernel_lines: KernelLines
+    collective_lines: Array  # the Site of each of `collectives`
+    copies: CopyRows
+    products: ProductRows
+    avoidable: AvoidableRows
+    redundant: RedundantRows
+    memory_use: MemoryUse
+    features: frozenset[str]
+
+
+def summarise(activity: Activity, segments: Segments, sites: SegmentSites) -> Summary:
+    collectives, groups = collective_rows(activity)
+    keys, key = kernel_keys(activity)
+    ledger, exposed = ledger_rows(segments)
+    streams, stream_pairs = stream_times(activity)
+    recomputed = recomputing(activity)
+    avoidable, redundant = avoidable_work(activity, segments, collectives, keys, key, recomputed)
+    cost = profiler_cost(activity)
+    return Summary(
+        info=activity.trace.info,
+        mode=activity.mode,
+        step_source=activity.step_source,
+        steps=step_rows(activity, segments),
+        device_ns=device_split(activity),
+        devices=len(group(activity.trace.device.device)[1]),
+        ledger=ledger,
+        exposed=exposed,
+        host=host_rows(activity, segments, sites, cost),
+        syncs=sync_rows(activity, segments),
+        late_launches=late_launches(activity, segments, key),
+        debug_aids=debug_rows(activity),
+        profiler_cost=cost,
+        kernel_keys=keys,
+        kernel_runs=kernel_runs(activity, key),
+        operator_work=operator_work(activity),
+        streams=streams,
+        stream_pairs=stream_pairs,
+        collectives=collectives,
+        groups=groups,
+        microbatches=microbatch_rows(activity, collectives),
+        kernel_lines=kernel_lines(activity, key),
+        collective_lines=collective_lines(activity, collectives.work),
+        copies=copy_rows(activity),
+        products=product_rows(activity, keys, key, recomputed),
+        avoidable=avoidable,
+        redundant=redundant,
+        memory_use=memory_use(activity.trace),
+        features=features(activity),
+    )

@@ -1,0 +1,1 @@
+"""Views of a job, one module per question."""

@@ -1,0 +1,113 @@
+"""Through which calls did the host spend its time?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.counted_steps import weights
+from tracekit.job.job import Each, Job
+from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, per_name, sum_by
+from tracekit.model.columns import Array
+from tracekit.model.segments import label_segments
+from tracekit.model.site_names import plain_name
+from tracekit.model.table import Table
+from tracekit.model.terms import OWNER_TITLES, Owner
+
+_SMALLEST = 0.001  # of a rank's host time; smaller calls count only towards their callers
+
+FLAME = Table(
+    "flame",
+    "The host's call tree, as means per counted step. Calls under 0.1% count only towards their callers.",
+    {
+        "rank": "The rank.",
+        "depth": "0 for the outermost calls. Each call's row follows its caller's.",
+        "name": "The annotation, operator or runtime call; outside any, the owner in brackets.",
+        "offset_us": "Where it begins in a flame graph.",
+        "host_us": "Host time with all that it called, less time blocked (and, in a CPU trace, compute).",
+        "exposed_us": "Time that the device stood idle meanwhile.",
+    },
+    "The traces hold no host time: profile with CPU activity.",
+)
+
+Stack = tuple[str, ...]
+
+
+@dataclass
+class SelfTimes:
+    """By step and stack."""
+
+    stacks: list[Stack]
+    step: Array
+    stack: Array  # indexes `stacks`
+    host_ns: Array
+    exposed_ns: Array
+
+
+def self_times(activity: Activity) -> SelfTimes:
+    activity = activity.in_detail()
+    segments = label_segments(activity)
+    stacks = _stacks_of_paths(activity)
+    path = activity.thread.path[segments.piece]
+    stack = np.where(path > 0, path, len(stacks) + segments.owner.astype(int))
+    stacks += [(f"({OWNER_TITLES[owner]})",) for owner in Owner.words()]  # for time outside all calls
+
+    spent, exposed = segments.host_time, segments.exposed
+    step = np.append(segments.host_step[spent], segments.step[exposed])
+    stack = np.append(stack[spent], stack[exposed])
+    row, first = group(step, stack)
+    spent_row, exposed_row = np.split(row, [spent.sum()])
+    return SelfTimes(
+        stacks=stacks,
+        step=step[first],
+        stack=stack[first],
+        host_ns=sum_by(spent_row, segments.length[spent], len(first)),
+        exposed_ns=sum_by(exposed_row, segments.length[exposed], len(first)),
+    )
+
+
+def _stacks_of_paths(activity: Activity) -> list[Stack]:
+    """The names along each call path. A call that is named as its caller is counts as part of it."""
+    paths = activity.calls.paths
+    names = per_name(activity.names, paths.name, plain_name)
+    stacks: list[Stack] = [()]
+    for parent, name in zip(paths.parent[1:].tolist(), names[1:], strict=True):
+        callers = stacks[parent]
+        stacks.append(callers if callers[-1:] == (name,) else (*callers, name))
+    return stacks
+
+
+def flame(job: Job, each: Each) -> pd.DataFrame:
+    files = job.shown_files
+    by_rank: dict[int, dict[Stack, Array]] = {}  # host and exposed time, with all that was called
+    for file, own in zip(files, each([job.files[file] for file in files], self_times), strict=True):
+        totals = by_rank.setdefault(job.rank[file], {})
+        weight = weights(job, job.first_step_index[file] + own.step)
+        host_ns = np.bincount(own.stack, own.host_ns * weight)
+        exposed_ns = np.bincount(own.stack, own.exposed_ns * weight)
+        for index in np.flatnonzero(host_ns + exposed_ns).tolist():
+            stack, times = own.stacks[index], np.array([host_ns[index], exposed_ns[index]])
+            for depth in range(len(stack) + 1):
+                totals[stack[:depth]] = totals.get(stack[:depth], 0) + times
+    return FLAME.frame(
+        [{"rank": rank, **row} for rank, totals in by_rank.items() for row in _laid_out(totals)]
+    )
+
+
+def _laid_out(totals: dict[Stack, Array]) -> list[dict[str, object]]:
+    """Depth first, and among the calls of one caller the costliest first."""
+    host_ns = {stack: times[0] for stack, times in totals.items()}
+    smallest_ns = max(_SMALLEST * host_ns.get((), 0), 1)
+    shown = [stack for stack in totals if stack and host_ns[stack] >= smallest_ns]
+    shown.sort(key=lambda stack: [(-host_ns[stack[: depth + 1]], name) for depth, name in enumerate(stack)])
+
+    rows: list[dict[str, object]] = []
+    next_offset: dict[Stack, float] = {(): 0.0}  # where the next call of each caller begins
+    for stack in shown:
+        caller = stack[:-1]
+        offset = next_offset[stack] = next_offset[caller]
+        next_offset[caller] += host_ns[stack]
+        times = {"offset_ns": offset, "host_ns": host_ns[stack], "exposed_ns": totals[stack][1]}
+        rows.append({"depth": len(caller), "name": stack[-1], **times})
+    return rows

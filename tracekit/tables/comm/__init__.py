@@ -1,0 +1,1 @@
+"""Collectives, their overlap with compute, and the ranks' clocks."""

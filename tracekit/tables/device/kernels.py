@@ -1,0 +1,104 @@
+"""Which kernels take the time, and are they as fast on every rank?"""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.counted_steps import job_steps, per_step, weights
+from tracekit.job.job import Job, once
+from tracekit.job.peers.peers import beside_baseline
+from tracekit.model.arrays import group
+from tracekit.model.table import Table
+from tracekit.model.vocabulary.rules import KERNEL_CLASSES
+from tracekit.summary.device import KernelKeys
+
+_NAME = "A short name; in a CPU trace, the operator, with its self time."
+_CLASS = f"One of {', '.join(f'`{name}`' for name in KERNEL_CLASSES)}."
+_NEEDS = "The counted steps hold no device work."
+
+KERNELS = Table(
+    "kernels",
+    "Kernels, copies and fills of the counted steps, by total time, over all chosen ranks.",
+    {
+        "name": _NAME,
+        "class": _CLASS,
+        "operator": "The innermost operator that launched it.",
+        "count": "How often it ran.",
+        "total_us": "The sum of its durations.",
+        "per_step_us": "That sum as a mean for one rank and step.",
+        "share": "Its share of all kernels' time.",
+        "mean_us": "Mean duration.",
+        "min_us": "Shortest duration.",
+        "median_us": "Median duration.",
+        "p95_us": "95th percentile.",
+        "max_us": "Longest duration.",
+        "full_name": "The name in the trace.",
+    },
+    _NEEDS,
+)
+KERNELS_BY_RANK = Table(
+    "kernels_by_rank",
+    "Each kernel on each rank, beside the ranks that do the same work.",
+    {
+        "rank": "The rank.",
+        "name": _NAME,
+        "class": _CLASS,
+        "operator": "The innermost operator that launched it.",
+        "calls": "Runs per counted step.",
+        "per_step_us": "Its time per counted step.",
+        "mean_us": "Mean duration.",
+        "peers_mean_us": "Its mean duration on the baseline: in each step, the rank of the same pipeline "
+        "stage at the lower quartile (on the CPU, the median) of time outside communication.",
+        "excess_us": "Time per step beyond what the peers' mean would take; 0 for communication.",
+        "full_name": "The name in the trace.",
+    },
+    _NEEDS,
+)
+
+
+@once
+def counted_runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The counted runs, and the keys that their `key` and `kernel` columns index."""
+    own = [file.summary.kernel_keys for file in job.files]
+    keys = KernelKeys.concat(own)
+    runs = job.gather("kernel_runs").drop(columns="window")
+    runs["key"] = runs["key"] + np.cumsum([0, *map(len, own)])[runs.pop("file")]
+    codes, first = group(keys.full_name, keys.operator, keys.kernel_class)
+    runs["kernel"] = first[codes][runs["key"]]
+    counted = weights(job, runs["step_index"]) > 0
+    named = pd.DataFrame(keys.arrays()).rename(columns={"kernel_class": "class"})
+    return runs if counted.all() else runs[counted], named
+
+
+def kernels(job: Job) -> pd.DataFrame:
+    runs, keys = counted_runs(job)
+    runs = job.shown(runs)
+    by_kernel = runs.groupby("kernel")["duration_ns"]
+    rows = by_kernel.agg(
+        count="size", total_ns="sum", mean_ns="mean", min_ns="min", median_ns="median", max_ns="max"
+    )
+    rows["p95_ns"] = by_kernel.quantile(0.95)
+    rows["per_step_ns"] = rows["total_ns"] / job.shown(job_steps(job))["counted"].sum()
+    rows["share"] = rows["total_ns"] / max(rows["total_ns"].sum(), 1)
+    return KERNELS.frame(rows.join(keys).sort_values("total_ns", ascending=False, kind="stable"))
+
+
+@once
+def kernels_by_step(job: Job) -> pd.DataFrame:
+    """`calls` and `duration_ns` of each `kernel` in each counted step, beside those of its baseline."""
+    runs = counted_runs(job)[0][["step_index", "kernel", "duration_ns"]].assign(calls=1)
+    return beside_baseline(job, runs, by=["kernel"], values=["duration_ns", "calls"])
+
+
+@once
+def kernels_by_rank(job: Job) -> pd.DataFrame:
+    by_step, keys = kernels_by_step(job), counted_runs(job)[1]
+    by_step = by_step.assign(rank=job_steps(job)["rank"].to_numpy()[by_step["step_index"]])
+    sums = ["duration_ns", "calls", "baseline_duration_ns", "baseline_calls"]
+    rows = per_step(job, by_step, ["rank", "kernel"], sums).join(keys, on="kernel")
+    rows["per_step_ns"] = rows["duration_ns"]
+    rows["mean_ns"] = rows["duration_ns"] / rows["calls"]
+    # A kernel that the baseline never runs is extra work, and no slower than anything.
+    rows["peers_mean_ns"] = (rows["baseline_duration_ns"] / rows["baseline_calls"]).fillna(rows["mean_ns"])
+    slower_ns = (rows["mean_ns"] - rows["peers_mean_ns"]).clip(lower=0) * rows["calls"]
+    rows["excess_ns"] = slower_ns.where(rows["class"] != "communication", 0)
+    return KERNELS_BY_RANK.frame(rows.sort_values(["excess_ns", "per_step_ns"], ascending=False))

@@ -1,0 +1,1 @@
+"""Ranks, steps, device time and streams."""

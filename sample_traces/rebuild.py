@@ -1,21 +1,32 @@
-"""Rebuild the sample traces: `python sample_traces/rebuild.py`, on a quiet machine, with the `dev` extra."""
+"""Rebuild the sample traces: `python sample_traces/rebuild.py [NAME...]`, with the `dev` extra.
+
+It needs a quiet machine, and refuses a recording that other processes disturbed or whose steps scatter.
+"""
 
 import gzip
 import json
+import os
 import re
 import shutil
 import socket
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
+import tracekit  # noqa: E402
 from tests.support import simulator as sim  # noqa: E402
 from tests.support.collected import TORCHRUN, collect_example  # noqa: E402
 
 LIMIT_BYTES = 5_000_000
+MOST_SCATTER = 0.2  # from the shortest recorded step to the longest, as a share of their median
+MOST_BY_OTHERS = 0.1  # of the CPU time that was used during a recording
+TRIES = 3
 ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])/(?:[\w.@+-]+/)+(?=[\w.@+-])")
 
 # folder: the example, and its number of ranks under torchrun
@@ -59,20 +70,56 @@ def scrub(folder):
         state.write_text(json.dumps(scrubbed(json.loads(state.read_text()))))
 
 
+def cpu_seconds():
+    """So far: those of the whole machine, and those of the commands that we ran."""
+    machine, own = psutil.cpu_times(), os.times()
+    return machine.user + machine.system + machine.nice, own.children_user + own.children_system
+
+
+def noise(step_us, machine_seconds, own_seconds):
+    """Why a recording is no fit sample; '' if it is one."""
+    by_others = 1 - own_seconds / machine_seconds
+    if by_others > MOST_BY_OTHERS:
+        return f"other processes used {by_others:.0%} of the CPU time"
+    scatter = (max(step_us) - min(step_us)) / statistics.median(step_us)
+    return f"its steps differ by {scatter:.0%}" if scatter > MOST_SCATTER else ""
+
+
+def record(name, folder):
+    if name not in REAL:
+        sim.simulate(SIMULATED, folder)
+        return
+    for _ in range(TRIES):
+        shutil.rmtree(folder, ignore_errors=True)
+        before = cpu_seconds()
+        collect_example(folder, *REAL[name], launcher=TORCHRUN)
+        used = [after - earlier for after, earlier in zip(cpu_seconds(), before, strict=True)]
+        steps = tracekit.load(folder, cache=False).steps()
+        if not (why := noise(steps.groupby("step")["duration_us"].mean().tolist(), *used)):
+            scrub(folder)
+            return
+        print(f"{name} is noisy: {why}")
+    raise SystemExit(f"{name} was noisy {TRIES} times, so it stays as it was. Use a quieter machine.")
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        fresh = Path(scratch)
-        for name, (example, ranks) in REAL.items():
-            print(f"collecting {name}")
-            scrub(collect_example(fresh / name, example, ranks, launcher=TORCHRUN))
-        sim.simulate(SIMULATED, fresh / "simulated_fsdp_8gpu")
-        size = sum(path.stat().st_size for path in fresh.rglob("*") if path.is_file())
-        if size > LIMIT_BYTES:
-            raise SystemExit(f"the samples would take {size} bytes, and the limit is {LIMIT_BYTES}")
-        for folder in fresh.iterdir():
-            shutil.rmtree(HERE / folder.name, ignore_errors=True)
-            shutil.copytree(folder, HERE / folder.name)
-    print(f"wrote {size / 1e6:.1f} MB to {HERE}")
+    every = [*REAL, "simulated_fsdp_8gpu"]
+    if unknown := set(sys.argv[1:]) - set(every):
+        raise SystemExit(f"There is no sample {', '.join(unknown)}. Choose among {', '.join(every)}.")
+    for name in sys.argv[1:] or every:
+        print(f"collecting {name}")
+        with tempfile.TemporaryDirectory() as scratch:
+            fresh = Path(scratch) / name
+            record(name, fresh)
+            size = bytes_in(HERE) - bytes_in(HERE / name) + bytes_in(fresh)
+            if size > LIMIT_BYTES:
+                raise SystemExit(f"the samples would take {size} bytes, and the limit is {LIMIT_BYTES}")
+            shutil.rmtree(HERE / name, ignore_errors=True)
+            shutil.copytree(fresh, HERE / name)
 
 
 if __name__ == "__main__":

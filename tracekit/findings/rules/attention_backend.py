@@ -1,23 +1,14 @@
 """Attention is computed as separate operators, where one fused kernel would serve."""
 
+from tracekit.findings import advice
 from tracekit.findings.avoidable import avoidable, costliest_detail, without
 from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.rows import Reason
 
-FUSE_ATTENTION = Remedy(
-    "Call `torch.nn.functional.scaled_dot_product_attention` instead "
-    '(`attn_implementation="sdpa"` for a Hugging Face model).',
-    {
-        Framework.MEGATRON: "Use Transformer Engine's attention, with `--attention-backend flash`.",
-        Framework.HF_TRAINER: 'Load the model with `attn_implementation="sdpa"`.',
-    },
-    caution="A fused kernel does not return the attention weights.",
-)
 LEAVE_FALLBACK = Remedy(
     "Remove any `sdpa_kernel(SDPBackend.MATH)` around the call. Otherwise, run it once under "
     "`sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION])`: torch then warns which "
@@ -47,7 +38,7 @@ def find(job: Job) -> list[Suspect]:
             evidence=f"{how}. That time is scaling, masking, softmax and dropout over {scores}, forward and "
             "backward. A fused kernel never stores them; "
             "the estimate leaves the products as they are.",
-            advice=(LEAVE_FALLBACK if falls_back else FUSE_ATTENTION).for_job(job),
+            advice=(LEAVE_FALLBACK if falls_back else advice.FUSE_ATTENTION).for_job(job),
             bound_ns=saved.max(),
             named_ns=time[ranks].mean(),
             why_more="all ranks wait for the one where it takes longest",

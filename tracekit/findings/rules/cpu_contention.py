@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.host_time import rank_means, rows_of
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, quoted, worst_first
@@ -15,7 +16,6 @@ from tracekit.job.job import File, Job
 from tracekit.model.columns import Array
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner
 from tracekit.model.vocabulary.host_time import only_makes_a_view
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.edits import caused_by, owned_by
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, plural, rank_list
@@ -28,13 +28,6 @@ _MOSTLY_THROTTLED = 0.25  # of the delay; the control group's own count is coars
 _MAY_SLEEP = (Owner.PYTHON, Owner.DATA_LOADER, Owner.CHECKPOINT)
 
 FEWER_THREADS = Remedy("Set `OMP_NUM_THREADS={threads}`, and lower any `torch.set_num_threads` to match.")
-FEWER_WORKERS = Remedy(
-    "Give the job more cores, or lower `num_workers` (now {workers}).",
-    {
-        Framework.HF_TRAINER: "Give the job more cores, or lower `dataloader_num_workers` (now {workers}).",
-        Framework.MEGATRON: "Give the job more cores, or lower `--num-workers` (now {workers}).",
-    },
-)
 _MORE_CORES = "Give the job more cores (`--cpus-per-task` in Slurm), or run fewer ranks on each host."
 _RAISE_QUOTA = "Raise the container's CPU limit (`--cpus` in Docker, `limits.cpu` in Kubernetes)."
 _FIND_NEIGHBOUR = "Find what else runs on those cores with `top`, and stop it or move it with `taskset`."
@@ -61,7 +54,7 @@ def _measured(job: Job) -> list[Suspect]:
     file = job.files[int(its_steps["file"].iloc[-1])]
     use = cpu_use(file)
     assert use is not None  # a rank without the record has lost nothing
-    reason, advice = _known_cause(job, file, use)
+    reason, fix = _known_cause(job, file, use)
     starved = typical_share.index[typical_share >= (_STARVED_WITH_KNOWN_CAUSE if reason else _STARVED)]
     if not len(starved) or not matters(job, means["lost_ns"][starved].max()):
         return []
@@ -83,7 +76,7 @@ def _measured(job: Job) -> list[Suspect]:
             title=f"The training thread waits for a CPU core for {of_step(job, lost_ns)}{where}: "
             f"{reason or 'other threads or processes take its core'}",
             evidence=evidence,
-            advice=advice or _FIND_NEIGHBOUR,
+            advice=fix or _FIND_NEIGHBOUR,
             bound_ns=(saved_ns * steps["weight"]).groupby(job_steps(job)["key"]).max().sum(),
             repair=partial(
                 _with_a_core_each, saved_ns=saved_ns.to_numpy(), cpu_ns=steps["cpu_ns"].to_numpy()
@@ -111,12 +104,12 @@ def _known_cause(job: Job, file: File, use: CpuUse) -> tuple[str, str]:
         return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads
     delay_us = sum(delay for _, _, delay, _ in use.steps)
     if use.quota_cores and use.throttled_us > _MOSTLY_THROTTLED * delay_us:
-        advice = sentences(_RAISE_QUOTA, fewer_threads if too_many_threads else "")
-        return f"the job uses up its CPU quota of {on_cores}", advice
+        fix = sentences(_RAISE_QUOTA, fewer_threads if too_many_threads else "")
+        return f"the job uses up its CPU quota of {on_cores}", fix
     if sharing > cores:
         return ranks, _MORE_CORES
     if workers and sharing * (1 + workers) > cores:
-        fewer_workers = FEWER_WORKERS.for_job(job, workers=workers)
+        fewer_workers = advice.FEWER_WORKERS.for_job(job, workers=workers)
         return f"{ranks}, with {plural(workers, 'loader worker')} per rank", fewer_workers
     if too_many_threads:
         return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads

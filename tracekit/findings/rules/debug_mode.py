@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.job.account.ledger import mean_ns
@@ -11,24 +12,8 @@ from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import mean_step_ns, per_step
 from tracekit.job.job import Job
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.debug_aids import DebugAid
 from tracekit.text import duration
-
-NO_ANOMALY_DETECTION = Remedy(
-    "Remove `torch.autograd.set_detect_anomaly(True)`, or the `detect_anomaly()` block.",
-    {Framework.LIGHTNING: "Set `Trainer(detect_anomaly=False)`, and remove any `set_detect_anomaly(True)`."},
-    caution="A NaN then no longer stops the job where it arises.",
-)
-NO_SEARCH = Remedy(
-    "Pass `find_unused_parameters=False` to `DistributedDataParallel`.",
-    {
-        Framework.HF_TRAINER: "Set `TrainingArguments(ddp_find_unused_parameters=False)`.",
-        Framework.LIGHTNING: 'Use `strategy="ddp"`, or `DDPStrategy(find_unused_parameters=False)`.',
-        Framework.ACCELERATE: "Set `DistributedDataParallelKwargs(find_unused_parameters=False)`.",
-    },
-    caution="If a later step does leave a parameter unused, DDP then raises an error.",
-)
 
 
 @dataclass(frozen=True)
@@ -47,7 +32,7 @@ _MODES = (
         title="Autograd's anomaly detection is on, and costs {cost}",
         evidence="It formats a Python traceback for every operator, and checks {calls} gradients per step "
         "for NaN. The host spends {time} on that.",
-        remedy=NO_ANOMALY_DETECTION,
+        remedy=advice.NO_ANOMALY_DETECTION,
         symptoms=("host_sync", "host_bound"),
         knock_on=1.75,  # Switching it off in a small transformer gained 1.6 times the checks' time.
     ),
@@ -72,7 +57,7 @@ _MODES = (
         aids=(DebugAid.SEARCH_FOR_UNUSED,),
         title="DDP's `find_unused_parameters=True` finds none, and costs {cost}",
         evidence="DDP walks the whole autograd graph after every forward pass, which takes {time} per step.",
-        remedy=NO_SEARCH,
+        remedy=advice.NO_SEARCH,
         symptoms=("host_bound",),
     ),
 )

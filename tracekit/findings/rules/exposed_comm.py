@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.findings import comm_advice
-from tracekit.findings.comm_advice import Purpose
+from tracekit.findings import advice
+from tracekit.findings.advice import Purpose
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import (
     SMALLEST_SHARE,
@@ -50,10 +50,10 @@ def find(job: Job) -> list[Suspect]:
     if fixed_ns >= _LINK_BOUND * mean_step_ns(job) and fixed_ns > hideable_ns:
         factor, ceiling_ns = factor * _SHRUNK_TO, total_ns
         evidence = "The saving is for sending half the bytes, and hiding all that can be hidden."
-        advice = comm_advice.to_shrink(job, Purpose[_largest(parts[~parts["can_hide"]], "purpose")])
+        fix = advice.to_shrink(job, Purpose[_largest(parts[~parts["can_hide"]], "purpose")])
     elif hideable_ns >= SMALLEST_SHARE * mean_step_ns(job):
         ceiling_ns = hideable_ns
-        evidence, advice = _to_hide(job, hideable, largest_kind=_largest(parts, "kind"))
+        evidence, fix = _to_hide(job, hideable, largest_kind=_largest(parts, "kind"))
     else:
         return []
 
@@ -70,7 +70,7 @@ def find(job: Job) -> list[Suspect]:
             ranks=worst_first(parts.groupby("rank")["ns"].sum()),
             title=title,
             evidence=sentences(facts, evidence),
-            advice=sentences(first, advice),
+            advice=sentences(first, fix),
             least_ns=least_worth_moving_ns(job),
             sites=costliest_lines(job, with_collective_lines(job, rows), "ns"),
             bound_ns=ceiling_ns * max(stage_count(job), 1),
@@ -88,10 +88,10 @@ def _settings(job: Job, parts: pd.DataFrame, ceiling_ns: float) -> Settings:
     by_purpose = parts.groupby("purpose")["ns"].sum().sort_values(ascending=False)
     exposed = [Purpose[str(name)] for name, ns in by_purpose.items() if matters(job, ns)]
     return Settings(
-        advice=[setting for purpose in exposed for setting in comm_advice.settings_for(job, purpose)],
+        advice=[setting for purpose in exposed for setting in advice.settings_for(job, purpose)],
         evidence=_largest_part(parts),
         ceiling_ns=ceiling_ns,
-        otherwise=comm_advice.to_shrink(job, Purpose[_largest(parts, "purpose")]),
+        otherwise=advice.to_shrink(job, Purpose[_largest(parts, "purpose")]),
     )
 
 
@@ -109,7 +109,7 @@ def _exposed_transfers(job: Job) -> pd.DataFrame:
         cannot_hide |= rows["module"] != ""
     return rows.assign(
         ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]),
-        purpose=comm_advice.purposes(job, rows),
+        purpose=advice.purposes(job, rows),
         can_hide=~cannot_hide,
     )
 
@@ -152,7 +152,7 @@ def _to_hide(job: Job, hideable: pd.DataFrame, largest_kind: str) -> tuple[str, 
         evidence = (
             f"The step's first all-gather ({duration(behind_ns / 1000)}) waits behind unrelated compute."
         )
-        return evidence, comm_advice.to_gather_sooner(job)
+        return evidence, advice.to_gather_sooner(job)
     kind = _largest(leading, "kind")
     evidence = f"Most of what can be hidden is {kind}." if kind != largest_kind else ""
-    return evidence, comm_advice.to_hide(job, Purpose[purpose], Phase(int(_largest(leading, "phase"))))
+    return evidence, advice.to_hide(job, Purpose[purpose], Phase(int(_largest(leading, "phase"))))

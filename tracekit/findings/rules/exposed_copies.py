@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.job.account.ledger import mean_ns
@@ -10,7 +11,6 @@ from tracekit.job.counted_steps import mean_step_ns, per_rank, per_step, weights
 from tracekit.job.job import Job
 from tracekit.model.terms import Cause
 from tracekit.model.vocabulary.kernel_names import copy_direction
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.edits import caused_by
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, size
@@ -25,10 +25,6 @@ _SMALL_BYTES = 100_000
 _OFFLOADED_SHARE = 0.25
 
 _SIDE_STREAM = "on a side stream, with `non_blocking=True`, while the current step computes"
-PIN_UPLOADS = Remedy(
-    "Upload from pinned memory: `DataLoader(pin_memory=True)`, or `tensor.pin_memory()` in the background.",
-    {Framework.HF_TRAINER: "Upload from pinned memory, with `dataloader_pin_memory=True`."},
-)
 UPLOAD_AHEAD = Remedy(f"Upload the next batch {_SIDE_STREAM}.")
 WAIT_LATER = Remedy(
     "The copies already have a stream of their own, but nothing computes beside them. Start them earlier, "
@@ -46,14 +42,6 @@ DOWNLOAD_ASIDE = Remedy(
     f"Reduce results on the GPU before you fetch them, or copy them into a pinned buffer {_SIDE_STREAM}."
 )
 JOIN_COPIES = Remedy("Join the small tensors into one before they are copied, or create them on the GPU.")
-OFFLOAD_LESS = Remedy(
-    "Offload less to the CPU{how}. What must stay there belongs in pinned memory.",
-    {
-        Framework.DEEPSPEED: 'Offload less: set `"device": "none"` under `offload_param` first, then under '
-        '`offload_optimizer`. For what must stay on the CPU, set `"pin_memory": true`.'
-    },
-    caution="What is no longer offloaded takes GPU memory.",
-)
 
 
 def find(job: Job) -> list[Suspect]:
@@ -140,12 +128,12 @@ def _advice(
     if rows["offloading_ns"].sum() > _OFFLOADED_SHARE * rows["launched_ns"].sum():
         settings = {"fsdp2": ": drop `CPUOffloadPolicy`", "fsdp1": ": drop `CPUOffload(offload_params=True)`"}
         how = next((text for wrapper, text in settings.items() if wrapper in job.features), "")
-        return OFFLOAD_LESS.for_job(job, how=how)
+        return advice.OFFLOAD_LESS.for_job(job, how=how)
     on_side_stream = leader["side_stream_ns"] > leader["device_ns"] / 2
     if direction == "device_to_host":
         return (WAIT_LATER if on_side_stream and memory == "pinned" else DOWNLOAD_ASIDE).for_job(job)
     return sentences(
-        PIN_UPLOADS.for_job(job) if memory != "pinned" else "",
+        advice.PIN_UPLOADS.for_job(job) if memory != "pinned" else "",
         UPLOAD_LESS.for_job(job) if outlasts_compute else "",
         (WAIT_LATER if on_side_stream else UPLOAD_AHEAD).for_job(job),
     )

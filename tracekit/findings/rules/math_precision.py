@@ -2,13 +2,13 @@
 
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.avoidable import avoidable, costliest_detail, without
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.precision import ALIGNMENT, SPEEDUP
 from tracekit.summary.avoidable.rows import Reason
 from tracekit.summary.gpu_formats import BF16, TF32
@@ -16,41 +16,6 @@ from tracekit.summary.gpu_formats import BF16, TF32
 _LEAST_OF_LEADER = 0.1  # a further reason is advised on if it saves this share of what the first does
 _NOUNS = {"gemm": "Matrix products", "convolution": "Convolutions"}
 
-_CONVERGENCE = "Check that the loss converges as before."
-USE_BFLOAT16 = Remedy(
-    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.bfloat16)`.',
-    {
-        Framework.MEGATRON: "Pass `--bf16`.",
-        Framework.TORCHTITAN: 'Set `mixed_precision_param="bfloat16"`.',
-        Framework.HF_TRAINER: "Set `bf16=True`, which turns on `torch.autocast`.",
-        Framework.LIGHTNING: 'Set `Trainer(precision="bf16-mixed")`, which turns on `torch.autocast`.',
-        Framework.DEEPSPEED: 'Set `"bf16": {{"enabled": true}}`.',
-        Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="bf16")`, which turns on `torch.autocast`.',
-    },
-    caution=_CONVERGENCE,
-)
-USE_FLOAT16 = Remedy(
-    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.float16)`, and scale the '
-    "loss with `torch.amp.GradScaler`.",
-    {
-        Framework.MEGATRON: "Pass `--fp16`.",
-        Framework.HF_TRAINER: "Set `fp16=True`, which turns on `torch.autocast`.",
-        Framework.LIGHTNING: 'Set `Trainer(precision="16-mixed")`, which turns on `torch.autocast`.',
-        Framework.DEEPSPEED: 'Set `"fp16": {{"enabled": true}}`.',
-        Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="fp16")`, which turns on `torch.autocast`.',
-    },
-    caution=_CONVERGENCE,
-)
-WIDEN_AUTOCAST = Remedy(
-    "Other products already run in 16 bits, so bring these under `torch.autocast` too, unless they were "
-    "kept in float32 on purpose.",
-    caution=_CONVERGENCE,
-)
-USE_TF32 = Remedy(
-    'Where float32 must stay, allow TF32 with `torch.set_float32_matmul_precision("high")` and '
-    "`torch.backends.cudnn.allow_tf32 = True`.",
-    {Framework.HF_TRAINER: "Where float32 must stay, set `tf32=True`."},
-)
 PAD_SIZES = Remedy(f"Pad {{sizes}} to a multiple of {ALIGNMENT}, or better of 64.")
 CHANNELS_LAST = Remedy("Convert the model and its input with `.to(memory_format=torch.channels_last)`.")
 
@@ -117,10 +82,10 @@ def _advice(job: Job, reason: Reason, rows: pd.DataFrame) -> list[str]:
         odd = costliest_detail(rows)
         sizes = f"the sizes that are not aligned ({odd})" if odd else "the vocabulary and the layers' widths"
         return [PAD_SIZES.for_job(job, sizes=sizes)]
-    remedy = USE_BFLOAT16 if BF16 in job.features else USE_FLOAT16
+    remedy = advice.USE_BFLOAT16 if BF16 in job.features else advice.USE_FLOAT16
     products = job.gather("products")
     narrow_ns = products["device_ns"][products["precision"].isin(("bf16", "fp16", "fp8"))].sum()
     if narrow_ns > _LEAST_OF_LEADER * rows["time_ns"].sum():
-        remedy = WIDEN_AUTOCAST
+        remedy = advice.WIDEN_AUTOCAST
     could_use_tf32 = reason == Reason.FLOAT32 and TF32 in job.features
-    return [remedy.for_job(job), USE_TF32.for_job(job) if could_use_tf32 else ""]
+    return [remedy.for_job(job), advice.USE_TF32.for_job(job) if could_use_tf32 else ""]

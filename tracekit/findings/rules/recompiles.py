@@ -2,27 +2,17 @@
 
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.host_time import beyond_profiler, profiler_note, rank_means, rows_of, worst_rank
-from tracekit.findings.remedy import Remedy, sentences
+from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Basis, Suspect, of_step, worst_first
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
 from tracekit.model.sites import COMPILATION
 from tracekit.model.terms import Owner
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.edits import owned_by
 from tracekit.text import duration, plural
-
-_SEE_WHY = "Run with `TORCH_LOGS=recompiles` to see which guard fails. "
-STABLE_GRAPHS = Remedy(
-    _SEE_WHY + "If shapes change, pass `dynamic=True` to `torch.compile`, or pad batches to a few fixed "
-    "sizes. If a Python number changes, pass it as a tensor.",
-    {
-        Framework.HF_TRAINER: _SEE_WHY + "If shapes change, pad batches to a few fixed sizes with the "
-        "collator's `pad_to_multiple_of`. If a Python number changes, pass it as a tensor."
-    },
-)
 
 
 def compilation_rows(job: Job) -> pd.DataFrame:
@@ -58,7 +48,7 @@ def find(job: Job) -> list[Suspect]:
                 may_be_warm_up if compiling_steps == 1 else "",
                 profiler_note(job, compiling_ns, means["profiler_ns"][ranks].mean()),
             ),
-            advice=STABLE_GRAPHS.for_job(job),
+            advice=advice.STABLE_GRAPHS.for_job(job),
             # Ranks that compile in different steps each hold up the others.
             bound_ns=(by_step * steps["weight"]).groupby(steps["key"]).max().sum() - worst["profiler_ns"],
             repair=lambda replay: replay.scaled(owned_by(replay, Owner.COMPILE), 0),

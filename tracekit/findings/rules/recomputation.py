@@ -2,14 +2,14 @@
 
 import math
 
+from tracekit.findings import advice
 from tracekit.findings.avoidable import avoidable, without
-from tracekit.findings.remedy import Remedy, sentences
+from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Suspect, matters, of_step, worst_first
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
 from tracekit.model.terms import Mode
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.rows import ON_DEVICE, Reason
 from tracekit.summary.memory_use import MemoryUse
 from tracekit.text import size
@@ -17,21 +17,6 @@ from tracekit.text import size
 # Of the GPU's memory. CUDA, NCCL and the allocator's fragments take about a tenth beside the tensors, so a
 # job with less than this free has no room for more activations.
 _LEAST_FREE = 0.15
-
-CHECKPOINT_LESS = Remedy(
-    "Call fewer blocks through `torch.utils.checkpoint`, or none. On a Hugging Face model, drop "
-    "`gradient_checkpointing_enable()` or `activation_checkpointing_enable()`.",
-    {
-        Framework.MEGATRON: "Drop `--recompute-granularity full`, or make it `selective`, or recompute only "
-        "some layers with `--recompute-method block` and `--recompute-num-layers`.",
-        Framework.TORCHTITAN: "Turn off `activation_remat` (`activation_checkpoint` in older releases), or "
-        "have it save more.",
-        Framework.HF_TRAINER: "Set `gradient_checkpointing=False`, which newer releases call "
-        "`activation_checkpointing`.",
-    },
-    caution="The activations then stay in memory, so do this only as far as they fit. "
-    "The saving is for recomputing nothing.",
-)
 
 
 def find(job: Job) -> list[Suspect]:
@@ -49,7 +34,7 @@ def find(job: Job) -> list[Suspect]:
             ranks=ranks,
             title=f"Activation checkpointing repeats forward work for {of_step(job, time[ranks].mean())}",
             evidence=sentences(_share_of_flops(job), _memory_text(job, memory)),
-            advice=CHECKPOINT_LESS.for_job(job),
+            advice=advice.CHECKPOINT_LESS.for_job(job),
             bound_ns=bound_ns,
             repair=lambda replay: without(replay, rows),
             named_ns=time[ranks].mean(),

@@ -5,47 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tracekit.findings import advice
 from tracekit.findings.avoidable import avoidable, without
-from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
 from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.waits import all_peers_seen
 from tracekit.job.counted_steps import job_steps, per_rank, weights
 from tracekit.job.job import Job
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.rewrites.configuration import Configuration
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.summary.avoidable.rows import Reason
 from tracekit.text import duration, plural, size
-
-_ALL_BUT_LAST = "all but the last microbatch of a step"
-SYNC_ONCE = Remedy(
-    f"Run the forward and backward of {_ALL_BUT_LAST} under `model.no_sync()`.",
-    {
-        Framework.HF_TRAINER: "Accumulate with `gradient_accumulation_steps`, and leave `sync_each_batch` "
-        "off in `accelerator_config`.",
-        Framework.ACCELERATE: "Run each microbatch under `accelerator.accumulate(model)`, or "
-        f"{_ALL_BUT_LAST} under `model.no_sync()`.",
-    },
-)
-SYNC_ONCE_FSDP2 = Remedy(f"Call `model.set_requires_gradient_sync(False)` for {_ALL_BUT_LAST}.")
-GATHER_ONCE_FSDP2 = Remedy(f"Call `model.set_reshard_after_backward(False)` for {_ALL_BUT_LAST}.")
-GATHER_ONCE_FSDP1 = Remedy(
-    f"Use `ShardingStrategy.SHARD_GRAD_OP`, and run {_ALL_BUT_LAST} under `model.no_sync()`."
-)
-DROP_BARRIER = Remedy(
-    "Remove `barrier()` from the loop: the collectives of training already keep the ranks together.",
-    {
-        Framework.ACCELERATE: "Remove `barrier()` or `accelerator.wait_for_everyone()` from the loop: the "
-        "collectives of training already keep the ranks together."
-    },
-)
-GATHER_NUMBERS = Remedy(
-    "Move `all_gather_object` or `gather_object` out of the loop, and gather once per epoch. To share "
-    "numbers in every step, put them in one tensor and `all_reduce` it."
-)
 
 _TITLES = {
     Reason.REPEATED_REDUCTION: "Gradients are reduced in each of {} microbatches instead of once",
@@ -107,7 +79,7 @@ def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
             ranks=ranks,
             title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost[ranks].mean())}",
             evidence=_evidence(job, reason, rows, ranks, serving_ns=other[ranks].mean()),
-            advice=_advice(job, reason),
+            advice=advice.for_redundant(job, reason, rows),
             bound_ns=cost.max(),
             repair=repair,
             basis=Basis.REPLAY if all_peers_seen(job) else Basis.BOUND,
@@ -129,16 +101,3 @@ def _evidence(job: Job, reason: Reason, rows: pd.DataFrame, ranks: list[int], se
         f"{duration(exposed_ns / 1000)} of exposed transfer."
     )
     return f"{text} {_OTHER_COSTS[reason]} {duration(serving_ns / 1000)}." if serving_ns else text
-
-
-def _advice(job: Job, reason: Reason) -> str:
-    is_fsdp2 = "fsdp2" in job.features
-    if reason == Reason.REPEATED_REDUCTION:
-        text = (SYNC_ONCE_FSDP2 if is_fsdp2 else SYNC_ONCE).for_job(job)
-        if job.features & {"fsdp1", "fsdp2"}:
-            text += " Each rank then holds whole gradients between microbatches, which takes memory."
-        return text
-    if reason == Reason.REPEATED_GATHER:
-        text = (GATHER_ONCE_FSDP2 if is_fsdp2 else GATHER_ONCE_FSDP1).for_job(job)
-        return f"{text} Each rank then holds whole parameters between microbatches, which takes memory."
-    return (DROP_BARRIER if reason == Reason.BARRIER else GATHER_NUMBERS).for_job(job)

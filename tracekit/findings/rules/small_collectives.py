@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.findings import advice, comm_advice
+from tracekit.findings import advice
 from tracekit.findings.host_time import python_ns_at
-from tracekit.findings.remedy import now, sentences
 from tracekit.findings.suspect import Basis, Settings, Suspect, of_step, worst_first
 from tracekit.job.account.cpu_use import time_off_core
 from tracekit.job.account.ledger import mean_ns
@@ -14,7 +13,6 @@ from tracekit.job.account.user_lines import costliest_lines, with_collective_lin
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.counted_steps import per_rank, per_step, weights
 from tracekit.job.job import Job
-from tracekit.job.layout.layout import layout
 from tracekit.model.terms import Cause, Mode, Owner, Phase
 from tracekit.replay.edits import caused_by, owned_by
 from tracekit.replay.simulate import Edit, Replay
@@ -42,21 +40,21 @@ def find(job: Job) -> list[Suspect]:
     def one_in_place_of_all(replay: Replay) -> Edit:
         launching = replay.labels.communicates & caused_by(replay, Cause.HOST_DISPATCH)
         transfers = replay.scaled_transfers(np.where(is_small, 1 / calls, 1))
-        if _are_shards(job, counted):  # Fewer groups also run fewer hooks.
+        if advice.are_shards(job, counted):  # Fewer groups also run fewer hooks.
             launching |= owned_by(replay, Owner.FSDP)
         return transfers * replay.scaled(launching, share_of_large)
 
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
-    fix = _advice(job, counted, comm_advice.inside_layers(rows)[counted.index])
     with_lines = with_collective_lines(job, counted)
+    fix = advice.for_small_collectives(job, with_lines, advice.inside_layers(rows)[counted.index])
     own_loop = with_places(job, with_lines[with_lines["module"] == ""])
     own_loop_ns = python_ns_at(job, own_loop["line"][own_loop["side_work"]])
     side_effects_ns = own_loop_ns + _side_effects_ns(job, counted, share_of_small=1 - share_of_large)
     settings = None
-    if _are_buckets(counted):
+    if advice.are_buckets(counted):
         # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
         settings = Settings(
-            comm_advice.settings_for(job, comm_advice.Purpose.GRADIENTS),
+            advice.settings_for(job, advice.Purpose.GRADIENTS),
             evidence,
             ceiling_ns=exposed_ns,
             otherwise=fix,
@@ -77,7 +75,7 @@ def find(job: Job) -> list[Suspect]:
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
             settings=settings,
-            symptoms=("host_bound",) if own_loop_ns or _are_shards(job, counted) else (),
+            symptoms=("host_bound",) if own_loop_ns or advice.are_shards(job, counted) else (),
         )
     ]
 
@@ -93,44 +91,8 @@ def _side_effects_ns(job: Job, small: pd.DataFrame, share_of_small: float) -> fl
     return float(share_of_small * off_core_ns + waiting_ns)
 
 
-def _are_shards(job: Job, small: pd.DataFrame) -> bool:
-    return bool(layout(job).keys() & {"FSDP", "HSDP"} and (small["module"] != "").mean() > 0.5)
-
-
-def _are_buckets(small: pd.DataFrame) -> bool:
-    return bool(small["in_bucket"].mean() > 0.5)
-
-
 def _typical(small: pd.DataFrame) -> str:
     kind, size_bytes = small["kind"].mode().iloc[0], small["size_bytes"].median()
     if np.isfinite(size_bytes):
         return f"Most are {kind}, and the median size is {size(size_bytes)}."
     return f"Most are {kind}, and the median one lasts {duration(small['transfer_ns'].median() / 1000)}."
-
-
-def _advice(job: Job, small: pd.DataFrame, inside_layers: "pd.Series[bool]") -> str:
-    def most(rows: "pd.Series[bool]") -> bool:
-        return bool(rows.mean() > 0.5)
-
-    if _are_buckets(small):
-        return comm_advice.LARGER_BUCKETS.for_job(job, now=now(job, "bucket_cap_mb"))
-    if _are_shards(job, small):
-        return advice.for_owner(job, "fsdp")
-    # A script's own loop over tensors also counts as forward, but has no counterpart in backward.
-    if most(inside_layers) and (small["phase"][inside_layers] == Phase.BACKWARD).any():
-        cannot_merge = "Each feeds the next operator of its layer, so they cannot be merged."
-        if "TP" in layout(job):
-            return sentences(cannot_merge, comm_advice.LESS_TENSOR_PARALLEL.for_job(job), advice.LARGER_BATCH)
-        return sentences(
-            cannot_merge,
-            "If they come from `SyncBatchNorm`, plain batch norm has none, but uses each rank's own "
-            "statistics.",
-            advice.LARGER_BATCH,
-        )
-    join = "Join the tensors into one with `torch.cat` or `torch.stack`, and send that once."
-    if "fsdp2" in job.features and most(small["kind"] == "all_gather"):
-        return (
-            "If they come from `full_tensor()`, work on each rank's own shard with `to_local()`, or gather "
-            f"less often. Otherwise: {join}"
-        )
-    return join

@@ -4,26 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.findings.remedy import Remedy
+from tracekit.findings import advice
 from tracekit.findings.suspect import Basis, Suspect, matters
 from tracekit.job.job import Job
 from tracekit.job.layout.pipeline import pipeline
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.edits import balanced_stages
 from tracekit.text import duration, rank_list
-
-_MOVE = "Move layers from {busiest} to {lightest}"
-MOVE_LAYERS = Remedy(
-    f"{_MOVE}. Count the embedding and the loss as layers.",
-    {
-        Framework.MEGATRON: f"{_MOVE} with `--pipeline-model-parallel-layout`. For the first or last stage, "
-        "`--decoder-first-pipeline-num-layers` or `--decoder-last-pipeline-num-layers` is enough.",
-        Framework.TORCHTITAN: f"{_MOVE}. For the first or last stage, set "
-        "`pipeline_parallel_first_stage_less_layers` or `pipeline_parallel_last_stage_less_layers`.",
-        Framework.DEEPSPEED: f"{_MOVE}, with the `partition_method` of `PipelineModule`.",
-    },
-    caution="The stage that takes them needs more memory.",
-)
 
 
 def find(job: Job) -> list[Suspect]:
@@ -44,7 +30,7 @@ def find(job: Job) -> list[Suspect]:
             evidence=f"It is busy for {duration(busiest['busy_us'])} per step, and {_with_ranks(lightest)} "
             f"for {duration(lightest['busy_us'])}. The saving is for equal stages, which whole layers may "
             "not give.",
-            advice=MOVE_LAYERS.for_job(job, busiest=_name(busiest), lightest=_name(lightest)),
+            advice=advice.MOVE_LAYERS.for_job(job, busiest=_name(busiest), lightest=_name(lightest)),
             bound_ns=above_mean_ns,
             repair=balanced_stages if stages["stage"].notna().all() else None,
             basis=Basis.BOUND,

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tracekit.findings.remedy import Remedy, sentences
+from tracekit.findings import advice
+from tracekit.findings.remedy import sentences
 from tracekit.findings.rules.straggler_cause import compute_lines, lines_in_excess
 from tracekit.findings.suspect import Settings, Suspect, matters, of_step, quoted, worst_first
 from tracekit.job.counted_steps import job_steps, mean_step_ns, weights
@@ -17,7 +18,6 @@ from tracekit.job.peers.slow_ranks import slow_step_indices
 from tracekit.job.peers.workload import operators_by_step
 from tracekit.model.columns import Array
 from tracekit.model.terms import Phase
-from tracekit.model.vocabulary.trainers import Framework
 from tracekit.replay.changes import Change
 from tracekit.text import duration, rank_list
 
@@ -26,20 +26,6 @@ _LEAST_CORRELATION = 0.7
 _LEAST_SIGNIFICANCE = 3.5  # standard errors of that correlation; chance reaches it once in 4,000 runs
 _LEAST_VARIATION = 0.1  # the typical microbatch's distance from its stage's mean; less costs under 3%
 
-BALANCE_BATCHES = Remedy(
-    "Give each {unit} the same amount of work: batch by tokens and not by samples, and deal long and short "
-    "sequences out evenly.",
-    {
-        Framework.HF_TRAINER: "Give each {unit} the same amount of work: set "
-        '`train_sampling_strategy="group_by_length"` (in transformers 4, `group_by_length=True`).',
-    },
-    caution="That changes which samples are trained together.",
-)
-BALANCE_EXPERTS = Remedy(
-    "If the tokens per expert differ, add or raise the router's load-balancing loss.",
-    {Framework.MEGATRON: "If the tokens per expert differ, raise `--moe-aux-loss-coeff`."},
-    caution="That changes what the model learns.",
-)
 _BALANCE_SHARDS = (
     "Give each rank an equal share of the optimizer's work: split the largest parameters, or shard with "
     "`fully_shard`, which divides every parameter evenly."
@@ -118,7 +104,8 @@ def _what_shapes_show(job: Job, busiest: Array) -> tuple[Phase, str]:
 def _balance(job: Job, unit: str) -> str:
     has_experts = "EP" in layout(job) or "experts" in job.features
     return sentences(
-        BALANCE_BATCHES.for_job(job, unit=unit), BALANCE_EXPERTS.for_job(job) if has_experts else ""
+        advice.BALANCE_BATCHES.for_job(job, unit=unit),
+        advice.BALANCE_EXPERTS.for_job(job) if has_experts else "",
     )
 
 

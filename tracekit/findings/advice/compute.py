@@ -1,0 +1,71 @@
+"""Fixes for slow or repeated work on the device."""
+
+from tracekit.findings.remedy import Remedy
+from tracekit.model.vocabulary.trainers import Framework
+
+_CONVERGENCE = "Check that the loss converges as before."
+USE_BFLOAT16 = Remedy(
+    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.bfloat16)`.',
+    {
+        Framework.MEGATRON: "Pass `--bf16`.",
+        Framework.TORCHTITAN: 'Set `mixed_precision_param="bfloat16"`.',
+        Framework.HF_TRAINER: "Set `bf16=True`, which turns on `torch.autocast`.",
+        Framework.LIGHTNING: 'Set `Trainer(precision="bf16-mixed")`, which turns on `torch.autocast`.',
+        Framework.DEEPSPEED: 'Set `"bf16": {{"enabled": true}}`.',
+        Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="bf16")`, which turns on `torch.autocast`.',
+    },
+    caution=_CONVERGENCE,
+)
+USE_FLOAT16 = Remedy(
+    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.float16)`, and scale the '
+    "loss with `torch.amp.GradScaler`.",
+    {
+        Framework.MEGATRON: "Pass `--fp16`.",
+        Framework.HF_TRAINER: "Set `fp16=True`, which turns on `torch.autocast`.",
+        Framework.LIGHTNING: 'Set `Trainer(precision="16-mixed")`, which turns on `torch.autocast`.',
+        Framework.DEEPSPEED: 'Set `"fp16": {{"enabled": true}}`.',
+        Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="fp16")`, which turns on `torch.autocast`.',
+    },
+    caution=_CONVERGENCE,
+)
+WIDEN_AUTOCAST = Remedy(
+    "Other products already run in 16 bits, so bring these under `torch.autocast` too, unless they were "
+    "kept in float32 on purpose.",
+    caution=_CONVERGENCE,
+)
+USE_TF32 = Remedy(
+    'Where float32 must stay, allow TF32 with `torch.set_float32_matmul_precision("high")` and '
+    "`torch.backends.cudnn.allow_tf32 = True`.",
+    {Framework.HF_TRAINER: "Where float32 must stay, set `tf32=True`."},
+)
+FUSE_ATTENTION = Remedy(
+    "Call `torch.nn.functional.scaled_dot_product_attention` instead "
+    '(`attn_implementation="sdpa"` for a Hugging Face model).',
+    {
+        Framework.MEGATRON: "Use Transformer Engine's attention, with `--attention-backend flash`.",
+        Framework.HF_TRAINER: 'Load the model with `attn_implementation="sdpa"`.',
+    },
+    caution="A fused kernel does not return the attention weights.",
+)
+CHECKPOINT_LESS = Remedy(
+    "Call fewer blocks through `torch.utils.checkpoint`, or none. On a Hugging Face model, drop "
+    "`gradient_checkpointing_enable()` or `activation_checkpointing_enable()`.",
+    {
+        Framework.MEGATRON: "Drop `--recompute-granularity full`, or make it `selective`, or recompute only "
+        "some layers with `--recompute-method block` and `--recompute-num-layers`.",
+        Framework.TORCHTITAN: "Turn off `activation_remat` (`activation_checkpoint` in older releases), or "
+        "have it save more.",
+        Framework.HF_TRAINER: "Set `gradient_checkpointing=False`, which newer releases call "
+        "`activation_checkpointing`.",
+    },
+    caution="The activations then stay in memory, so do this only as far as they fit. "
+    "The saving is for recomputing nothing.",
+)
+OFFLOAD_LESS = Remedy(
+    "Offload less to the CPU{how}. What must stay there belongs in pinned memory.",
+    {
+        Framework.DEEPSPEED: 'Offload less: set `"device": "none"` under `offload_param` first, then under '
+        '`offload_optimizer`. For what must stay on the CPU, set `"pin_memory": true`.'
+    },
+    caution="What is no longer offloaded takes GPU memory.",
+)

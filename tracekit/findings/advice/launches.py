@@ -1,0 +1,69 @@
+"""Fixes for a host that launches too slowly, waits for the GPU, or compiles again."""
+
+from tracekit.findings.remedy import Remedy, sentences
+from tracekit.job.job import Job
+from tracekit.model.terms import Mode
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.tables.host.launches import graphed_share
+
+# Of the kernels. Even a step that is one graph launches a few kernels to fill its inputs.
+_WHOLE_STEP_GRAPHED = 0.85
+SHARED_GPU = "Check with `nvidia-smi` that no other process shares the GPU."
+LARGER_BATCH = "A larger batch also helps, if memory and the training recipe allow it."
+FEWER_SYNCS = Remedy(
+    "Keep values on the GPU: add them up in a tensor, and call `.item()` or `.cpu()` only when you log.",
+    {
+        Framework.HF_TRAINER: "Raise `logging_steps`, and set `logging_nan_inf_filter=False`, which stops "
+        "the Trainer from reading each loss. In your own code, call `.item()` or `.cpu()` only when you log.",
+        Framework.LIGHTNING: "Give `self.log` tensors and not the result of `.item()`, and raise "
+        "`log_every_n_steps`.",
+    },
+)
+COMPILE = Remedy(
+    "Compile the model with `torch.compile`, which runs fewer, larger operators.",
+    {Framework.HF_TRAINER: "Compile the model with `TrainingArguments(torch_compile=True)`."},
+    caution="Rounding can then differ slightly.",
+)
+CUDA_GRAPHS = Remedy(
+    'Launch the step as CUDA graphs with `torch.compile(mode="reduce-overhead")`.',
+    {
+        Framework.HF_TRAINER: 'Launch the step as CUDA graphs with `torch_compile_mode="reduce-overhead"`.',
+        Framework.MEGATRON: "Launch the layers as CUDA graphs with `--cuda-graph-impl local`.",
+    },
+    caution="Graphs need fixed shapes and take more GPU memory, and rounding can differ slightly.",
+)
+GRAPH_THE_REST = Remedy(
+    "CUDA graphs launch only {share} of the kernels, so capture the rest of the step too. One "
+    "`torch.cuda.graph` can hold the model, the loss and an optimizer that has `capturable=True`.",
+    caution="What is captured needs fixed shapes, and must not wait for the GPU.",
+)
+_SEE_WHY = "Run with `TORCH_LOGS=recompiles` to see which guard fails. "
+STABLE_GRAPHS = Remedy(
+    _SEE_WHY + "If shapes change, pass `dynamic=True` to `torch.compile`, or pad batches to a few fixed "
+    "sizes. If a Python number changes, pass it as a tensor.",
+    {
+        Framework.HF_TRAINER: _SEE_WHY + "If shapes change, pad batches to a few fixed sizes with the "
+        "collator's `pad_to_multiple_of`. If a Python number changes, pass it as a tensor."
+    },
+)
+
+
+def for_syncs(job: Job) -> str:
+    pinned = "Copy to the GPU from pinned memory, with `non_blocking=True`."
+    return sentences(FEWER_SYNCS.for_job(job), pinned if "pageable_upload" in job.features else "")
+
+
+def graphs_would_help(job: Job) -> bool:
+    return job.mode == Mode.GPU and graphed_share(job) < _WHOLE_STEP_GRAPHED
+
+
+def fewer_launches(job: Job) -> str:
+    if job.mode == Mode.CPU:
+        first = "Use fewer, larger operators." if "compiled" in job.features else COMPILE.for_job(job)
+    elif not graphs_would_help(job):
+        first = "CUDA graphs already launch the step, so only fewer kernels help. See `--show sequences`."
+    elif share := graphed_share(job):
+        first = GRAPH_THE_REST.for_job(job, share=f"{share:.0%}")
+    else:
+        first = CUDA_GRAPHS.for_job(job)
+    return sentences(first, LARGER_BATCH)

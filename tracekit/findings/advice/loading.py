@@ -1,0 +1,70 @@
+"""Fixes for the data loader, and for how batches are made and uploaded."""
+
+from tracekit.findings.remedy import Remedy, now, sentences
+from tracekit.job.job import Job
+from tracekit.model.vocabulary.trainers import Framework
+
+START_LOADER_WORKERS = Remedy(
+    "Load batches in the background with `DataLoader(num_workers=4, persistent_workers=True)`.",
+    {
+        Framework.HF_TRAINER: "Load batches in the background with "
+        "`TrainingArguments(dataloader_num_workers=4, dataloader_persistent_workers=True)`.",
+        Framework.MEGATRON: "Load batches in the background with `--num-workers 4`.",
+        Framework.LIGHTNING: "Load batches in the background: return "
+        "`DataLoader(num_workers=4, persistent_workers=True)` from `train_dataloader()`.",
+        Framework.DEEPSPEED: "Load batches in the background with `DataLoader(num_workers=4)`, or with "
+        "`deepspeed_io(num_local_io_workers=4)` if the engine builds the loader.",
+    },
+)
+MORE_LOADER_WORKERS = Remedy(
+    "The loader's workers cannot keep up, so raise `num_workers`{now}.",
+    {
+        Framework.HF_TRAINER: "The loader's workers cannot keep up, so raise `dataloader_num_workers`{now}.",
+        Framework.MEGATRON: "The loader's workers cannot keep up, so raise `--num-workers`{now}.",
+    },
+    caution="If no core is free, make each sample cheaper to read and decode instead.",
+)
+PINNED_BATCHES = Remedy(
+    "Also pass `pin_memory=True`, and copy batches with `non_blocking=True`.",
+    {
+        Framework.HF_TRAINER: "Also set `dataloader_pin_memory=True`.",
+        Framework.ACCELERATE: "Also pass `pin_memory=True`, and give the `Accelerator` a "
+        "`DataLoaderConfiguration(non_blocking=True)`.",
+        Framework.LIGHTNING: "Also pass `pin_memory=True`.",
+    },
+)
+FEWER_WORKERS = Remedy(
+    "Give the job more cores, or lower `num_workers` (now {workers}).",
+    {
+        Framework.HF_TRAINER: "Give the job more cores, or lower `dataloader_num_workers` (now {workers}).",
+        Framework.MEGATRON: "Give the job more cores, or lower `--num-workers` (now {workers}).",
+    },
+)
+PIN_UPLOADS = Remedy(
+    "Upload from pinned memory: `DataLoader(pin_memory=True)`, or `tensor.pin_memory()` in the background.",
+    {Framework.HF_TRAINER: "Upload from pinned memory, with `dataloader_pin_memory=True`."},
+)
+BALANCE_BATCHES = Remedy(
+    "Give each {unit} the same amount of work: batch by tokens and not by samples, and deal long and short "
+    "sequences out evenly.",
+    {
+        Framework.HF_TRAINER: "Give each {unit} the same amount of work: set "
+        '`train_sampling_strategy="group_by_length"` (in transformers 4, `group_by_length=True`).',
+    },
+    caution="That changes which samples are trained together.",
+)
+BALANCE_EXPERTS = Remedy(
+    "If the tokens per expert differ, add or raise the router's load-balancing loss.",
+    {Framework.MEGATRON: "If the tokens per expert differ, raise `--moe-aux-loss-coeff`."},
+    caution="That changes what the model learns.",
+)
+
+
+def for_loader(job: Job) -> str:
+    settings = job.noted("settings")
+    has_workers = "loader_workers" in job.features or settings.get("loader_workers")
+    workers = MORE_LOADER_WORKERS if has_workers else START_LOADER_WORKERS
+    unpinned = "pageable_upload" in job.features and not settings.get("pin_memory")
+    return sentences(
+        workers.for_job(job, now=now(job, "loader_workers")), PINNED_BATCHES.for_job(job) if unpinned else ""
+    )

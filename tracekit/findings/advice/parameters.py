@@ -1,0 +1,78 @@
+"""Fixes for the gathering of sharded parameters."""
+
+from tracekit.findings.remedy import Remedy
+from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.job import Job
+from tracekit.model.terms import Phase
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.summary.avoidable.rows import Reason
+
+PREFETCH_UNITS = Remedy(
+    "Have each FSDP unit gather the next {units} early, with `set_modules_to_forward_prefetch` and "
+    "`set_modules_to_backward_prefetch`.",
+    caution="Prefetched parameters take memory.",
+)
+KEEP_UNSHARDED = Remedy(
+    "Spare backward its all-gathers with {how}.",
+    {
+        Framework.DEEPSPEED: "Spare backward its all-gathers by raising `stage3_max_reuse_distance` and "
+        "`stage3_max_live_parameters`.",
+        Framework.TORCHTITAN: 'Spare backward its all-gathers with `fsdp_reshard_after_forward="never"`.',
+    },
+    caution="The whole parameters then stay in memory from forward to backward.",
+)
+PREFETCH = Remedy(
+    "Gather each module's parameters earlier with {how}.",
+    {Framework.DEEPSPEED: "Gather parameters earlier by raising `stage3_prefetch_bucket_size`."},
+    caution="Prefetched parameters take memory.",
+)
+OVERLAP_UPDATED_PARAMETERS = Remedy(
+    "Start the collectives that share the updated parameters with `async_op=True`, and wait for each only "
+    "where the next forward first uses it.",
+    {
+        Framework.DEEPSPEED: "ZeRO stages 1 and 2 cannot hide the all-gather that follows the optimizer. "
+        "Raise `gradient_accumulation_steps` to pay for it less often. That raises the batch size.",
+        Framework.MEGATRON: "Pass `--overlap-param-gather`, together with `--overlap-grad-reduce`.",
+    },
+)
+# Its `overlap_with_ddp` is not advised: without a further hook it stops the weights from updating.
+FEWER_BROADCASTS = Remedy(
+    "Pass `parameters_as_bucket_view=True` to `ZeroRedundancyOptimizer`, if it is not set, so that each rank "
+    "broadcasts once. To overlap the transfer with compute, shard with `fully_shard` instead."
+)
+POST_OPTIMIZER_EVENT = Remedy(
+    "After each `optimizer.step()`, record an event and give it to the root module's `set_post_optim_event`."
+)
+
+
+def between_microbatches(job: Job) -> str:
+    if not (redundancy(job)["reason"] == Reason.REPEATED_GATHER).any():
+        return ""
+    how = "`no_sync()`" if "fsdp1" in job.features else "`set_reshard_after_backward(False)`"
+    return f"Keep them for the next microbatch too, with {how} in all but the last."
+
+
+def to_gather_sooner(job: Job) -> str:
+    """For a step's first all-gather, which FSDP orders after all the compute that was launched before it."""
+    if "fsdp2" in job.features:
+        return POST_OPTIMIZER_EVENT.for_job(job)
+    return "Run that compute on a stream of its own, so that FSDP does not wait for it before it gathers."
+
+
+def prefetch(job: Job, phase: Phase) -> str:
+    way = "backward" if phase == Phase.BACKWARD else "forward"
+    if f"{way}_prefetch" in job.features:
+        return ""
+    if "fsdp1" not in job.features:
+        return PREFETCH.for_job(job, how=f"`set_modules_to_{way}_prefetch`")
+    setting = (
+        "forward_prefetch=True" if way == "forward" else "backward_prefetch=BackwardPrefetch.BACKWARD_PRE"
+    )
+    return PREFETCH.for_job(job, how=f"`{setting}`, if that is not set")
+
+
+def keep_unsharded(job: Job) -> str:
+    if "regathers" not in job.features:
+        return ""
+    how = "`ShardingStrategy.SHARD_GRAD_OP`" if "fsdp1" in job.features else "`reshard_after_forward=False`"
+    return KEEP_UNSHARDED.for_job(job, how=how)

@@ -1,0 +1,65 @@
+"""What each collective is for, which decides its fix."""
+
+from enum import Enum, auto
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.job import Job
+from tracekit.job.layout.layout import layout
+from tracekit.model.terms import Phase
+from tracekit.model.vocabulary.process_groups import is_tensor_parallel
+
+_AFTER_BACKWARD = (Phase.OPTIMIZER, Phase.OTHER)
+REDUCTIONS = ("all_reduce", "reduce_scatter")
+_LEAST_MIRRORED = (
+    0.3  # forward collectives for each one in backward, which has up to three with recomputation
+)
+
+
+class Purpose(Enum):
+    GRADIENTS = auto()  # reduced over the data-parallel ranks
+    SHARDED_PARAMETERS = auto()  # gathered for a pass, by FSDP or ZeRO-3
+    UPDATED_PARAMETERS = auto()  # shared after a sharded optimizer's step
+    TENSOR_PARALLEL = auto()
+    ALL_TO_ALL = auto()
+    PIPELINE = auto()
+    OTHER = auto()
+
+
+def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
+    """The name of a `Purpose` for each row of `collective_costs(job)`."""
+    kind, phase = rows["kind"], rows["phase"]
+    after_backward = phase.isin(_AFTER_BACKWARD)
+    is_sharded = bool(job.features & {"fsdp1", "fsdp2", "zero3"})
+    has_sharded_optimizer = "ZeRO" in layout(job)
+    # A later line overrules an earlier one.
+    signs = {
+        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & (phase != Phase.FORWARD),
+        Purpose.UPDATED_PARAMETERS: kind.isin(("all_gather", "broadcast"))
+        & after_backward
+        & has_sharded_optimizer,
+        Purpose.SHARDED_PARAMETERS: (kind == "all_gather") & ~after_backward & is_sharded,
+        Purpose.TENSOR_PARALLEL: inside_layers(rows) & ("TP" in layout(job)) & ("zero3" not in job.features),
+        Purpose.ALL_TO_ALL: kind == "all_to_all",
+        Purpose.PIPELINE: rows["bubble"],
+    }
+    result = np.full(len(rows), Purpose.OTHER.name, object)
+    for purpose, applies in signs.items():
+        result[applies.to_numpy(bool)] = purpose.name
+    return pd.Series(result, rows.index, dtype=object)
+
+
+def inside_layers(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Which collectives exchange activations or their gradients, so that the next operator needs the result.
+
+    Those of the forward pass do, unless they serve an FSDP module. So do those that mirror them in backward.
+    """
+    is_plain = (rows["module"] == "") & ~rows["bubble"]
+    in_forward = is_plain & (rows["phase"] == Phase.FORWARD)
+    named = [dimension for dimension in rows["dimension"].unique() if is_tensor_parallel(dimension)]
+    # A loss or a metric is reduced once in forward, and its group may well carry all the gradients.
+    forward_count = in_forward.groupby(rows["group_id"]).transform("sum")
+    in_backward = is_plain & (rows["phase"] == Phase.BACKWARD)
+    mirrors = forward_count >= _LEAST_MIRRORED * in_backward.groupby(rows["group_id"]).transform("sum")
+    return in_forward | (in_backward & (mirrors | rows["dimension"].isin(named)))

@@ -1,0 +1,48 @@
+"""Fixes for collectives that the step does not need."""
+
+import pandas as pd
+
+from tracekit.findings.remedy import Remedy
+from tracekit.job.job import Job
+from tracekit.model.vocabulary.trainers import Framework
+from tracekit.summary.avoidable.rows import Reason
+
+_ALL_BUT_LAST = "all but the last microbatch of a step"
+SYNC_ONCE = Remedy(
+    f"Run the forward and backward of {_ALL_BUT_LAST} under `model.no_sync()`.",
+    {
+        Framework.HF_TRAINER: "Accumulate with `gradient_accumulation_steps`, and leave `sync_each_batch` "
+        "off in `accelerator_config`.",
+        Framework.ACCELERATE: "Run each microbatch under `accelerator.accumulate(model)`, or "
+        f"{_ALL_BUT_LAST} under `model.no_sync()`.",
+    },
+)
+SYNC_ONCE_FSDP2 = Remedy(f"Call `model.set_requires_gradient_sync(False)` for {_ALL_BUT_LAST}.")
+GATHER_ONCE_FSDP2 = Remedy(f"Call `model.set_reshard_after_backward(False)` for {_ALL_BUT_LAST}.")
+GATHER_ONCE_FSDP1 = Remedy(
+    f"Use `ShardingStrategy.SHARD_GRAD_OP`, and run {_ALL_BUT_LAST} under `model.no_sync()`."
+)
+DROP_BARRIER = Remedy(
+    "Remove `barrier()` from the loop: the collectives of training already keep the ranks together.",
+    {
+        Framework.ACCELERATE: "Remove `barrier()` or `accelerator.wait_for_everyone()` from the loop: the "
+        "collectives of training already keep the ranks together."
+    },
+)
+GATHER_NUMBERS = Remedy(
+    "Move `all_gather_object` or `gather_object` out of the loop, and gather once per epoch. To share "
+    "numbers in every step, put them in one tensor and `all_reduce` it."
+)
+
+
+def for_redundant(job: Job, reason: Reason, rows: pd.DataFrame) -> str:
+    is_fsdp2 = "fsdp2" in job.features
+    if reason == Reason.REPEATED_REDUCTION:
+        text = (SYNC_ONCE_FSDP2 if is_fsdp2 else SYNC_ONCE).for_job(job)
+        if job.features & {"fsdp1", "fsdp2"}:
+            text += " Each rank then holds whole gradients between microbatches, which takes memory."
+        return text
+    if reason == Reason.REPEATED_GATHER:
+        text = (GATHER_ONCE_FSDP2 if is_fsdp2 else GATHER_ONCE_FSDP1).for_job(job)
+        return f"{text} Each rank then holds whole parameters between microbatches, which takes memory."
+    return (DROP_BARRIER if reason == Reason.BARRIER else GATHER_NUMBERS).for_job(job)

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from tracekit.cli import options
-from tracekit.cli.server import listen, serve
 from tracekit.errors import TracekitError
 
 
@@ -27,6 +26,7 @@ def dashboard(
     reading: options.Reading,
 ) -> None:
     """Explore runs in a browser. It is served on loopback only, and needs the token in the printed URL."""
+    from tracekit.cli.server import listen, serve
     from tracekit.read.rule_file import read_rules
 
     if reading.rules:

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
+
 from tracekit.collect.held_gil import HeldGil
 from tracekit.collect.requests import write_record
 from tracekit.model.snapshot import Condition
@@ -27,7 +29,11 @@ if TYPE_CHECKING:
 # cores.
 REST_FACTOR = 10
 LONGEST_REST_SECONDS = 30.0
-_PROCESS_STATES = {b"T": Condition.STOPPED, b"t": Condition.STOPPED, b"Z": Condition.DEAD}
+_PROCESS_STATES = {
+    psutil.STATUS_STOPPED: Condition.STOPPED,
+    psutil.STATUS_TRACING_STOP: Condition.STOPPED,
+    psutil.STATUS_ZOMBIE: Condition.DEAD,
+}
 
 
 class Follower:
@@ -78,16 +84,14 @@ class Follower:
         if rank.heartbeat.ended or status["host"] != socket.gethostname():
             return
         try:
-            state = Path(f"/proc/{status['pid']}/stat").read_bytes().rpartition(b")")[2].split()[0]
-            condition = _PROCESS_STATES.get(state)
+            condition = _PROCESS_STATES.get(psutil.Process(status["pid"]).status())
             self._seen_alive.add(status["pid"])
-        except OSError:
+        except psutil.Error:
             condition = Condition.DEAD if status["pid"] in self._seen_alive else None
         note = rank.process
         with suppress(OSError):
-            if (
-                condition is not None and note is None
-            ):  # If it is killed while stopped, the first note stands.
+            # If it is killed while stopped, the first note stands.
+            if condition is not None and note is None:
                 write_record(rank.folder / PROCESS, ProcessNote(condition, time.time()))
             elif condition is None and note is not None and rank.heartbeat.time > note.time:
                 (rank.folder / PROCESS).unlink()

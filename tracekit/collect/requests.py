@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tracekit.read.collected.folder import locked
-from tracekit.read.collected.manifest_file import Manifest
+from tracekit.read.collected.manifest_file import Manifest, replace_file
 from tracekit.read.live import LIVE, REQUESTS, LiveRank, Request, requests_of
 from tracekit_collectors.protocol.live import REQUEST
 
@@ -46,9 +46,7 @@ def request_window(job_folder: Path, ranks: dict[int, LiveRank], request: Reques
 
 
 def write_record(path: Path, record: object) -> None:
-    part = path.with_name(f".{path.name}.part")
-    part.write_bytes(msgspec.json.encode(record))
-    part.replace(path)
+    replace_file(path, msgspec.json.encode(record).decode())
 
 
 def has_refused(rank: LiveRank, request: Request) -> bool:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from tracekit.read.collected.staging import KILLED
 from tracekit.read.discover import MANIFEST
 from tracekit.read.live import read_record
+
+KILLED = -9  # The manifest's `exit_status` for a collector that never learnt its job's.
 
 
 class Exit(msgspec.Struct):

@@ -8,8 +8,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +42,7 @@ class CpuUse(WindowProbe):
             "torch_threads": self._torch_threads,
             "cores": len(cores) if cores else os.cpu_count(),
             "first_core": cores[0] if cores else None,
-            "quota_cores": min(_quotas(), default=None),
+            "quota_cores": min(control_groups.cpu_quotas(), default=None),
             "throttled_us": _throttled_us() - self._throttled_us,
         }
         return {"cpu": {key: value for key, value in record.items() if value is not None}}
@@ -61,18 +59,6 @@ class CpuUse(WindowProbe):
 def _autograd_threads() -> list[Path]:
     names = Path("/proc/self/task").glob("*/comm")
     return [name.parent for name in names if "".join(control_groups.words(name)).startswith(_AUTOGRAD_THREAD)]
-
-
-def _quotas() -> Iterator[float]:
-    """The cores' worth of CPU time that each control group allows."""
-    for folder in control_groups.folders("cpu"):
-        version_1 = control_groups.words(folder / "cpu.cfs_quota_us") + control_groups.words(
-            folder / "cpu.cfs_period_us"
-        )
-        with suppress(ValueError, ZeroDivisionError):  # There is no quota.
-            quota, period = map(int, control_groups.words(folder / "cpu.max") or version_1)
-            if quota > 0:
-                yield quota / period
 
 
 def _throttled_us() -> int:

@@ -23,6 +23,16 @@ def figures(path: Path) -> dict[str, str]:
     return dict(zip(found[::2], found[1::2]))  # noqa: B905
 
 
+def cpu_quotas() -> Iterator[float]:
+    """The cores' worth of CPU time that each control group allows."""
+    for folder in folders("cpu"):
+        version_1 = words(folder / "cpu.cfs_quota_us") + words(folder / "cpu.cfs_period_us")
+        with suppress(ValueError, ZeroDivisionError):  # There is no quota.
+            quota, period = map(int, words(folder / "cpu.max") or version_1)
+            if quota > 0:
+                yield quota / period
+
+
 def free_memory() -> Iterator[int]:
     """The bytes that the machine, and each group with a limit, has left. The file cache counts as free."""
     machine = words(Path("/proc/meminfo"))
@@ -31,9 +41,8 @@ def free_memory() -> Iterator[int]:
     for folder in folders("memory"):
         use = figures(folder / "memory.stat")
         taken = sum(int(use.get(name, 0)) for name in ("anon", "shmem", "total_rss", "total_shmem"))
-        for limit in words(folder / "memory.max") or words(folder / "memory.limit_in_bytes"):
-            with suppress(ValueError):  # There is no limit.
-                yield max(int(limit) - taken, 0)
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            yield from (max(int(limit) - taken, 0) for limit in words(folder / name) if limit.isdigit())
 
 
 def words(path: Path) -> list[str]:

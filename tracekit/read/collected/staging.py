@@ -10,17 +10,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from filelock import FileLock
 
 from tracekit.read.collected.collector import Collector
 from tracekit.read.collected.staging_paths import new_staging_path
+from tracekit.read.exits import KILLED
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import STATUS_SUFFIX
 
 # A collector shows signs of life at least every two seconds, but NFS caches a file's times for a minute.
 SILENT_SECONDS = 120.0
 
-KILLED = -9  # The manifest's `exit_status` for a collector that never learnt its job's.
 # What reading a staging folder raises if it is damaged, or vanishes meanwhile.
 DAMAGED = (OSError, EOFError, ValueError, KeyError, TypeError)
 
@@ -249,11 +250,7 @@ def _is_running(status: RankStatus) -> bool:
     """A rank can outlive its collector. Only those on this host can be seen."""
     if status["ended"] is not None or status["host"] != socket.gethostname():
         return False
-    with suppress(OSError):
-        state = Path(f"/proc/{status['pid']}/stat").read_bytes().rpartition(b")")[2].split()[0]
-        return state != b"Z"
-    with suppress(OSError):
-        if os.name == "posix":
-            os.kill(status["pid"], 0)
-            return True
-    return False
+    try:
+        return bool(psutil.Process(status["pid"]).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

@@ -60,6 +60,6 @@ def trace_analysis(job: Job, path_of: Callable[[File], Path], include_last_profi
         return TraceAnalysis(files, os.path.dirname(first), include_last_profiler_step)
     except Exception as error:
         raise TracekitError(
-            f"HTA could not load {first}{' or a file beside it' * (len(files) > 1)} "
+            f"HTA could not load {first}{' or a file beside it' if len(files) > 1 else ''} "
             f"({type(error).__name__}: {error}). `tracekit crosscheck` shows which files it reads."
         ) from error

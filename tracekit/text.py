@@ -69,7 +69,7 @@ def ranges(numbers: Iterable[int], most: int = 8) -> str:
         else:
             runs.append([number, number])
     pieces = [str(a) if a == b else f"{a}, {b}" if b == a + 1 else f"{a}-{b}" for a, b in runs]
-    return ", ".join(pieces[:most] + ["..."] * (len(pieces) > most))
+    return ", ".join([*pieces[:most], "..."] if len(pieces) > most else pieces)
 
 
 def numbers(option: str, text: str | None) -> list[int] | None:
@@ -91,11 +91,15 @@ def numbers_or_all(option: str, text: str | None) -> list[int] | None:
     return None if text is not None and text.strip().lower() == "all" else numbers(option, text)
 
 
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """`step 2` or `steps 0-3`."""
+    distinct = set(numbers)
+    return f"{noun} {ranges(distinct)}" if len(distinct) == 1 else f"{noun}s {ranges(distinct)}"
+
+
 def rank_list(ranks: Iterable[int]) -> str:
-    """`rank 2` or `ranks 0-3`."""
-    distinct = set(ranks)
-    return f"rank{'s' * (len(distinct) != 1)} {ranges(distinct)}"
+    return numbered("rank", ranks)
 
 
 def signed(us: float) -> str:
-    return f"{'+' * (us > 0)}{duration(us)}"
+    return f"+{duration(us)}" if us > 0 else duration(us)

@@ -74,10 +74,10 @@ def grid(rows: pd.DataFrame, about: Table, caption: str | None = None) -> None:
         height=min(len(shown), 12) * 28 + 38,
     )
     with st.container(horizontal=True, vertical_alignment="center"):
-        more = f" The first {_MOST_ROWS:,} of {len(rows):,} rows; the download holds all." * (
-            len(rows) > _MOST_ROWS
-        )
-        st.caption(prose(about.description + more))
+        description = about.description
+        if len(rows) > _MOST_ROWS:
+            description += f" The first {_MOST_ROWS:,} of {len(rows):,} rows; the download holds all."
+        st.caption(prose(description))
         for kind, label in (("csv", "CSV"), ("parquet", "Parquet")):
             data, key = partial(ENCODERS[kind], rows), f"{kind} {about.name} {caption}"
             st.download_button(

@@ -96,7 +96,8 @@ def collect(
         _show_verdict(folders[-1])
     for folder in folders:
         holds_later_jobs = folder == output and len(folders) > 1
-        tell(f"next: tracekit analyze {shlex.quote(str(folder))}{'/iteration_*' * holds_later_jobs}")
+        own_windows = "/iteration_*" if holds_later_jobs else ""
+        tell(f"next: tracekit analyze {shlex.quote(str(folder))}{own_windows}")
     exit_like(result.status)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
 from tracekit.model.trace import TraceWarning
-from tracekit.text import duration, ranges
+from tracekit.text import duration, numbered
 
 # Windows of a steady job differ by up to a fifth on a busy host. One step gives no range, so it needs more.
 _DIFFERENT = 1.25
@@ -28,12 +28,8 @@ class Difference:
         return TraceWarning(
             "windows_differ",
             f"The windows differ, so they are not pooled: a step takes {times}. Findings and means describe "
-            f"{window_list(self.slow)}. Choose another with --window.",
+            f"{numbered('window', self.slow)}. Choose another with --window.",
         )
-
-
-def window_list(windows: tuple[int, ...]) -> str:
-    return f"window{'s' * (len(windows) > 1)} {ranges(windows)}"
 
 
 def difference(job: Job) -> Difference | None:

@@ -180,14 +180,6 @@ def position_in(codes: Array) -> Array:
     return position
 
 
-def ranges_of(first: Array, count: Array) -> Array:
-    """`count` consecutive numbers from each of `first`, one range after another."""
-    range_starts_at = np.cumsum(count) - count
-    numbers = np.arange(count.sum())
-    numbers += np.repeat(first - range_starts_at, count)
-    return numbers
-
-
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:
     """`values[index]`, with `missing` where the index is -1 or one past the end."""
     return np.asarray(np.concatenate((values, np.array([missing], values.dtype)))[index])
@@ -217,7 +209,9 @@ def per_name(names: Sequence[str], ids: Array, function: Callable[[str], Any], d
     """`function(names[id])` for each id, called once for each distinct one. The id -1 stands for ''."""
     used = np.zeros(len(names) + 1, bool)
     used[ids] = True
-    texts = [names[index] for index in used[:-1].nonzero()[0].tolist()] + [""] * bool(used[-1])
+    texts = [names[index] for index in used[:-1].nonzero()[0].tolist()]
+    if used[-1]:
+        texts.append("")
     results = np.zeros(len(names) + 1, dtype)
     results[used] = np.fromiter(map(function, texts), dtype, len(texts))
     return np.asarray(results[ids])

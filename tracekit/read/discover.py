@@ -73,9 +73,9 @@ def no_trace_in(given: str) -> str:
     if sentences := other_files(given):
         return "\n".join([f"tracekit can read no file in {given}.", *sentences])
     names = [path.name for path in _other_paths(given)]
-    only = f", only {', '.join(names[:_FILES_NAMED])}{' and more' * (len(names) > _FILES_NAMED)}" * bool(
-        names
-    )
+    only = f", only {', '.join(names[:_FILES_NAMED])}" if names else ""
+    if len(names) > _FILES_NAMED:
+        only += " and more"
     return (
         f"There is no trace in {given}{only}. Traces end in .json, .sqlite or .nsys-rep, and may be "
         "compressed; record some with `tracekit collect`."

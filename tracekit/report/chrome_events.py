@@ -16,7 +16,7 @@ class Place:
 
 
 def microseconds(ns: int) -> str:
-    return f"{'-' * (ns < 0)}{abs(ns) // 1000}.{abs(ns) % 1000:03}"
+    return f"{'-' if ns < 0 else ''}{abs(ns) // 1000}.{abs(ns) % 1000:03}"
 
 
 def process(pid: int, name: str) -> Iterator[str]:

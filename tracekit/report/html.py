@@ -80,7 +80,7 @@ def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         further=further,
         about=whole_run.about(run, given),
         findings=findings,
-        simulated=SIMULATED * (has_traces(run) and job_of(run).simulated),
+        simulated=SIMULATED if has_traces(run) and job_of(run).simulated else "",
         warnings=overview.other_warnings(run),
         sections={name: parts for name, parts in sections.items() if parts},
         # Plotly writes `<`, `>` and `/` as escapes, so nothing in a figure can end its script element.
@@ -111,7 +111,9 @@ def _grid(run: Loaded, name: str, rows: pd.DataFrame | None = None) -> Grid | No
     headings = [
         (column_title(column), table.columns[column], is_numeric(first[column])) for column in first.columns
     ]
-    guide = table.description + f" The first {_ROWS} of {len(rows):,} rows." * (len(rows) > _ROWS)
+    guide = table.description
+    if len(rows) > _ROWS:
+        guide += f" The first {_ROWS} of {len(rows):,} rows."
     texts = [
         [readable_cell(str(column), value) for column, value in row.items()]
         for row in first.to_dict("records")

@@ -17,7 +17,8 @@ def report_markdown(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         prose(whole_run.about(run, given)),
     ]
     findings = run.findings().to_dict("records")
-    blocks += ["## Findings"] * bool(findings)
+    if findings:
+        blocks.append("## Findings")
     for number, finding in enumerate(findings, 1):
         saving = "" if finding["kind"] == "hang" else f": a fix {overview.saving_text(run, finding)}"
         blocks.append(

@@ -86,7 +86,7 @@ def _write(run: Loaded, file: IO[bytes], within: Intervals | None = None) -> int
 class _Export:
     def __init__(self, run: Loaded, within: Intervals | None) -> None:
         self._run, self._job, self._within = run, job_of(run), within
-        self._simulated = " (simulated)" * job_of(run).simulated
+        self._simulated = " (simulated)" if job_of(run).simulated else ""
         self._ids = count(1)
         self._tids: dict[tuple[int, str], int] = {}
         self._first_tid = 2 * self._job.ranks[-1] + 4  # above every pid, which viewers take for a main thread

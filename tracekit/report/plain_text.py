@@ -25,7 +25,10 @@ def wrap(text: str, width: int, first: str = "", rest: str | None = None) -> str
 def grid(
     headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool], width: int | None
 ) -> str:
-    """Aligned columns. To fit a width, the widest text columns are cut; numbers never are."""
+    """Aligned columns. To fit a width, the widest text columns are cut; numbers never are.
+
+    rich's tables are some 40 times as slow, and `--show` prints tables of many thousand rows.
+    """
     widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
     gap = 2 if width is None or sum(widths) + 2 * len(widths) - 2 <= width or not all(right) else 1
     while width and (over := sum(widths) + gap * (len(widths) - 1) - width) > 0:

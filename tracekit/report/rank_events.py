@@ -91,7 +91,7 @@ class RankEvents:
         codes, first = group(row, tier)
         tids = np.zeros(len(first), int)
         for code in np.lexsort((tier[first], row[first])).tolist():
-            more = f" ({tier[first[code]] + 1})" * bool(tier[first[code]])
+            more = f" ({tier[first[code]] + 1})" if tier[first[code]] else ""
             tids[code] = self._tid_of(pid, title(first[code]) + more)
         return [
             Place(pid, *one) for one in zip(tids[codes].tolist(), start.tolist(), end.tolist(), strict=True)

@@ -13,7 +13,6 @@ from tracekit.job.history.changes import history_text, were_typical
 from tracekit.job.history.ending import end_of_hang_text, ending_text
 from tracekit.job.history.series import PART_COLUMNS
 from tracekit.job.soundness import cannot_tell
-from tracekit.job.windows import window_list
 from tracekit.loaded import Loaded, difference_of, hang_of, has_traces, job_of, watched_of
 from tracekit.report import overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
@@ -93,7 +92,7 @@ def recorded_steps_typical(run: Loaded) -> bool | None:
 def change_from_baseline(run: Loaded, baseline: int, windows: Sequence[int]) -> str:
     """What `diff` says of the baseline and the last of `windows`."""
     comparison = Compared(breakdown(run.select(window=baseline)), breakdown(run.select(window=windows[-1])))
-    return f"From window {baseline} to {window_list((windows[-1],))}: {comparison.verdict}"
+    return f"From window {baseline} to window {windows[-1]}: {comparison.verdict}"
 
 
 def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
@@ -106,7 +105,9 @@ def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         if watched.ranks
         else f"The flight-recorder dumps of {plural(watched.dump_count, 'rank')}."
     )
-    return source + " For the steps that were recorded before the hang, add --window 1." * has_traces(run)
+    if has_traces(run):
+        return f"{source} For the steps that were recorded before the hang, add --window 1."
+    return source
 
 
 def history_rows(run: Loaded) -> pd.DataFrame:

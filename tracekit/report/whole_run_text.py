@@ -27,7 +27,7 @@ def short_text(run: Loaded, width: int) -> str:
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
     lines = []
     for hang in run.findings().to_dict("records"):
-        title = f"{hang['title']}. " * with_title
+        title = f"{hang['title']}. " if with_title else ""
         lines.append(wrap(f"hang ({hang['cause']}): {title}{hang['evidence']}", width, "1. "))
         lines.append(wrap(hang["advice"], width, "   Fix: ", "   "))
     return "\n".join(lines)
@@ -37,11 +37,12 @@ def report_text(run: Loaded, width: int) -> str:
     """The whole of a report that does not rest on traces."""
     blocks = [wrap(whole_run.verdict(run), width), findings_text(run, width, with_title=False)]
     if len(rows := whole_run.hang_rows(run)):
-        more = "\n(--show hang_ranks gives all ranks)" * (len(rows) > _RANK_ROWS)
+        more = "\n(--show hang_ranks gives all ranks)" if len(rows) > _RANK_ROWS else ""
         blocks.append(table_text(rows.head(_RANK_ROWS), width) + more)
     for ranks, frames in whole_run.training_stacks(run)[:_STACKS]:
         lines = [f"  {_end_of(printable(frame), width - 2)}" for frame in frames[:_FRAMES]]
-        lines += [f"  ... and {len(frames) - _FRAMES} more"] * (len(frames) > _FRAMES)
+        if len(frames) > _FRAMES:
+            lines.append(f"  ... and {len(frames) - _FRAMES} more")
         blocks.append("\n".join([f"Stack of {rank_list(ranks)}, innermost first", *lines]))
     return "\n\n".join(filter(None, [*blocks, history_text(run, width), wrap(whole_run.about(run), width)]))
 

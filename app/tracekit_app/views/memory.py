@@ -27,5 +27,5 @@ def show(run: Loaded) -> None:
     blocks.table(
         kept(Loaded.select, run, ranks=tuple(ranks[:FEW_RANKS])),
         "copies",
-        "Copies" + f" on the first {FEW_RANKS} ranks" * (not few),
+        "Copies" if few else f"Copies on the first {FEW_RANKS} ranks",
     )

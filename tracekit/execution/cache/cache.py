@@ -78,8 +78,8 @@ class Cache:
         key = _key(files, recipe)
         if key is None or not self._store.is_usable():
             return build()
-        for value in self._store.get(key, load):
-            return value
+        if (stored := self._store.get(key, load)) is not None:
+            return stored
         value = build()
         if worth_keeping(value) and _key(files, recipe) == key:  # else a file was still being written
             self._store.put(key, lambda create: save(value, create))

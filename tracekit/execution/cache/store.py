@@ -43,19 +43,19 @@ class Store:
             return False
         return True
 
-    def get(self, key: str, load: Callable[[Open], Value]) -> list[Value]:
-        """The value in a list, or an empty list. An entry that is damaged or not private is removed."""
+    def get(self, key: str, load: Callable[[Open], Value]) -> Value | None:
+        """None if there is no such entry. One that is damaged or not private is removed."""
         entry = self._folder / key
         if not os.path.lexists(entry):
-            return []
+            return None
         try:
             value = self._load(key, load)
         except Exception:  # damage surfaces as anything, from Arrow's errors to pickle's
             shutil.rmtree(entry, ignore_errors=True)
-            return []
+            return None
         with suppress(OSError):
             os.utime(entry)
-        return [value]
+        return value
 
     def _load(self, key: str, load: Callable[[Open], Value]) -> Value:
         if not _HAS_OWNERS:

@@ -104,8 +104,8 @@ class LocalMap:
             self._worker_ready.set()
             for batch in self._batches(_BATCH_BYTES):
                 files = [self._files[index] for index in batch]
-                doing = f"reading {files[0]}" + f" or one of {len(files) - 1} more files" * (len(files) > 1)
-                results = worker.call(doing, attempt_each, self._function, files)
+                others = f" or one of {len(files) - 1} more files" if len(files) > 1 else ""
+                results = worker.call(f"reading {files[0]}{others}", attempt_each, self._function, files)
                 self._finished.put(dict(zip(batch, results, strict=True)))
         except BaseException as error:
             self._finished.put(error)

@@ -12,9 +12,8 @@ from tracekit.model.columns import Array
 SLOWER = 1.2
 # Less than this is lost to any hiccup of the machine, however large a share of a very short run it is.
 SMALLEST_LOSS_US = 250_000
-# A part explains a change on a rank if it holds most of the growth there, and nothing if it holds this
-# little.
-_MOST, _LITTLE = 0.6, 0.25
+_DOMINANT_SHARE = 0.6  # A part with this share of a rank's growth explains the change there.
+_NEGLIGIBLE_SHARE = 0.25  # A part with this share or less explains none of it.
 # No rank waits for another in the loader, and rarely in a save that the others do not make.
 _OWN_WORK = ("data_us", "checkpoint_us")
 
@@ -55,11 +54,11 @@ def part_and_ranks(series: Series, usual_rows: Array, slow_rows: Array) -> tuple
     if not len(shares):
         return "", ()
     for column in PART_COLUMNS:
-        grew, spared = shares[column] >= _MOST, shares[column] <= _LITTLE
+        grew, spared = shares[column] >= _DOMINANT_SHARE, shares[column] <= _NEGLIGIBLE_SHARE
         if grew.any() and spared.any() and _is_cause(series, column, grew, shares[spared]):
             return column.removesuffix("_us"), tuple(shares.index[grew].tolist())
     typical = shares.median()
-    return (str(typical.idxmax()).removesuffix("_us") if typical.max() >= _MOST else ""), ()
+    return (str(typical.idxmax()).removesuffix("_us") if typical.max() >= _DOMINANT_SHARE else ""), ()
 
 
 def _is_cause(series: Series, column: str, grew: "pd.Series[bool]", others: pd.DataFrame) -> bool:
@@ -67,11 +66,13 @@ def _is_cause(series: Series, column: str, grew: "pd.Series[bool]", others: pd.D
     if column in _OWN_WORK:
         return True
     # A host waits for its GPU wherever it happens to sync, so one rank that logs a loss would look guilty.
-    if series.on_accelerator or (others[list(_OWN_WORK)] >= _MOST).any(axis=None):
+    if series.on_accelerator or (others[list(_OWN_WORK)] >= _DOMINANT_SHARE).any(axis=None):
         return False
     # Data parallelism waits in the backward pass, so a tie can be broken in that one case.
-    others_wait_for_gradients = column == "forward_us" and bool((others["backward_us"] >= _MOST).all())
-    others_agree = bool((others >= _MOST).all().any())
+    others_wait_for_gradients = column == "forward_us" and bool(
+        (others["backward_us"] >= _DOMINANT_SHARE).all()
+    )
+    others_agree = bool((others >= _DOMINANT_SHARE).all().any())
     return others_agree and (
         grew.sum() < len(others) or (grew.sum() == len(others) and others_wait_for_gradients)
     )

@@ -67,11 +67,11 @@ def all_changes(series: Series) -> list[Change]:
 def changes_that_matter(series: Series | None) -> list[Change]:
     if series is None:
         return []
-    found = [change for change in all_changes(series) if _matters(series, change)]
+    found = [change for change in all_changes(series) if _is_worth_reporting(series, change)]
     return sorted(found, key=lambda change: -change.lost_us)
 
 
-def _matters(series: Series, change: Change) -> bool:
+def _is_worth_reporting(series: Series, change: Change) -> bool:
     has_lasted = change.last_step - change.first_step >= _LASTING_STEPS and change.lost_us >= _LASTING_US
     if change.kind == "slowdown" and change.ongoing and has_lasted:
         return True
@@ -107,7 +107,9 @@ def description(series: Series, change: Change) -> str:
     on_ranks = f" on {rank_list(change.ranks)}" if change.ranks else ""
     if series.on_accelerator and not is_evaluation and change.part not in ("data", "checkpoint"):
         # A host runs ahead of its GPU, and catches up wherever it syncs.
-        return text + " This may be the CPU waiting for GPU work that it queued earlier." * bool(change.count)
+        if change.count:
+            text += " This may be the CPU waiting for GPU work that it queued earlier."
+        return text
     return text + (f" The time goes to {where}{on_ranks}." if where else "")
 
 

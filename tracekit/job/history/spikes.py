@@ -116,9 +116,8 @@ def _change(series: Series, usual: Array, rows: Array, period: int | None) -> Ch
     steps = series.column("slowest_step")[rows]
     first_step, last_step = int(steps[0]), int(steps[-1])
     count, lost_us = len(rows), float((slowest - levels).sum())
-    if (
-        period is not None
-    ):  # A row of many steps shows only one of its spikes, and a profiled step has no row.
+    if period is not None:
+        # A row of many steps shows only one of its spikes, and a profiled step has no row.
         count = (last_step - first_step) // period + 1
         lost_us *= count / len(rows)
     is_single = series.column("steps")[rows] == 1

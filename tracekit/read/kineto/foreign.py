@@ -35,9 +35,9 @@ def refuse_if_foreign(raw: RawTrace, info: TraceInfo, events: Events, header: di
     clues = [*events.unknown_categories, *events.thread_names.values(), *headings]
     source = source or _first_match(TOOLS, clues) or _first_match(TOOLS, raw.names)
     categories = ", ".join(f"`{category}`" for category in list(events.unknown_categories)[:3])
-    unnamed = "another accelerator or profiler" + f" (with events of the category {categories})" * bool(
-        categories
-    )
+    unnamed = "another accelerator or profiler"
+    if categories:
+        unnamed += f" (with events of the category {categories})"
     raise Refused(
         f"it is a trace of {source or unnamed}, whose device events tracekit does not read, so it gives no "
         "verdict. It reads torch.profiler on CUDA, ROCm, XPU or the CPU, and Nsight Systems. "

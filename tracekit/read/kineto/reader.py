@@ -119,11 +119,11 @@ def _why_nothing(parsed: _Parsed) -> str:
 def _warnings(name: str, parsed: _Parsed) -> Iterator[TraceWarning]:
     events = parsed.events
     if not parsed.document.complete:
+        how = " (its compressed data is cut off)" if parsed.compression_is_cut else ""
         yield TraceWarning(
             "truncated",
-            f"{name} ends early{' (its compressed data is cut off)' * parsed.compression_is_cut}. The "
-            f"{plural(len(parsed.raw), 'event')} before the cut were kept; what is missing can look like "
-            "idle time.",
+            f"{name} ends early{how}. The {plural(len(parsed.raw), 'event')} before the cut were kept; "
+            "what is missing can look like idle time.",
         )
     elif parsed.compression_is_cut:
         yield TraceWarning(

@@ -44,7 +44,8 @@ def read(file: TraceFile, unpacker: Unpacker, scratch: Scratch) -> list[Trace]:
         else:
             report_path.symlink_to(file.path.absolute())
         has_payloads = _WITH_PAYLOADS in _run([nsys, "export", "--help"], folder).stdout
-        options = ["--type", "sqlite", *[f"{_WITH_PAYLOADS}=true"] * has_payloads, "--output", str(export)]
+        payloads = [f"{_WITH_PAYLOADS}=true"] if has_payloads else []
+        options = ["--type", "sqlite", *payloads, "--output", str(export)]
         done = _run([nsys, "export", *options, str(report_path)], folder)
         if done.returncode or not export.exists():
             said = " ".join(done.stdout.split())[-_ERROR_CHARACTERS:]

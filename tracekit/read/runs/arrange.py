@@ -157,7 +157,7 @@ def _several_runs(run: Files, others: list[Files], files: Files) -> TraceWarning
             paths.add(os.fspath(exclusive[-1] if exclusive else path))
         shown = " ".join(map(shlex.quote, sorted(paths, key=natural_order)[:_NAMED]))
         file_count = len({file.info.path for file in own})
-        return f"{shown}{' ...' * (len(paths) > _NAMED)} ({plural(file_count, 'file')})"
+        return f"{shown}{' ...' if len(paths) > _NAMED else ''} ({plural(file_count, 'file')})"
 
     more = f"; and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
     return TraceWarning(

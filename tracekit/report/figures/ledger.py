@@ -39,8 +39,10 @@ def named_rows(run: Loaded) -> pd.DataFrame:
 def by_rank(run: Loaded) -> Chart:
     rows, count = named_rows(run), len(run.ledger())
     guide = "Each bar splits the mean step by cause. Communication under compute counts as compute."
-    guide += " A rank that waits less than its peers is the one that they wait for." * (count > 1)
-    guide += " It shows the blamed ranks, and a sample of the others." * (count > FEW_RANKS)
+    if count > 1:
+        guide += " A rank that waits less than its peers is the one that they wait for."
+    if count > FEW_RANKS:
+        guide += " It shows the blamed ranks, and a sample of the others."
     return Chart(
         "Where the step goes",
         charts.time_bars(rows.index, charts.cause_parts(rows, style.titles_for(run))),
@@ -98,7 +100,8 @@ def by_step(run: Loaded) -> Chart:
     }
     y = {"title": unit, "range": [0, 1.12 * max(means["duration_us"].max(), 1e-3) / scale]}
     guide = "Each bar is one step, as a mean over the ranks, in the same colours as above."
-    guide += " Starred steps are left out of the statistics." * (not steps["counted"].all())
+    if not steps["counted"].all():
+        guide += " Starred steps are left out of the statistics."
     return Chart("Step times", style.figure(traces, 260, x, y, barmode="stack", showlegend=False), guide)
 
 

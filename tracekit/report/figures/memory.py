@@ -45,7 +45,8 @@ def by_rank(run: Loaded) -> Chart | None:
     if len(rows) < 2:
         return None
     guide = "The fullest rank is the first to run out."
-    guide += f" The fullest {FEW_RANKS} of {len(rows):,} are shown." * (len(rows) > FEW_RANKS)
+    if len(rows) > FEW_RANKS:
+        guide += f" The fullest {FEW_RANKS} of {len(rows):,} are shown."
     rows = rows.head(FEW_RANKS).sort_values("rank")
     return Chart(
         "Peak by rank", _size_bars([f"rank {rank}" for rank in rows["rank"]], rows["peak_bytes"]), guide
@@ -93,7 +94,8 @@ def over_time(run: Loaded) -> Chart | None:
         annotations=[note],
     )
     guide = f"The peak falls in the {peak['phase']} phase, in `{peak['operator'] or 'no operator'}`."
-    guide += " What was allocated before profiling is not included." * (not peak["absolute"])
+    if not peak["absolute"]:
+        guide += " What was allocated before profiling is not included."
     return Chart(f"Memory over time, rank {peak['rank']} ({peak['device']})", figure, guide)
 
 

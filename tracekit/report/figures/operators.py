@@ -31,7 +31,8 @@ def device_time(run: Loaded, table: str = "operators") -> Chart | None:
     parts = [("its own", style.FORWARD, rows[forward]), ("its backward", COLOURS["compute"], rows[backward])]
     names = [" ".join(words) for words in rows[keys].fillna("").to_numpy().tolist()]
     guide = "This is kernel time per rank, without communication. Backward is listed with its forward."
-    guide += " A row includes those nested in it." * (table in ("annotations", "modules"))
+    if table in ("annotations", "modules"):
+        guide += " A row includes those nested in it."
     return Chart(f"Device time by {table[:-1].replace('_', ' ')}", charts.time_bars(names, parts, 64), guide)
 
 

@@ -97,7 +97,8 @@ def visible(rows: pd.DataFrame, range_us: float) -> pd.DataFrame:
 def hovers(rows: pd.DataFrame, title: str) -> list[str]:
     columns = (rows["rank"], rows["name"], rows["pieces"], style.durations(rows["whole_us"]))
     return [
-        f"rank {rank}, {title}: {time}{'<br>' * bool(name)}{style.label(name)}"
-        + f" and {pieces - 1:,} more" * bool(name and pieces > 1)
+        f"rank {rank}, {title}: {time}"
+        + (f"<br>{style.label(name)}" if name else "")
+        + (f" and {pieces - 1:,} more" if name and pieces > 1 else "")
         for rank, name, pieces, time in zip(*columns, strict=True)
     ]

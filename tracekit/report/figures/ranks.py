@@ -97,7 +97,8 @@ def by_step(run: Loaded, cause: str, grouping: str | None = None) -> Chart:
         most, usual = style.durations([means.max(), means.median()])
         where = f"`{means.idxmax()}`" if grouping else f"rank {means.idxmax()}"
         guide += f" Of those shown, the most is on {where}: {most}, against a median of {usual}."
-    guide += " Starred steps are left out of the statistics." * (not steps["counted"].all())
+    if not steps["counted"].all():
+        guide += " Starred steps are left out of the statistics."
     return Chart(f"{what.capitalize()} by {noun} and step", figure, guide)
 
 

@@ -81,7 +81,9 @@ def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) ->
     if (rows["pieces"] > 1).any():
         guide += " Pieces too short to see are packed into bars of their total length."
     count = len(run.ledger())
-    title = "Host, compute and communication" + f" on {len(ranks)} of {count:,} ranks" * (len(ranks) < count)
+    title = "Host, compute and communication"
+    if len(ranks) < count:
+        title += f" on {len(ranks)} of {count:,} ranks"
     return Chart(title, figure, guide)
 
 

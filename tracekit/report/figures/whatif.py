@@ -87,7 +87,7 @@ def curve(run: Loaded, option: str, /, **others: Any) -> Chart:
 def standard(run: Loaded) -> Chart:
     rows = run.whatif()
     figure = charts.time_bars(rows["change"], [("saved", style.SERIES[1], rows["saving_us"].clip(lower=0))])
-    losses = " A change that loses time is shown as 0." * bool((rows["saving_us"] < 0).any())
+    losses = " A change that loses time is shown as 0." if (rows["saving_us"] < 0).any() else ""
     guide = f"Each change is tried alone, so the savings do not add up.{losses} {rows['note'].iloc[0]}"
     return Chart(
         "What the standard changes would save", figure.update_layout(showlegend=False), guide.strip()

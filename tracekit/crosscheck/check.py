@@ -128,8 +128,8 @@ def _figures(file: File, answer: Answer, stages: Stages) -> list[Figure]:
         causes = {cause: part for cause, part in causes.items() if abs(part) > _SMALLEST[unit]}
         found.append(Figure(title, unit, ours=own, hta=hta, causes=causes))
     if (hta := answer.figures.get(f"host_wait {stream}")) is not None:
-        ledger = file.summary.ledger
-        own = int(ledger.time_ns[np.isin(ledger.cause, HOST_CAUSES)].sum()) / 1000
+        cells = file.summary.cells
+        own = int(cells.time_ns[np.isin(cells.cause, HOST_CAUSES)].sum()) / 1000
         causes = {"definition": hta - own} if hta != own else {}
         found.append(Figure("host wait", "us", ours=own, hta=hta, causes=causes))
     return found

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 
 from tracekit.execution.cache.cache import Cache
 from tracekit.model.activity import Activity
-from tracekit.model.segments import label_segments
-from tracekit.model.site_names import name_sites
 from tracekit.model.trace import Trace
 from tracekit.model.vocabulary.rules import Rules
 from tracekit.read.files import TraceFile
 from tracekit.replay.rank_graph import RankGraph, rank_graph
+from tracekit.summary.cells import account
 from tracekit.summary.collectives import collective_rows
 from tracekit.summary.file import Summary, summarise
 
@@ -45,11 +44,10 @@ class Recipe:
         def build() -> list[Summary]:
             summaries = []
             for activity in self.activities(file):
-                segments = label_segments(activity)
-                sites = name_sites(activity, segments)
-                summaries.append(summarise(activity, segments, sites))
+                own = account(activity)
+                summaries.append(summarise(activity, own))
                 if with_graphs:
-                    graphs.append(rank_graph(activity, segments, sites, summaries[-1].collectives))
+                    graphs.append(rank_graph(activity, own, summaries[-1].collectives))
             if with_graphs:
                 self.cache.derived([file], self.key(GRAPHS), lambda: graphs)
             return summaries
@@ -58,9 +56,7 @@ class Recipe:
 
     def graphs(self, file: TraceFile) -> list[RankGraph]:
         def graph(activity: Activity) -> RankGraph:
-            segments = label_segments(activity)
-            sites = name_sites(activity, segments)
-            return rank_graph(activity, segments, sites, collective_rows(activity)[0])
+            return rank_graph(activity, account(activity), collective_rows(activity)[0])
 
         return self.cache.derived([file], self.key(GRAPHS), lambda: list(map(graph, self.activities(file))))
 

@@ -66,7 +66,7 @@ def _lacks_its_collectives(file: File) -> bool:
     summary = file.summary
     if summary.mode != Mode.CPU or len(summary.collectives):
         return False
-    return any(is_c10d_call(site.name) for site in set(summary.host.site))
+    return any(map(is_c10d_call, summary.cell_names.operators))
 
 
 def _about_peers(job: Job) -> Iterator[TraceWarning]:

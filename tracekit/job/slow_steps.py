@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.job import Job, once
+from tracekit.job.recorded_cells import recorded_cells
 from tracekit.model.arrays import group, is_among
 from tracekit.model.columns import Array
 from tracekit.model.sites import SiteKind
 from tracekit.model.step_bounds import PROFILER_STEPS
-from tracekit.model.terms import Mode, Owner
+from tracekit.model.terms import Cause, Mode, Owner
 from tracekit.model.vocabulary.host_time import is_collectors_span
 
 _CPU_JITTER_NS = 20_000_000  # a few of the time slices for which another thread may keep a core
@@ -88,13 +89,13 @@ def has_recorded_cause(
 @once
 def _step_costs(job: Job) -> pd.DataFrame:
     """By step index, what the summaries record without looking at the peers."""
-    host, work, ledger = (job.gather(table) for table in ("host", "operator_work", "ledger"))
+    cells, work = recorded_cells(job), job.gather("operator_work")
 
     def per_step(rows: pd.DataFrame, column: str) -> Array:
         return np.bincount(rows["step_index"] + 1, rows[column], job.first_step_index[-1] + 1)[1:]
 
     def host_ns(*owners: Owner) -> Array:
-        return per_step(host[is_among(host["owner"].to_numpy(), owners)], "host_ns")
+        return per_step(cells[is_among(cells["owner"].to_numpy(), owners)], "host_ns")
 
     return pd.DataFrame(
         {
@@ -102,14 +103,14 @@ def _step_costs(job: Job) -> pd.DataFrame:
             "loader_and_compiler_ns": host_ns(Owner.DATA_LOADER, Owner.COMPILE),
             "calls": per_step(work, "calls"),
             "size": per_step(work, "size"),
-            "own_ns": per_step(ledger, "time_ns"),
+            "own_ns": per_step(cells[cells["cause"] != Cause.COMM_TRANSFER], "time_ns"),
         }
     )
 
 
 def _in_new_annotations(job: Job, usual: pd.DataFrame) -> Array:
     """By step index, Python's time in annotations that none of the usual steps has."""
-    rows = job.gather("host")
+    rows = recorded_cells(job)
     step_index, sites = rows["step_index"].to_numpy(), rows["site"].to_numpy()
     site, first = group(sites)
     is_new = np.array(

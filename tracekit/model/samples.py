@@ -1,7 +1,7 @@
 """The samples of the training thread's Python stack that `tracekit collect` puts in a trace."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ from tracekit.model.arrays import strings
 from tracekit.model.collector_notes import Count, noted
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
+from tracekit.model.stacks import Stack
 from tracekit.model.trace import TraceInfo
 
 
@@ -19,10 +20,12 @@ class _Recorded(msgspec.Struct):
     start_ns: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
     time_us: list[Count]
     stack: list[Count]
+    kinds: list[Literal["user", "library", "module"]] = []  # of `lines`; without it, all are the user's
 
     def is_consistent(self) -> bool:
         return (
             len(self.time_us) == len(self.stack)
+            and len(self.kinds) in (0, len(self.lines))
             and max(self.stack, default=-1) < len(self.stacks)
             and all(line < len(self.lines) for stack in self.stacks for line in stack)
         )
@@ -35,8 +38,9 @@ _NONE = _Recorded(lines=[], stacks=[], start_ns=0, time_us=[], stack=[])
 class Samples:
     time: Array  # in order, on the trace's clock
     stack: Array  # for each sample, its index in `stacks`
-    stacks: list[list[int]]  # the user's frames, the outermost first, as indices in `lines`
-    lines: Array  # of Sites
+    stacks: list[Stack]  # their frames index `lines`
+    lines: Array  # of Sites: lines outside torch, and calls of modules
+    in_library: Array  # of each of those
 
     def __len__(self) -> int:
         return len(self.time)
@@ -50,13 +54,15 @@ def samples_of(info: TraceInfo) -> Samples:
     time = np.array(recorded.time_us, np.int64) * 1000 + (recorded.start_ns - info.origin_ns)
     kept = np.flatnonzero((time >= 0) & (time < info.length_ns))
     kept = kept[np.argsort(time[kept], kind="stable")]
+    kinds = recorded.kinds or ["user"] * len(recorded.lines)
     lines = [
-        Site(SiteKind.FRAME, function, file=file, line=line, checksum=checksum)
-        for file, line, function, checksum in recorded.lines
+        Site(SiteKind.MODULE if kind == "module" else SiteKind.FRAME, name, file, line, checksum)
+        for kind, (file, line, name, checksum) in zip(kinds, recorded.lines, strict=True)
     ]
     return Samples(
         time=time[kept],
         stack=np.array(recorded.stack, np.int64)[kept],
-        stacks=recorded.stacks,
+        stacks=list(map(tuple, recorded.stacks)),
         lines=strings(lines),
+        in_library=np.array([kind == "library" for kind in kinds], bool),
     )

@@ -1,7 +1,7 @@
 """The one labelling of a trace's time.
 
 The trace is cut wherever anything begins or ends, so that each segment has one cause on the device and one
-owner on the host. The ledger, the host's tables, the timeline and the replay's graph all read these labels.
+owner on the host. The account, the timeline and the replay's graph all read these labels.
 """
 
 from dataclasses import dataclass
@@ -16,17 +16,14 @@ from tracekit.model.descheduling import descheduled_pieces
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at
 from tracekit.model.records.gaps import LOSSES, Flaw
-from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner, Phase, WorkKind
+from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner, WorkKind
 
 # Ordinary work of the host. Right after a sync it counts as refill; a loader or a collection never does.
 REFILL_OWNERS = (Owner.PYTHON, Owner.OPERATOR, Owner.AUTOGRAD)
 
+CAUSE_OF_WORK = np.array([Cause.COMPUTE, Cause.COMM_TRANSFER, Cause.MEMORY], np.int8)  # by WorkKind
 # Where several kinds of work run at once, the last of these is the cause.
-_CAUSE_OF_WORK = (
-    (WorkKind.MEMORY, Cause.MEMORY),
-    (WorkKind.COMMUNICATION, Cause.COMM_TRANSFER),
-    (WorkKind.COMPUTE, Cause.COMPUTE),
-)
+_BY_PRECEDENCE = (WorkKind.MEMORY, WorkKind.COMMUNICATION, WorkKind.COMPUTE)
 
 
 @dataclass
@@ -36,6 +33,7 @@ class Segments(Intervals):
     cause: Array  # all exposed communication is COMM_TRANSFER here: only the peers can tell more
     host_cause: Array  # what the cause would be if the device waited for the host
     phase: Array  # of the work that runs on the device, else of the host
+    work: Array  # the row of `Activity.work` that is the cause, or that follows a gap; else -1
     piece: Array  # the row of `Activity.thread`
     owner: Array
     dispatching: Array  # whether the host was neither blocked nor, in a CPU trace, computing
@@ -78,6 +76,7 @@ def label_segments(activity: Activity) -> Segments:
         cause=host_cause.copy(),
         host_cause=host_cause,
         phase=thread.phase[piece],
+        work=np.full(len(time), -1, np.int32),
         piece=piece,
         owner=thread.owner[piece],
         dispatching=~blocked & (host_cause != Cause.COMPUTE),
@@ -86,11 +85,13 @@ def label_segments(activity: Activity) -> Segments:
     )
     if on_gpu:
         _label_idle_device(activity, segments, maybe_running)
-        _label_busy_device(activity, segments)
+        for kind in _BY_PRECEDENCE:
+            _label_work(activity, segments, kind, np.flatnonzero(activity.busy(kind).contains(time)))
         _label_descheduled(activity, segments)
         _label_profiler_stalls(segments, stalls)
         _label_refill(activity, segments, blocked)
     elif activity.mode == Mode.CPU:
+        _label_work(activity, segments, WorkKind.COMPUTE, np.flatnonzero(host_cause == Cause.COMPUTE))
         _label_gloo_waits(activity, segments, blocked)
     else:
         segments.cause[:] = Cause.UNRECORDED
@@ -100,7 +101,7 @@ def label_segments(activity: Activity) -> Segments:
 def _cut(activity: Activity, maybe_running: Intervals, stalls: Intervals) -> Intervals:
     thread, waits, steps = activity.thread, activity.host_waits, activity.steps
     cuts = [thread.start, thread.end[-1:], waits.start, waits.end, steps.start[:1], steps.end]
-    cuts += [activity.user_code.start, activity.user_code.end]
+    cuts += [activity.user_code.intervals.start, activity.user_code.intervals.end]
     if activity.mode == Mode.GPU:
         work, issued = activity.work, activity.issued
         cuts += [work.start, work.end, issued[issued < NEVER], maybe_running.start, maybe_running.end]
@@ -132,6 +133,7 @@ def _label_idle_device(activity: Activity, segments: Segments, maybe_running: In
     no_launch = pick(work.call, next_work, 0) < 0
     segments.cause[queued | no_launch] = Cause.DEVICE_GAP
     waiting = np.flatnonzero(queued)
+    segments.work[waiting] = next_work[waiting]
     segments.phase[waiting] = activity.work_phase[next_work[waiting]]
 
     # Without its launch, nothing tells whether a kernel started late or was issued late.
@@ -141,14 +143,17 @@ def _label_idle_device(activity: Activity, segments: Segments, maybe_running: In
     segments.cause[unknown | maybe_running.contains(time)] = Cause.UNRECORDED
 
 
-def _label_busy_device(activity: Activity, segments: Segments) -> None:
-    work, time = activity.work, segments.start
-    for kind, cause in _CAUSE_OF_WORK:
-        running = np.flatnonzero(activity.busy(kind).contains(time))
-        of_kind = np.flatnonzero(work.kind == kind)
-        latest = of_kind[count_until(work.start[of_kind], time[running]) - 1]
-        segments.cause[running] = cause
-        segments.phase[running] = activity.work_phase[latest]
+def _label_work(activity: Activity, segments: Segments, kind: WorkKind, running: Array) -> None:
+    """Segments in which work of the kind runs go to the last to start, or else to one that outlasts it."""
+    work, time = activity.work, segments.start[running]
+    of_kind = np.flatnonzero(work.kind == kind)
+    end = work.end[of_kind]
+    outlasting = np.maximum.accumulate(np.arange(len(end)) * (end == np.maximum.accumulate(end)))
+    latest = count_until(work.start[of_kind], time) - 1
+    row = of_kind[np.where(time < end[latest], latest, outlasting[latest])]
+    segments.cause[running] = CAUSE_OF_WORK[kind]
+    segments.work[running] = row
+    segments.phase[running] = activity.work_phase[row]
 
 
 def _label_descheduled(activity: Activity, segments: Segments) -> None:
@@ -158,12 +163,11 @@ def _label_descheduled(activity: Activity, segments: Segments) -> None:
 
 
 def _label_gloo_waits(activity: Activity, segments: Segments, blocked: Array) -> None:
-    """A wait for a pipeline's gradients is part of backward, though the thread waits between two passes."""
-    segments.cause[blocked] = Cause.COMM_TRANSFER
     waiting = np.flatnonzero(blocked)
-    awaited_phase = activity.work_phase[activity.host_waits.work[segments.wait[waiting]]]
-    between_passes = is_among(segments.phase[waiting], (Phase.FORWARD, Phase.OTHER))
-    segments.phase[waiting[(awaited_phase == Phase.BACKWARD) & between_passes]] = Phase.BACKWARD
+    awaited = activity.host_waits.work[segments.wait[waiting]]
+    segments.cause[waiting] = Cause.COMM_TRANSFER
+    segments.work[waiting] = awaited
+    segments.phase[waiting] = activity.work_phase[awaited]
 
 
 def _label_profiler_stalls(segments: Segments, stalls: Intervals) -> None:

@@ -43,7 +43,7 @@ def name_sites(activity: Activity, segments: Segments) -> SegmentSites:
     code[in_python[line >= 0]] = len(piece_sites) + line[line >= 0]
 
     # Spans that differ only in their instance, such as one microbatch and the next, are one site.
-    sites = strings([*piece_sites, *activity.user_code.lines])
+    sites = strings([*piece_sites, *activity.user_code.frames])
     merged, kept = group(sites)
     return SegmentSites(distinct=sites[kept], code=merged.astype(np.int32)[code])
 

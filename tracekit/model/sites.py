@@ -10,12 +10,13 @@ class SiteKind(IntEnum):
     SPAN = 2  # an annotation, or a span of a framework or of the runtime
     FRAME = 3  # a line of Python
     BETWEEN = 4  # Python that is known only by the calls before and after it
+    MODULE = 5  # the call of an `nn.Module`
 
 
 @dataclass(frozen=True, order=True)
 class Site:
     kind: SiteKind
-    name: str  # of the operator, span or function; for BETWEEN, the two calls
+    name: str  # of the operator, span, function or module; for BETWEEN, the two calls
     file: str = ""
     line: int = 0
     checksum: int = field(default=0, compare=False)  # of a sampled line's text

@@ -14,6 +14,8 @@ from tracekit.model.terms import Owner, Phase
 
 # A call this long may have blocked: dispatch and launches take microseconds, a hundred times less.
 LONG_NS = 2_000_000
+# The Python from one operator to the next, through a module's call and its hooks, takes tens of microseconds.
+LONGEST_GLUE_NS = 300_000
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""What each share of an edge's time was spent on. A what-if is a factor for each label."""
+"""What each share of an edge's time was spent on. A what-if is a factor for each label.
+
+A label is a part of one cell of the account, which gives it its line and module. It adds the call path.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -6,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import codes_of, distinct, group, strings
+from tracekit.model.arrays import distinct, group, strings
 from tracekit.model.columns import Array, Columns
 from tracekit.model.paths import CallPaths
-from tracekit.model.segments import Segments
+from tracekit.model.segments import CAUSE_OF_WORK
 from tracekit.model.terms import Cause
+from tracekit.summary.cells import Account
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, the usual multiplier for hashing
 
@@ -18,6 +22,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, the usual m
 @dataclass
 class Labels(Columns):
     step: Array  # -1 outside the steps, where nothing is ever changed
+    cell: Array  # among its own file's cells, or -1
     cause: Array
     owner: Array  # -1 for device work
     phase: Array
@@ -38,8 +43,8 @@ class Vocabulary:
 
 
 class LabelMaker:
-    def __init__(self, activity: Activity, sites: Array) -> None:
-        calls = activity.calls
+    def __init__(self, activity: Activity, account: Account) -> None:
+        calls, sites = activity.calls, account.sites.distinct
         used = distinct(np.concatenate([calls.paths.name, activity.work.name]), len(activity.names))
         self._own_id = np.full(len(activity.names) + 1, -1, np.int32)
         self._own_id[used] = np.arange(len(used))
@@ -55,14 +60,14 @@ class LabelMaker:
             self._path_key[level] = (
                 self._path_key[paths.parent[level]] + self._name_key[paths.name[level]]
             ) * _MIX
-        self._activity = activity
+        self._activity, self._account = activity, account
         self._made: list[Labels] = []
 
-    def host(self, segments: Segments, site: Array, segment: Array) -> Array:
-        """The label of each listed `segment`, with the cause and the owner that the ledger gives it."""
-        thread = self._activity.thread
-        place = codes_of(thread.phase, thread.path)[segments.piece]
-        like, sample = group(segments.host_step, segments.host_cause, segments.owner, place, site)
+    def host(self, segment: Array) -> Array:
+        """The label of each listed `segment`, with the cause and the owner that the account gives it."""
+        thread, account = self._activity.thread, self._account
+        segments, site = account.segments, account.sites.code
+        like, sample = group(account.host_entry, thread.path[segments.piece])
         like = like[segment]
         used = distinct(like, len(sample))
         chosen = sample[used]
@@ -70,6 +75,7 @@ class LabelMaker:
         label = np.empty(len(sample), np.int32)
         label[used] = self._add(
             step=segments.host_step[chosen],
+            cell=account.cell_of_entry[account.host_entry[chosen]],
             cause=segments.host_cause[chosen],
             owner=segments.owner[chosen],
             phase=thread.phase[piece],
@@ -79,12 +85,13 @@ class LabelMaker:
         )
         return np.asarray(label[like])
 
-    def work(self, rows: Array, cause: Array, each: bool = False) -> Array:
+    def work(self, rows: Array, each: bool = False) -> Array:
         """With `each`, every row gets a label of its own."""
         activity = self._activity
         return self._add(
             step=activity.work_step[rows],
-            cause=cause,
+            cell=self._account.work_cell[rows],
+            cause=CAUSE_OF_WORK[activity.work.kind[rows]],
             owner=np.full(len(rows), -1),
             phase=activity.work_phase[rows],
             path=activity.work_path[rows],
@@ -92,11 +99,12 @@ class LabelMaker:
             each=each,
         )
 
-    def delay(self, step: Array, *, unexplained: bool) -> Array:
+    def delay(self, step: Array, cell: Array, *, unexplained: bool) -> Array:
         none, empty_path = np.full(len(step), -1), np.zeros(len(step), int)
         cause = np.full(len(step), Cause.DEVICE_GAP)
         return self._add(
             step=step,
+            cell=cell,
             cause=cause,
             owner=none,
             phase=none,
@@ -120,6 +128,7 @@ class LabelMaker:
         self._made.append(
             Labels(
                 step=columns["step"][first].astype(np.int32),
+                cell=columns["cell"][first].astype(np.int32),
                 cause=columns["cause"][first].astype(np.int8),
                 owner=columns["owner"][first].astype(np.int8),
                 phase=columns["phase"][first].astype(np.int8),

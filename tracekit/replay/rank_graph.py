@@ -14,12 +14,11 @@ from tracekit.model.arrays import count_until, first_rows, is_among, marked, min
 from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.host_waits import HostWaitKind
 from tracekit.model.intervals import Intervals, cut_at, overlaps, union
-from tracekit.model.segments import Segments
-from tracekit.model.site_names import SegmentSites
-from tracekit.model.terms import Cause, Mode, WorkKind
+from tracekit.model.terms import Mode, WorkKind
 from tracekit.replay import dependencies
 from tracekit.replay.labels import LabelMaker, Labels, Vocabulary
 from tracekit.replay.landmarks import AnyPlaces, Landmarks, find_landmarks
+from tracekit.summary.cells import Account
 from tracekit.summary.collectives import CollectiveRows
 from tracekit.summary.syncs import stops_the_profiler
 
@@ -73,16 +72,14 @@ class RankGraph:
     landmarks: Landmarks
 
 
-def rank_graph(
-    activity: Activity, segments: Segments, sites: SegmentSites, collectives: CollectiveRows
-) -> RankGraph:
-    return _Builder(activity, sites, collectives).build(segments, sites)
+def rank_graph(activity: Activity, account: Account, collectives: CollectiveRows) -> RankGraph:
+    return _Builder(activity, account, collectives).build()
 
 
 class _Builder:
-    def __init__(self, activity: Activity, sites: SegmentSites, collectives: CollectiveRows) -> None:
-        self.activity, self.collectives = activity, collectives
-        self.maker = LabelMaker(activity, sites.distinct)
+    def __init__(self, activity: Activity, account: Account, collectives: CollectiveRows) -> None:
+        self.activity, self.account, self.collectives = activity, account, collectives
+        self.maker = LabelMaker(activity, account)
         self.on_cpu = activity.mode == Mode.CPU
         work = activity.work
         # The rows of work that get nodes of their own. In a CPU trace, compute is a part of the host's chain.
@@ -115,8 +112,8 @@ class _Builder:
             *(places.host_end for places in self.landmarks.tables()),
         )
 
-    def build(self, segments: Segments, sites: SegmentSites) -> RankGraph:
-        self._host_chain(segments, sites)
+    def build(self) -> RankGraph:
+        self._host_chain()
         self._work()
         self._starts_of_work()
         self._waits()
@@ -124,7 +121,7 @@ class _Builder:
         rows = self.collectives
         start = self.start[rows.work]
         ready = np.where(rows.ready > rows.start, self._host(rows.ready), start)
-        label = self.maker.work(rows.work, np.full(len(rows), Cause.COMM_TRANSFER), each=True)
+        label = self.maker.work(rows.work, each=True)
         node_count = int(boundaries[-1]) + 1
         return RankGraph(
             nodes=node_count,
@@ -173,21 +170,23 @@ class _Builder:
         parts = Parts(edge.astype(np.int32, copy=False), label.astype(np.int32, copy=False), time)
         self.parts.append(parts if time.all() else parts.take(time != 0))
 
-    def _delay(self, edge: Array, step: Array, time: Array) -> None:
+    def _delay(self, edge: Array, step: Array, time: Array, cell: Array | int = -1) -> None:
         """Recorded delays: latency as far as that goes, and the rest unexplained."""
-        self._weigh(edge, self.maker.delay(step, unexplained=False), np.minimum(time, LATENCY_NS))
+        cell = np.broadcast_to(cell, len(step))
+        self._weigh(edge, self.maker.delay(step, cell, unexplained=False), np.minimum(time, LATENCY_NS))
         long = time > LATENCY_NS
-        self._weigh(edge[long], self.maker.delay(step[long], unexplained=True), time[long] - LATENCY_NS)
+        label = self.maker.delay(step[long], cell[long], unexplained=True)
+        self._weigh(edge[long], label, time[long] - LATENCY_NS)
 
-    def _host_chain(self, segments: Segments, sites: SegmentSites) -> None:
+    def _host_chain(self) -> None:
         activity, chain = self.activity, self.chain
         edge = self._connect(np.arange(len(chain)), np.arange(1, len(chain) + 1))
         waits = activity.host_waits
         not_blocked = Intervals(np.array([0]), chain.end[-1:]) - union(waits.start, waits.end)
         running, link_of_running, _ = overlaps(chain, not_blocked)
-        pieces, running_of_piece, segment = overlaps(running, segments)
+        pieces, running_of_piece, segment = overlaps(running, self.account.segments)
         link = link_of_running[running_of_piece]  # of each piece: the interval of the chain that holds it
-        label = self.maker.host(segments, sites.code, segment)
+        label = self.maker.host(segment)
         self._weigh(edge[link], label, pieces.end - pieces.start)
         # A wait in which no recorded work ended cannot come out of the replay, so it is played back.
         waits_for_nothing = pick(activity.work.end, waits.work) <= waits.start
@@ -198,9 +197,8 @@ class _Builder:
         """The edge from the start to the end of each kernel and copy."""
         work = self.activity.work
         rows = self.rows[work.kind[self.rows] != WorkKind.COMMUNICATION]
-        cause = np.where(work.kind[rows] == WorkKind.COMPUTE, Cause.COMPUTE, Cause.MEMORY)
         edge = self._connect(self.start[rows], self.start[rows] + 1)
-        self._weigh(edge, self.maker.work(rows, cause), work.end[rows] - work.start[rows])
+        self._weigh(edge, self.maker.work(rows), work.end[rows] - work.start[rows])
 
     def _starts_of_work(self) -> None:
         """The edges into each start: from its launch, its stream, and other streams."""
@@ -229,7 +227,8 @@ class _Builder:
         shortest_ns = min_by(target, recorded_ns, len(work))[target]
         otherwise_ns = np.where(shortest_ns > LATENCY_NS, shortest_ns, np.minimum(recorded_ns, usual_ns))
         edge = self._connect(source, self.start[target])
-        self._delay(edge, activity.work_step[target], np.where(held_it_up, recorded_ns, otherwise_ns))
+        delay_ns = np.where(held_it_up, recorded_ns, otherwise_ns)
+        self._delay(edge, activity.work_step[target], delay_ns, self.account.gap_cell[target])
 
     def _waits(self) -> None:
         """The edges from device work back to the host."""

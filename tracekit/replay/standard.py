@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.ledger import cause_times, mean_ns
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.stages import pipelined, stage_count
 from tracekit.job.comm.waits import waits
@@ -33,7 +33,7 @@ _PREFETCH_DEPTHS = (1, 2)
 def standard_changes(replay: Replay, on_ranks: tuple[int, ...]) -> list[Change]:
     job = replay.job
     speedups = [Change(no_host_overhead=True), Change(compute_speedup=2)]
-    if any(Cause.DATA_LOADING in file.summary.ledger.cause for file in job.files):
+    if cause_times(job)[:, Cause.DATA_LOADING].any():
         speedups.append(Change(no_data_loading=True))
     if len(waits(job)):
         speedups.append(Change(comm_speedup=2))

@@ -1,19 +1,30 @@
-"""What a call belongs to: its operator, its Python frame and, in backward, its forward call."""
+"""What a call belongs to: its operator, its Python stack and, in backward, its forward call."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.arguments import number_in, per_args
-from tracekit.model.arrays import group, last_before, per_name, pick
-from tracekit.model.columns import Array
+from tracekit.model.arrays import group, last_before, max_by, per_name, pick
+from tracekit.model.columns import Array, Columns
 from tracekit.model.nesting import enclosing, innermost, parents
-from tracekit.model.terms import Phase, WorkKind
+from tracekit.model.segments import Segments
+from tracekit.model.terms import Mode, Owner, Phase, WorkKind
 from tracekit.model.trace import Argument
 from tracekit.model.vocabulary.spans import is_cpp_autograd_node, wraps_a_model
 
 NO_OPERATOR = "(no operator)"
+
+
+@dataclass
+class Origins(Columns):
+    """Where in the program some work or time comes from."""
+
+    stack: Array  # in the activity's UserCode, or -1
+    operator: Array  # the name of the one that the program called, or -1
+    backward: Array  # whether it is their backward
 
 
 class Attribution:
@@ -44,11 +55,47 @@ class Attribution:
         name = pick(self.calls.name, pick(self.operator, call))
         return per_name(self.activity.names, name, lambda name: name or NO_OPERATOR)
 
+    def on_training_thread(self, call: Array) -> Array:
+        return np.asarray((call >= 0) & (call < self.calls.training))
+
+    @cached_property
+    def of_work(self) -> Origins:
+        """Device work comes from its launch. Backward's own compute and copies come from the forward call."""
+        activity, work = self.activity, self.activity.work
+        at = np.where(self.on_training_thread(work.call), work.launch, -1)
+        if activity.mode == Mode.CPU:
+            # gloo's launch is too short for a sample, but a wait for it that costs anything is not.
+            waits = activity.host_waits
+            wait_ends = max_by(waits.work, waits.end - 1, len(work))
+            at = np.where(activity.user_code.line_at(wait_ends) >= 0, wait_ends, at)
+        return self._origins(work.call, at, follows_forward=work.kind != WorkKind.COMMUNICATION)
+
+    def of_segments(self, segments: Segments) -> Origins:
+        """Dispatch in backward comes from the forward call too. The autograd engine's own time does not."""
+        thread = self.activity.thread
+        dispatches = (thread.owner == Owner.OPERATOR) & ~self.calls.communicates[thread.path]
+        return self._origins(thread.call[segments.piece], segments.start, dispatches[segments.piece])
+
+    def _origins(self, call: Array, at: Array, follows_forward: Array) -> Origins:
+        calls, code = self.calls, self.activity.user_code
+        interval, forward = code.interval_at(at), pick(self.forward, call)
+        stack = pick(code.intervals.stack, interval)
+        backward = (
+            follows_forward & (forward >= 0) & ~pick(code.intervals.called_by_backward, interval, False)
+        )
+        stack[backward] = code.stack_at(calls.start[forward[backward]])
+        operator = calls.paths.nearest_name(self._is_operator, outermost=True)
+        return Origins(stack, operator[calls.path_of(np.where(backward, forward, call))], backward)
+
+    @cached_property
+    def _is_operator(self) -> Array:
+        """By call path."""
+        return np.asarray(self.calls.by_path("operator") & ~self.calls.named(wraps_a_model))
+
     @cached_property
     def operator(self) -> Array:
         """The outermost operator: the one that the program, or the autograd engine, called."""
-        calls = self.calls
-        own = calls.by_path("operator") & ~calls.named(wraps_a_model)
+        calls, own = self.calls, self._is_operator
         outermost = own & (calls.paths.nearest_name(own)[calls.paths.parent] < 0)
         return self.nearest(outermost[calls.path])
 

@@ -5,35 +5,24 @@ from dataclasses import dataclass
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.segments import Segments
-from tracekit.model.site_names import SegmentSites
 from tracekit.model.terms import Mode
 from tracekit.model.trace import ProcessGroup, TraceInfo
 from tracekit.summary.avoidable.all_kinds import avoidable_work
 from tracekit.summary.avoidable.collectives import RedundantRows
 from tracekit.summary.avoidable.recomputation import recomputing
 from tracekit.summary.avoidable.rows import AvoidableRows
+from tracekit.summary.cells import Account, CellNames, Cells, ExposedRows
 from tracekit.summary.collectives import CollectiveRows, collective_rows
 from tracekit.summary.copies import CopyRows, copy_rows
 from tracekit.summary.debug_aids import DebugRows, debug_rows
-from tracekit.summary.device import (
-    KernelKeys,
-    KernelRuns,
-    device_split,
-    kernel_keys,
-    kernel_runs,
-    stream_times,
-)
+from tracekit.summary.device import KernelKeys, KernelRuns, device_split, kernel_runs, stream_times
 from tracekit.summary.features import features
-from tracekit.summary.host import HostRows, host_rows
 from tracekit.summary.late_launches import LateLaunches, late_launches
-from tracekit.summary.launch_lines import KernelLines, collective_lines, kernel_lines
-from tracekit.summary.ledger import ExposedRows, LedgerRows, ledger_rows
 from tracekit.summary.memory_use import MemoryUse, memory_use
 from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
 from tracekit.summary.operator_work import OperatorWork, operator_work
 from tracekit.summary.products import ProductRows, product_rows
-from tracekit.summary.profiler_cost import ProfilerCost, profiler_cost
+from tracekit.summary.profiler_cost import ProfilerCost
 from tracekit.summary.step_rows import StepRows, step_rows
 from tracekit.summary.syncs import SyncRows, sync_rows
 
@@ -46,9 +35,9 @@ class Summary:
     steps: StepRows
     device_ns: dict[str, int]
     devices: int
-    ledger: LedgerRows  # without exposed communication
+    cells: Cells
+    cell_names: CellNames
     exposed: ExposedRows
-    host: HostRows
     syncs: SyncRows
     late_launches: LateLaunches
     debug_aids: DebugRows
@@ -61,7 +50,6 @@ class Summary:
     collectives: CollectiveRows
     groups: dict[str, ProcessGroup]
     microbatches: MicrobatchRows
-    kernel_lines: KernelLines
     collective_lines: Array  # the Site of each of `collectives`
     copies: CopyRows
     products: ProductRows
@@ -71,14 +59,12 @@ class Summary:
     features: frozenset[str]
 
 
-def summarise(activity: Activity, segments: Segments, sites: SegmentSites) -> Summary:
+def summarise(activity: Activity, account: Account) -> Summary:
     collectives, groups = collective_rows(activity)
-    keys, key = kernel_keys(activity)
-    ledger, exposed = ledger_rows(segments)
+    segments, keys, key = account.segments, account.kernel_keys, account.work_key
     streams, stream_pairs = stream_times(activity)
     recomputed = recomputing(activity)
     avoidable, redundant = avoidable_work(activity, segments, collectives, keys, key, recomputed)
-    cost = profiler_cost(activity)
     return Summary(
         info=activity.trace.info,
         mode=activity.mode,
@@ -86,13 +72,13 @@ def summarise(activity: Activity, segments: Segments, sites: SegmentSites) -> Su
         steps=step_rows(activity, segments),
         device_ns=device_split(activity),
         devices=len(group(activity.trace.device.device)[1]),
-        ledger=ledger,
-        exposed=exposed,
-        host=host_rows(activity, segments, sites, cost),
+        cells=account.cells,
+        cell_names=account.names,
+        exposed=account.exposed,
         syncs=sync_rows(activity, segments),
         late_launches=late_launches(activity, segments, key),
         debug_aids=debug_rows(activity),
-        profiler_cost=cost,
+        profiler_cost=account.profiler_cost,
         kernel_keys=keys,
         kernel_runs=kernel_runs(activity, key),
         operator_work=operator_work(activity),
@@ -101,8 +87,7 @@ def summarise(activity: Activity, segments: Segments, sites: SegmentSites) -> Su
         collectives=collectives,
         groups=groups,
         microbatches=microbatch_rows(activity, collectives),
-        kernel_lines=kernel_lines(activity, key),
-        collective_lines=collective_lines(activity, collectives.work),
+        collective_lines=activity.user_code.site_of(account.work_line[collectives.work]),
         copies=copy_rows(activity),
         products=product_rows(activity, keys, key, recomputed),
         avoidable=avoidable,

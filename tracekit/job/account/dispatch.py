@@ -2,10 +2,14 @@
 
 import pandas as pd
 
+from tracekit.job.account.cells import cells
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job, once
+from tracekit.model.arrays import is_among
+from tracekit.model.frames import passing
+from tracekit.model.sites import SiteKind
 from tracekit.model.table import Table
-from tracekit.model.terms import Owner
+from tracekit.model.terms import HOST_CAUSES, Owner
 
 _TIMES = {
     "host_us": "Host time per counted step, less time blocked (and, in a CPU trace, less compute).",
@@ -40,8 +44,11 @@ OPERATOR_DISPATCH = Table(
 
 @once
 def host_rows(job: Job) -> pd.DataFrame:
-    """The `HostRows` of all files."""
-    return job.gather("host")
+    """The cells of host time. `exposed_ns` left the device idle, and `operator` tells if `site` is one."""
+    rows = cells(job)
+    on_host = is_among(rows["cause"].to_numpy(), HOST_CAUSES)
+    rows = rows.assign(exposed_ns=rows["time_ns"] * on_host)[on_host | (rows["calls"] > 0)]
+    return rows.assign(operator=passing(rows["site"], lambda site: site.kind == SiteKind.OPERATOR))
 
 
 def _spelled(rows: pd.DataFrame) -> pd.DataFrame:

@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.job.comm.waits import held_up
+from tracekit.job.account.cells import cells
 from tracekit.job.counted_steps import job_steps, per_step
 from tracekit.job.job import Job, once
-from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
 from tracekit.model.terms import CAUSE_WORDS, Cause, Phase
@@ -36,24 +35,8 @@ PHASES = Table(
 def cause_times_by_phase(job: Job) -> Array:
     """Nanoseconds, indexed by step, phase and cause."""
     result = np.zeros((job.first_step_index[-1], len(Phase), len(Cause)), np.int64)
-    for index, file in enumerate(job.files):
-        own_steps = result[job.first_step_index[index] :]
-        rows = file.summary.ledger
-        own_steps[rows.step, rows.phase, rows.cause] = rows.time_ns
-
-        # The summary could not split its exposed communication, because that needs the peers.
-        exposed = file.summary.exposed
-        in_bubble, in_any_wait = held_up(job, index)
-        bubble_ns = in_bubble.covered(exposed.start, exposed.end)
-        held_ns = in_any_wait.covered(exposed.start, exposed.end)
-        parts = {
-            Cause.PIPELINE_BUBBLE: bubble_ns,
-            Cause.COMM_WAIT: held_ns - bubble_ns,
-            Cause.COMM_TRANSFER: exposed.end - exposed.start - held_ns,
-        }
-        codes, first = group(exposed.step, exposed.phase)
-        for cause, time_ns in parts.items():
-            own_steps[exposed.step[first], exposed.phase[first], cause] = sum_by(codes, time_ns, len(first))
+    rows = cells(job)
+    np.add.at(result, (rows["step_index"], rows["phase"], rows["cause"]), rows["time_ns"].to_numpy())
     return result
 
 

@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tracekit.job.account.cells import cells
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job, once
+from tracekit.model.frames import passing
 from tracekit.model.sites import NO_SITE, Site
+from tracekit.model.terms import Cause, Owner, Phase
 from tracekit.summary.device import KernelKeys
 
 _MOST_LINES = 5
@@ -51,8 +54,15 @@ def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime
 
 @once
 def kernel_lines(job: Job) -> pd.DataFrame:
-    """Device time by `line`, `phase`, and the kernel's `name`, `full_name`, `operator` and `kernel_class`."""
-    return with_kernel_keys(job, job.gather("kernel_lines"))
+    """The cells of kernels and copies whose line is known, with the columns of their KernelKeys.
+
+    `time_ns` is their duration, hidden or not. `trains` marks a backward pass and the optimizer's step.
+    """
+    rows = cells(job)
+    is_work = (rows["work_ns"] > 0) & (rows["cause"] != Cause.COMM_TRANSFER)
+    rows = rows[is_work & passing(rows["line"], lambda line: line != NO_SITE)]
+    trains = (rows["phase"] == Phase.BACKWARD) | (rows["owner"] == Owner.OPTIMIZER)
+    return with_kernel_keys(job, rows.assign(time_ns=rows["work_ns"], trains=trains))
 
 
 def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:

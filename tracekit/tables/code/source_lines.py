@@ -12,7 +12,7 @@ from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
 from tracekit.model.trace import Argument
-from tracekit.model.vocabulary.frames import frame_site, is_outside_torch, without_install_folder
+from tracekit.model.vocabulary.frames import frame_site, is_library, is_users, without_install_folder
 from tracekit.summary.attribution import Attribution
 from tracekit.tables.details import averaged, counted
 from tracekit.tables.sums import summed
@@ -33,7 +33,7 @@ SOURCE_LINES = Table(
 
 
 def _is_outside_torch(frame: str) -> bool:
-    return is_outside_torch(frame_site(frame))
+    return is_users(frame_site(frame)) or is_library(frame_site(frame))
 
 
 def _from_frames(activity: Activity, attribution: Attribution) -> tuple[Array, Array]:

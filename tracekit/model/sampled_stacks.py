@@ -1,20 +1,17 @@
-"""From a sample every few milliseconds to a line for all of the training thread's time.
+"""From a sample every few milliseconds to a stack for all of the training thread's time.
 
 A sample is exact for its instant, but most calls are shorter than the gap between two. So the thread's time
 is cut into *units*: an operator with all that it calls, or the Python between two operators. A unit stays on
-one line unless it is long, and each takes its line from the best evidence that there is:
+one line unless it is long, and each takes its stack from the best evidence that there is:
 
 1. The samples inside it. Each names the time since the one before.
 2. The nearest sampled unit that has the same call path and the same operators on both sides, as the same call
    has in another layer or step, if its stack fits the samples before and after.
-3. The innermost frame that the samples before and after it share.
+3. The frames that the samples before and after it share.
 
-Otherwise its line is unknown. Samples favour places that release the GIL, but as a sample only ever names
+Otherwise its stack is unknown. Samples favour places that release the GIL, but as a sample only ever names
 units and the trace gives their lengths, that bias does not reach the times.
 """
-
-from collections.abc import Callable, Sequence
-from itertools import takewhile
 
 import numpy as np
 
@@ -23,17 +20,15 @@ from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import Intervals, cut_at
 from tracekit.model.samples import Samples
+from tracekit.model.stacks import Stack, StackIntervals, Stacks, shared_frames
 from tracekit.model.step_bounds import Markers
 from tracekit.model.thread import ThreadPieces
 from tracekit.model.vocabulary.host_time import is_aten_operator
 
-Stack = Sequence[int]
 
-
-def sampled_lines(
-    samples: Samples, calls: Calls, thread: ThreadPieces, markers: Markers
-) -> tuple[Intervals, Array]:
-    """Intervals that cover the thread's time, and the index of each in `samples.lines`, or -1."""
+def sampled_stacks(
+    samples: Samples, calls: Calls, thread: ThreadPieces, markers: Markers, in_backward: Intervals
+) -> Stacks:
     unit_start, context = _units(calls, thread)
     unit_of_sample = count_until(unit_start, samples.time) - 1
     parts = cut_at(unit_start, samples.time, thread.end[-1:])
@@ -46,13 +41,34 @@ def sampled_lines(
     enclosed = pick(step, before, -2) == pick(step, after, -3)
     stack_before, stack_after = (np.where(enclosed, pick(samples.stack, one), -1) for one in (before, after))
     stack_alike = pick(samples.stack, _nearest_alike(context, unit_of_sample, unit))
-    line = _for_stacks(samples, _infer_line(samples), stack_before, stack_after, stack_alike)
-
-    innermost = np.array([stack[-1] if stack else -1 for stack in samples.stacks])[samples.stack]
+    # A frame that is in every sample, such as the call of `main()`, does not tell places apart.
+    permanent = len(shared_frames(_distinct(samples, samples.stack)))
+    combination, first = group(stack_before, stack_after, stack_alike)
+    known = [*samples.stacks, ()]  # the code -1 is the empty stack
+    evidence = zip(
+        *(codes[first].tolist() for codes in (stack_before, stack_after, stack_alike)), strict=True
+    )
+    stacks = [*samples.stacks, *(_infer(*(known[code] for code in row), permanent) for row in evidence)]
+    stack = len(samples.stacks) + combination
     for sample in (before, after):
         in_unit = pick(unit_of_sample, sample) == unit
-        line[in_unit] = innermost[sample[in_unit]]
-    return parts, line
+        stack[in_unit] = samples.stack[sample[in_unit]]
+
+    # During backward the stack ends at the call of `backward()`, unless autograd has called Python in turn.
+    during_backward = set(_distinct(samples, samples.stack[in_backward.contains(samples.time)])) - {()}
+    is_deeper = [any(one[:depth] in during_backward for depth in range(len(one))) for one in stacks]
+    return Stacks(
+        intervals=StackIntervals(parts.start, parts.end, stack, np.array(is_deeper, bool)[stack]),
+        stacks=stacks,
+        frames=samples.lines,
+        in_library=samples.in_library,
+        permanent=permanent,
+        module_calls=np.zeros(0, np.int64),
+    )
+
+
+def _distinct(samples: Samples, codes: Array) -> list[Stack]:
+    return [samples.stacks[code] for code in np.unique(codes).tolist()]
 
 
 def _units(calls: Calls, thread: ThreadPieces) -> tuple[Array, Array]:
@@ -84,30 +100,9 @@ def _nearest_alike(context: Array, unit_of_sample: Array, unit: Array) -> Array:
     return np.where(distance(nearest) < NEVER, pick(order, nearest), -1)
 
 
-def _infer_line(samples: Samples) -> Callable[[Stack, Stack, Stack], int]:
-    # A frame that is in every sample, such as the call of `main()`, does not tell places apart.
-    everywhere = len(_shared([samples.stacks[code] for code in np.unique(samples.stack).tolist()]))
-
-    def infer(before: Stack, after: Stack, alike: Stack) -> int:
-        shared = _shared([before, after])
-        if alike and list(alike[: len(shared)]) == shared:
-            return alike[-1]
-        telling = len(shared) > everywhere or len(shared) == min(len(before), len(after))
-        return shared[-1] if shared and telling else -1
-
-    return infer
-
-
-def _shared(stacks: list[Stack]) -> list[int]:
-    """The outer frames that all the stacks have in common."""
-    levels = zip(*stacks, strict=False)
-    return [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-
-
-def _for_stacks(samples: Samples, function: Callable[..., int], *codes: Array) -> Array:
-    """`function` of each row's stacks, called once for each combination. The code -1 is the empty stack."""
-    stacks = [*samples.stacks, []]
-    combination, first = group(*codes)
-    distinct = zip(*(code[first].tolist() for code in codes), strict=True)
-    results = [function(*(stacks[code] for code in row)) for row in distinct]
-    return np.asarray(np.array(results, np.int64)[combination])
+def _infer(before: Stack, after: Stack, alike: Stack, permanent: int) -> Stack:
+    shared = shared_frames([before, after])
+    if alike and alike[: len(shared)] == shared:
+        return alike
+    is_telling = len(shared) > permanent or len(shared) == min(len(before), len(after))
+    return shared if is_telling else ()

@@ -1,0 +1,48 @@
+"""The cells of all files as one table, as far as each file can tell them without its peers."""
+
+import numpy as np
+import pandas as pd
+
+from tracekit.job.job import Job, once
+from tracekit.model.arrays import pick, strings
+from tracekit.model.columns import Array
+from tracekit.model.frames import frame_of
+from tracekit.model.sites import NO_SITE
+from tracekit.summary.cells import Cells
+
+
+@once
+def first_cell(job: Job) -> Array:
+    """The row at which each file's cells begin, and one past the last."""
+    return np.cumsum([0, *(len(file.summary.cells) for file in job.files)])
+
+
+@once
+def recorded_cells(job: Job) -> pd.DataFrame:
+    """As `cells`, but all exposed communication is a transfer. It serves to choose the steps that count."""
+    summaries = [file.summary for file in job.files]
+    columns = Cells.concat([summary.cells for summary in summaries]).arrays()
+    file = np.repeat(np.arange(len(summaries)), np.diff(first_cell(job)))
+
+    def spelled(key: str, vocabularies: list[Array], missing: object) -> Array:
+        first = np.cumsum([0, *map(len, vocabularies)])[file]
+        return pick(
+            np.concatenate(vocabularies), np.where(columns[key] >= 0, first + columns[key], -1), missing
+        )
+
+    names = [summary.cell_names for summary in summaries]
+    step = columns.pop("step")
+    columns |= {
+        "line": spelled("line", [own.frames for own in names], NO_SITE),
+        "module": spelled("module", [strings([site.name for site in own.frames]) for own in names], ""),
+        "operator": spelled("operator", [own.operators for own in names], ""),
+        "backward": columns["backward"].astype(bool),
+        "site": spelled("site", [own.sites for own in names], NO_SITE),
+        "kernel": spelled("key", [summary.kernel_keys.name for summary in summaries], ""),
+        "kernel_class": spelled("key", [summary.kernel_keys.kernel_class for summary in summaries], ""),
+        "step_index": job.first_step_index[file] + step,
+        "file": file,
+        "rank": job.rank[file],
+        "window": job.window[file],
+    }
+    return frame_of(columns)

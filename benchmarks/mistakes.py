@@ -1,10 +1,12 @@
 """Does tracekit name an ordinary mistake, its line and its cost?
 
-    python -m benchmarks.mistakes WORK_FOLDER
+    python -m benchmarks.mistakes WORK_FOLDER [--no-rules]
 
 Each mistake is made in a real job, which is traced. The job is then timed without the profiler, as it is
 and with the advice taken. What the folder already holds is reused, so the traces can be scored again.
 Collect on two otherwise idle cores: a busy machine adds real faults.
+
+With --no-rules, every naming rule is off, so only hotspots remain. The guilty line must still come first.
 """
 
 import hashlib
@@ -20,8 +22,10 @@ from statistics import median
 import tracekit
 from benchmarks.workloads import harness
 from benchmarks.workloads.mistake_cases import HEALTHY, MISTAKES
+from tracekit.loaded import hotspots_of
 
 TARGETS = {"cause first": 0.9, "line right": 0.9, "gain as predicted": 0.8}
+TARGET_WITHOUT_RULES = 0.8
 TOLERANCE = 0.2  # of the predicted gain
 # Every job has some host overhead and some exposed communication. These kinds say how much, and no more.
 SYMPTOMS = {"host_bound", "exposed_comm"}
@@ -72,10 +76,10 @@ def collect(work, mistakes, healthy, args):
     return True
 
 
-def findings_of(work, script):
+def findings_of(work, script, with_rules=True):
     """The findings, each with its saving as a `share` of the profiled step."""
     run = tracekit.load(folder_of(work, script) / "traces", jobs=1)
-    findings = run.findings()
+    findings = run.findings() if with_rules else hotspots_of(run)
     return findings.assign(share=findings["saving_us"] / run.ledger()["step_us"].mean()).to_dict("records")
 
 
@@ -168,6 +172,24 @@ def judge(work, mistakes, healthy):
     return passed
 
 
+def judge_without_rules(work, mistakes, healthy):
+    """Prints a row for each job that has a guilty line or none, and returns whether the targets are met."""
+    right = []
+    for mistake in filter(lambda one: one.lines, mistakes):
+        findings = findings_of(work, mistake.script, with_rules=False)
+        site = next(iter(findings[0]["sites"]), None) if findings else None
+        right.append(bool(site) and is_marked(work, mistake, site))
+        print(f"{mistake.name:32} {'ok' if right[-1] else 'MISS':4} {describe(findings)} {site or ''}")
+    with_a_hotspot = 0
+    for name, script in healthy.items():
+        findings = findings_of(work, script, with_rules=False)
+        with_a_hotspot += bool(findings)
+        print(f"{name:32} {'MISS' if findings else 'ok':4} {describe(findings)}")
+    print(f"\nguilty line first: {sum(right)} of {len(right)}")
+    print(f"healthy jobs with a hotspot: {with_a_hotspot} of {len(healthy)}")
+    return not with_a_hotspot and sum(right) >= TARGET_WITHOUT_RULES * len(right)
+
+
 def main():
     parser = harness.work_parser(__doc__)
     parser.add_argument("--only", default="", metavar="PATTERN", help="jobs whose name matches this regex")
@@ -183,6 +205,7 @@ def main():
         metavar="SHARE",
         help="run a job again if other processes took more than this share of the machine",
     )
+    parser.add_argument("--no-rules", action="store_true", help="score with every naming rule switched off")
     args = parser.parse_args()
     mistakes = [one for one in MISTAKES if re.search(args.only, one.name)]
     healthy = {name: script for name, script in HEALTHY.items() if re.search(args.only, name)}
@@ -190,7 +213,8 @@ def main():
         parser.error("no job matches")
     if not collect(args.work, mistakes, healthy, args):
         return 2
-    return 0 if args.collect_only or judge(args.work, mistakes, healthy) else 1
+    chosen_judge = judge_without_rules if args.no_rules else judge
+    return 0 if args.collect_only or chosen_judge(args.work, mistakes, healthy) else 1
 
 
 if __name__ == "__main__":

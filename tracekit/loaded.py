@@ -14,6 +14,7 @@ from tracekit.errors import TracekitError
 from tracekit.execution.sources import Sources
 from tracekit.execution.watched import Watched
 from tracekit.findings import registry
+from tracekit.findings.finding import FINDINGS, findings_table
 from tracekit.findings.rules import hang as _hang
 from tracekit.hta_bridge import trace_analysis
 from tracekit.job import windows as _windows
@@ -197,14 +198,14 @@ class Loaded:
             )
         return job.remembered("replay", lambda: Replay(job, join(job, self._sources.graphs(job.files))))
 
-    @_table(registry.FINDINGS)
+    @_table(FINDINGS)
     def findings(self) -> pd.DataFrame:
         def find() -> pd.DataFrame:
             job = sound_part(self._job)
-            return registry.FINDINGS.frame() if only_warm_up(job) else registry.findings(job, self._replay_of)
+            return findings_table(() if only_warm_up(job) else registry.findings(job, self._replay_of))
 
         if self._hang is not None or self._traced is None:
-            return registry.FINDINGS.frame([_hang.finding(self._hang)] if self._hang else None)
+            return findings_table([_hang.finding(self._hang)] if self._hang else ())
         return self._job.remembered("findings", lambda: cached(self, "findings", find))
 
     @_table(WARNINGS)
@@ -446,6 +447,11 @@ def without_hang(run: Loaded) -> Loaded:
     traced = copy(run)
     traced._hang = None
     return traced
+
+
+def hotspots_of(run: Loaded) -> pd.DataFrame:
+    """The findings table with every naming rule switched off."""
+    return findings_table(registry.findings(sound_part(run._job), run._replay_of, rules=()))
 
 
 def difference_of(run: Loaded) -> _windows.Difference | None:

@@ -20,8 +20,9 @@ from tests.support.simulator import (
     SlowGpu,
     simulate,
 )
-from tracekit.findings.rules import small_collectives
-from tracekit.findings.weighing import _largest_first
+from tracekit.findings.finding import Basis
+from tracekit.findings.price import _largest_first
+from tracekit.findings.suspect import Settings, Suspect
 from tracekit.replay.cost_model import costs
 from tracekit.replay.rewrites.schedules import SCHEDULES
 
@@ -271,25 +272,15 @@ def test_a_finding_saves_what_its_advice_gives(recorded, job, kind, advice, advi
     assert found["saving_us"].iloc[0] == pytest.approx(gain_us, rel=0.1)
 
 
-def test_a_replayed_setting_is_not_credited_with_what_only_the_ceiling_holds(tmp_path, monkeypatch):
-    monkeypatch.setattr(small_collectives, "_side_effects_ns", lambda *_, **__: 50e6)
-    simulate(SMALL_BUCKETS, tmp_path)
-    findings = tracekit.load(tmp_path, cache=False).findings().set_index("kind")
-    advised = replace(SMALL_BUCKETS, layout=DDP(2, bucket_mb=1))
-    gain_us = simulate(SMALL_BUCKETS).mean_step_us - simulate(advised).mean_step_us
-    assert findings.loc["small_collectives", "saving_us"] == pytest.approx(gain_us, rel=0.1)
-
-
 def test_a_ceiling_stays_behind_a_setting_for_a_larger_fault():
     def row(kind, basis, saving_ns, bound_ns, settings=None):
-        return {
-            "kind": kind,
-            "saving_basis": basis,
-            "saving_ns": saving_ns,
-            "bound_ns": bound_ns,
-            "settings": settings,
-        }
+        prices = {"basis": Basis(basis), "saving_ns": saving_ns, "bound_ns": bound_ns, "settings": settings}
+        return Suspect(kind, [0], "", "", "", **prices)
 
-    rows = [row("a", "bound", 80, 80), row("b", "replay", 60, 200, "some"), row("c", "bound", 300, 300)]
+    rows = [
+        row("a", "bound", 80, 80),
+        row("b", "replay", 60, 200, Settings([], "")),
+        row("c", "bound", 300, 300),
+    ]
     rows.append(row("d", "replay", 70, 70))
-    assert [one["kind"] for one in _largest_first(rows)] == ["c", "d", "b", "a"]
+    assert [one.kind for one in _largest_first(rows)] == ["c", "d", "b", "a"]

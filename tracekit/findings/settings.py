@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, Suspect
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import MIN_SAVING_SHARE
+from tracekit.findings.suspect import Suspect
 from tracekit.job.comm.waits import all_peers_seen
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.rewrites.configuration import Outlook
@@ -12,7 +14,7 @@ from tracekit.replay.standard import best_of
 _LEAST_OF_CEILING = 0.25  # a setting that saves less than this share of the ceiling leaves the fault in place
 
 
-def settled(suspect: Suspect, replay: Replay) -> list[Suspect]:
+def with_best_setting(suspect: Suspect, replay: Replay) -> list[Suspect]:
     """The suspect with the best of its settings as its advice and repair; none if no advice would work."""
     settings = suspect.settings
     if settings is None or not all_peers_seen(replay.job):
@@ -21,7 +23,7 @@ def settled(suspect: Suspect, replay: Replay) -> list[Suspect]:
     best = best_of(replay, changes)
     if best is None:  # the trace does not show enough to replay any of them
         return [suspect]
-    least_ns = max(SMALLEST_SHARE * replay.baseline_ns, _LEAST_OF_CEILING * settings.ceiling_ns)
+    least_ns = max(MIN_SAVING_SHARE * replay.baseline_ns, _LEAST_OF_CEILING * settings.ceiling_ns)
     while best and best[1] >= least_ns and _may_lose(replay, best[0]):
         changes.remove(best[0])
         best = best_of(replay, changes)
@@ -35,7 +37,6 @@ def settled(suspect: Suspect, replay: Replay) -> list[Suspect]:
             advice=next(advice for one, advice in settings.advice if one == change),
             repair=lambda replay: edit_for(replay, change),
             basis=Basis.REPLAY,
-            beyond_repair_ns=0,  # That was part of a ceiling. The saving now equals that of `whatif`.
         )
     ]
 

@@ -20,7 +20,7 @@ _KINDS_BY_PAGE = {
     ),
     "communication": ("exposed_comm", "redundant_comm", "slow_link", "small_collectives"),
     "pipeline": ("pipeline_bubble", "stage_imbalance"),
-    "kernels": ("slow_kernel", "math_precision"),
+    "kernels": ("hotspot", "slow_kernel", "math_precision"),
     "operators": ("attention_backend", "recomputation"),
     "memory": ("exposed_copies",),
 }

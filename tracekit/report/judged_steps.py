@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import at_site
+from tracekit.findings.wording import at_site
 from tracekit.job.counted_steps import job_steps, mean_step_ns
 from tracekit.job.job import Job
 from tracekit.job.peers.left_out import (

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from tracekit.errors import TracekitError
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import SMALLEST_SHARE, Basis, least_worth_moving_ns
 from tracekit.job.account.ledger import mean_ns
 from tracekit.job.account.unprofiled import Obstacle
 from tracekit.job.counted_steps import (
@@ -25,7 +26,7 @@ from tracekit.model.terms import Cause, Mode
 from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
 from tracekit.tables.host.host import profiling_slowdown
-from tracekit.text import duration, plural, ranges, rank_list
+from tracekit.text import duration, numbered, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
@@ -75,18 +76,18 @@ def _unjudged_ranks_text(run: Loaded) -> str:
 def _all_clear(job: Job) -> str:
     doubt = _doubt_about_steps(job)
     if doubt:
-        return f"{doubt} No saving above {SMALLEST_SHARE:.0%} shows there, which does not clear the job."
-    clear = f"Nothing above {SMALLEST_SHARE:.0%} of the step is worth fixing."
+        return f"{doubt} No saving above {MIN_SAVING_SHARE:.0%} shows there, which does not clear the job."
+    clear = f"Nothing above {MIN_SAVING_SHARE:.0%} of the step is worth fixing."
     waiting = mean_ns(job, Cause.COMM_WAIT) / max(mean_step_ns(job), 1)
-    if waiting >= SMALLEST_SHARE:
+    if waiting >= MIN_SAVING_SHARE:
         clear += f" Ranks wait for each other for {waiting:.0%} of it, but none is clearly slower."
     return sentences(clear, _not_worth_moving_text(job))
 
 
 def _not_worth_moving_text(job: Job) -> str:
-    step_ns, least_ns = max(mean_step_ns(job), 1), least_worth_moving_ns(job)
+    step_ns, least_ns = max(mean_step_ns(job), 1), min_saving_if_moved_ns(job)
     movable_ns = max(mean_ns(job, Cause.DATA_LOADING), mean_ns(job, Cause.COMM_TRANSFER))
-    if not least_ns or movable_ns < SMALLEST_SHARE * step_ns:
+    if not least_ns or movable_ns < MIN_SAVING_SHARE * step_ns:
         return ""
     return f"On the CPU, hiding the loader or a transfer pays only above {least_ns / step_ns:.0%}."
 
@@ -146,7 +147,7 @@ def _steps_text(run: Loaded) -> str:
     steps = run.steps()
     steps = steps[steps["window"].isin(job_of(run).counted_windows or steps["window"])]
     counted, left_out = steps[steps["counted"]], steps[~steps["counted"]]
-    text = f"step{'s' * (counted['step'].nunique() > 1)} {ranges(counted['step'])}"
+    text = numbered("step", counted["step"])
     if job_of(run).step_source != PROFILER_STEPS:
         text += f" by {job_of(run).step_source}"
     if steps["window"].nunique() > 1:
@@ -186,7 +187,7 @@ def ledger_rows(run: Loaded, most: int) -> pd.DataFrame:
     ledger = run.ledger().set_index("rank").join(run.ranks().set_index("rank")["overlap"].astype(float))
     least_us = _LEAST_SHOWN * ledger["step_us"].max()
     unused = [f"{cause}_us" for cause in Cause.words() if ledger[f"{cause}_us"].max() < least_us]
-    ledger = ledger.drop(columns=unused + ["overlap"] * bool(ledger["overlap"].isna().all()))
+    ledger = ledger.drop(columns=unused + (["overlap"] if ledger["overlap"].isna().all() else []))
     if len(ledger) > most:
         findings = run.findings()
         blamed = [rank for ranks in findings["ranks"][findings["kind"] == "straggler"] for rank in ranks[:2]]

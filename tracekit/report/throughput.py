@@ -6,7 +6,7 @@ from typing import Any
 
 from tracekit.errors import TracekitError
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import at_site
+from tracekit.findings.wording import at_site
 from tracekit.job.account.ledger import mean_ns
 from tracekit.job.account.user_lines import costliest_lines, kernel_lines
 from tracekit.job.counted_steps import mean_step_ns

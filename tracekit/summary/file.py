@@ -64,7 +64,7 @@ def summarise(activity: Activity, account: Account) -> Summary:
     segments, keys, key = account.segments, account.kernel_keys, account.work_key
     streams, stream_pairs = stream_times(activity)
     recomputed = recomputing(activity)
-    avoidable, redundant = avoidable_work(activity, segments, collectives, keys, key, recomputed)
+    avoidable, redundant = avoidable_work(activity, account, collectives, recomputed)
     return Summary(
         info=activity.trace.info,
         mode=activity.mode,

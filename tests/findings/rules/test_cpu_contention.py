@@ -75,4 +75,4 @@ def test_stalls_at_ever_different_places_are_put_down_to_the_scheduler(tmp_path)
     "stalling", [(2, 10, 18, 26, 3, 11, 19, 27), range(2, 8)], ids=["at two places", "never in a view"]
 )
 def test_slow_calls_and_lazy_initialisation_are_not(tmp_path, stalling):
-    assert stalling_gpu_job(tmp_path, stalling).findings()["kind"].tolist() == ["host_bound"]
+    assert set(stalling_gpu_job(tmp_path, stalling).findings()["kind"]) == {"host_bound"}

@@ -59,7 +59,7 @@ def test_the_title_names_an_operator_that_holds_much_of_the_time(tmp_path):
     for start in range(0, 6000, 1000):
         trace.op("aten::unbind", start, start + 800).op("aten::add", start + 800, start + 1000)
     finding = top(tmp_path, trace)
-    assert "4.79 ms of it in `aten::unbind`" in finding["title"]  # 6 x 800 us, less the profiler's
+    assert "4.79 ms per step (48%) in `aten::unbind`" in finding["title"]  # 6 x 800 us, less the profiler's
     assert "6 times per step" in finding["evidence"] and "torch.compile" not in finding["advice"]
 
 
@@ -98,7 +98,7 @@ def test_a_sync_and_a_loader_get_their_lines(tmp_path):
     assert run.syncs()["site"].tolist() == ["train.py(30): log"]
 
 
-@pytest.mark.parametrize(("each_us", "kind"), [(10, "host_bound"), (1000, "slow_kernel")])
+@pytest.mark.parametrize(("each_us", "kind"), [(10, "host_bound"), (1000, "hotspot")])
 def test_on_the_cpu_the_time_of_tiny_operators_is_overhead(tmp_path, each_us, kind):
     """A line spends 4 ms in one operator, before a matrix product of 6 ms."""
     trace = Handmade(backend="gloo", tracekit={"samples": sampled((1, at(7)), (3999, at(7)), (5000, at(9)))})

@@ -1,9 +1,14 @@
 """Attention is computed as separate operators, where one fused kernel would serve."""
 
+import pandas as pd
+
 from tracekit.findings import advice
-from tracekit.findings.avoidable import avoidable, costliest_detail, without
+from tracekit.findings.avoidable import avoidable, costliest_detail, saved_part
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import Remedy
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
@@ -16,12 +21,12 @@ LEAVE_FALLBACK = Remedy(
 )
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = avoidable(job, Reason.UNFUSED_ATTENTION, Reason.ATTENTION_FALLBACK)
-    time, saved = per_rank(job, rows, "time_ns"), per_rank(job, rows, "saved_ns")
-    if not matters(job, saved.max()):
+    saved = Candidate(job, saved_part(cells, rows), "work_ns")
+    if not saved.exceeds_noise:
         return []
-    ranks = worst_first(time)
+    time_ns = per_rank(job, rows, "time_ns")[saved.ranks].mean()
     falls_back = rows.groupby("reason")["time_ns"].sum().idxmax() == Reason.ATTENTION_FALLBACK
     how = (
         "`scaled_dot_product_attention` falls back to its math backend"
@@ -31,18 +36,14 @@ def find(job: Job) -> list[Suspect]:
     shape = costliest_detail(rows)
     scores = f"scores of shape {shape}" if shape else "the scores"
     return [
-        Suspect(
-            kind="attention_backend",
-            ranks=ranks,
-            title=f"Unfused attention spends {of_step(job, time[ranks].mean())} on its matrix of scores",
+        saved.named(
+            "attention_backend",
+            title=f"Unfused attention spends {of_step(job, time_ns)} on its matrix of scores",
             evidence=f"{how}. That time is scaling, masking, softmax and dropout over {scores}, forward and "
             "backward. A fused kernel never stores them; "
             "the estimate leaves the products as they are.",
             advice=(LEAVE_FALLBACK if falls_back else advice.FUSE_ATTENTION).for_job(job),
-            bound_ns=saved.max(),
-            named_ns=time[ranks].mean(),
-            why_more="all ranks wait for the one where it takes longest",
-            repair=lambda replay: without(replay, rows),
+            named_ns=time_ns,
             basis=Basis.ESTIMATE,
             sites=costliest_lines(job, rows, "time_ns"),
         )

@@ -6,9 +6,19 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.host_time import rank_means, rows_of
+from tracekit.findings.candidate import Candidate, worst_first
+from tracekit.findings.claims import (
+    caused_by,
+    owned_by,
+    part_of,
+    removed,
+    sum_by_step,
+)
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import Remedy, sentences
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, quoted, worst_first
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step, quoted
 from tracekit.job.account.cpu_use import CpuUse, cpu_use, ranks_sharing_cores, time_off_core
 from tracekit.job.account.ledger import cause_times
 from tracekit.job.counted_steps import job_steps, mean_step_ns, per_step
@@ -16,8 +26,6 @@ from tracekit.job.job import File, Job
 from tracekit.model.columns import Array
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner
 from tracekit.model.vocabulary.host_time import only_makes_a_view
-from tracekit.replay.edits import caused_by, owned_by
-from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, plural, rank_list
 
 # Shares of the time in which the thread wanted to run, in a typical step. Healthy gloo ranks with one core
@@ -38,11 +46,11 @@ _CHECK_CORES = (
 )
 
 
-def find(job: Job) -> list[Suspect]:
-    return _measured(job) or _inferred(job)
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
+    return _measured(job, cells) or _inferred(job, cells)
 
 
-def _measured(job: Job) -> list[Suspect]:
+def _measured(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     steps = time_off_core(job)
     counted = steps[steps["counted"]]
     typical_share = counted.groupby("rank")["lost_share"].median()
@@ -56,7 +64,7 @@ def _measured(job: Job) -> list[Suspect]:
     assert use is not None  # a rank without the record has lost nothing
     reason, fix = _known_cause(job, file, use)
     starved = typical_share.index[typical_share >= (_STARVED_WITH_KNOWN_CAUSE if reason else _STARVED)]
-    if not len(starved) or not matters(job, means["lost_ns"][starved].max()):
+    if not len(starved) or not exceeds_noise(job, means["lost_ns"][starved].max()):
         return []
 
     ranks = worst_first(means["lost_ns"][starved])
@@ -69,6 +77,7 @@ def _measured(job: Job) -> list[Suspect]:
         f"{plural(use.cores, 'usable core')} busy, with {plural(use.torch_threads, 'torch thread')} each."
     )
     saved_ns = _saved_ns(job, steps, use).where(steps["rank"].isin(ranks), 0)
+    claim = off_core(job, cells, saved_ns.to_numpy())
     return [
         Suspect(
             kind="cpu_contention",
@@ -78,9 +87,8 @@ def _measured(job: Job) -> list[Suspect]:
             evidence=evidence,
             advice=fix or _FIND_NEIGHBOUR,
             bound_ns=(saved_ns * steps["weight"]).groupby(job_steps(job)["key"]).max().sum(),
-            repair=partial(
-                _with_a_core_each, saved_ns=saved_ns.to_numpy(), cpu_ns=steps["cpu_ns"].to_numpy()
-            ),
+            claim=claim,
+            repair=partial(removed, claim=claim),
             basis=Basis.BOUND,
             named_ns=lost_ns,
             why_more="it also waits for other threads and ranks that are held up in the same way",
@@ -92,7 +100,7 @@ def _known_cause(job: Job, file: File, use: CpuUse) -> tuple[str, str]:
     """What in the job's own set-up explains the contention, and the fix; empty where nothing does."""
     sharing = len(ranks_sharing_cores(job, file))
     cores = min(use.cores, use.quota_cores or use.cores)
-    on_cores = f"{cores:g} core{'s' * (cores != 1)}"
+    on_cores = "1 core" if cores == 1 else f"{cores:g} cores"
     ranks = f"{plural(sharing, 'rank')} {'share' if sharing > 1 else 'has'} {on_cores}"
     workers = job.noted("settings").get("loader_workers")
     workers = workers if isinstance(workers, int) else 0
@@ -125,46 +133,43 @@ def _saved_ns(job: Job, steps: pd.DataFrame, use: CpuUse) -> "pd.Series[float]":
     return steps["lost_ns"].where(steps["lost_ns"] > computing_off_core, computing_off_core)
 
 
-def _with_a_core_each(replay: Replay, saved_ns: Array, cpu_ns: Array) -> Edit:
-    """Shortens each step's host time in proportion, beginning with what cannot have been asleep."""
-    step = replay.labels.step
-    on_host = caused_by(replay, *HOST_CAUSES, *[Cause.COMPUTE] * (replay.job.mode == Mode.CPU)) & (step >= 0)
-    may_sleep = owned_by(replay, *_MAY_SLEEP)
-    largest_share = saved_ns / np.maximum(saved_ns + cpu_ns, 1)
-    factor, left_ns = np.ones(len(step)), saved_ns
-    for labels in (on_host & ~may_sleep, on_host & may_sleep):
-        time_ns = np.bincount(step[labels], replay.graph.label_ns[labels], len(saved_ns))
-        share = np.clip(left_ns / np.maximum(time_ns, 1), 0, largest_share)
-        factor[labels] = 1 - share[step[labels]]
-        left_ns = left_ns - share * time_ns
-    return Edit(factor)
+def off_core(job: Job, cells: pd.DataFrame, lost_ns: Array) -> pd.DataFrame:
+    """The time that the thread lost in each step, taken first from what cannot have been asleep."""
+    cells = caused_by(cells, *HOST_CAUSES, *([Cause.COMPUTE] if job.mode == Mode.CPU else []))
+    cells = cells.assign(thread_ns=np.maximum(cells["host_ns"], cells["work_ns"]))
+    may_sleep = cells.index.isin(owned_by(cells, *_MAY_SLEEP).index)
+    largest_share = lost_ns / np.maximum(lost_ns + time_off_core(job)["cpu_ns"].to_numpy(), 1)
+    parts = []
+    for part in (cells[~may_sleep], cells[may_sleep]):
+        thread_ns = sum_by_step(job, part, "thread_ns")
+        share = np.clip(lost_ns / np.maximum(thread_ns, 1), 0, largest_share)
+        parts.append(part_of(part, share[part["step_index"]]))
+        lost_ns = lost_ns - share * thread_ns
+    return pd.concat(parts)
 
 
-def _inferred(job: Job) -> list[Suspect]:
+def _inferred(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     """From the stalls that model/descheduling.py finds."""
-    rows = rows_of(job, Owner.DESCHEDULED)
-    stalled = rank_means(job, rows)["host_ns"]
-    if not matters(job, stalled.max()):
+    stalls = Candidate(job, owned_by(cells, Owner.DESCHEDULED), "host_ns")
+    if not stalls.exceeds_noise:
         return []
-    ranks = worst_first(stalled)
-    stalled_ns = stalled[ranks].mean()
-    by_site = rows.groupby("site")["host_ns"].sum().sort_values(ascending=False)
+    ranks = stalls.ranks
+    by_site = stalls.cells.groupby("site")["host_ns"].sum().sort_values(ascending=False)
     views = [quoted(site.name) for site in by_site.index if only_makes_a_view(site.name)][:2]
+    such_as = f", such as {' and '.join(views)}" if views else ""
     where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"
     return [
-        Suspect(
-            kind="cpu_contention",
-            ranks=ranks,
-            title=f"The training thread stalls for {of_step(job, stalled_ns)}{where} at ever different "
+        stalls.named(
+            "cpu_contention",
+            title=f"The training thread stalls for {of_step(job, stalls.time_ns)}{where} at ever different "
             "places, as it does when it has to wait for a CPU core",
             evidence=f"The stalls last milliseconds, and fall in {len(by_site)} different calls that "
-            f"otherwise take microseconds{', such as ' * bool(views)}{' and '.join(views)}. "
+            f"otherwise take microseconds{such_as}. "
             "The cause is inferred from that pattern: the traces hold no scheduler statistics that show it.",
             advice=_CHECK_CORES,
-            bound_ns=min(stalled.sum(), mean_step_ns(job)),
-            repair=lambda replay: replay.scaled(owned_by(replay, Owner.DESCHEDULED), 0),
+            bound_ns=min(stalls.by_rank.sum(), mean_step_ns(job)),
             basis=Basis.BOUND,
-            named_ns=stalled_ns,
+            sites=(),  # No line is to blame.
             why_more="the ranks stall at different times, and each stall holds up all of them",
         )
     ]

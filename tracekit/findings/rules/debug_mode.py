@@ -5,8 +5,17 @@ from dataclasses import dataclass
 import pandas as pd
 
 from tracekit.findings import advice
+from tracekit.findings.candidate import worst_first
+from tracekit.findings.claims import (
+    caused_by,
+    mean_time_ns,
+    part_of,
+)
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import Remedy
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.ledger import mean_ns
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import mean_step_ns, per_step
@@ -22,7 +31,7 @@ class _Mode:
     title: str  # with {cost}
     evidence: str  # with {calls}, and {time} for the host's time in them
     remedy: Remedy
-    symptoms: tuple[str, ...]
+    causes: tuple[Cause, ...]  # those that hold its cost
     knock_on: float = 1  # in a CPU trace, the most that it costs as a multiple of its own time
 
 
@@ -33,7 +42,7 @@ _MODES = (
         evidence="It formats a Python traceback for every operator, and checks {calls} gradients per step "
         "for NaN. The host spends {time} on that.",
         remedy=advice.NO_ANOMALY_DETECTION,
-        symptoms=("host_sync", "host_bound"),
+        causes=(Cause.HOST_DISPATCH,),
         knock_on=1.75,  # Switching it off in a small transformer gained 1.6 times the checks' time.
     ),
     _Mode(
@@ -43,7 +52,7 @@ _MODES = (
         remedy=Remedy(
             "Unset `CUDA_LAUNCH_BLOCKING` (on ROCm, `HIP_LAUNCH_BLOCKING` and `AMD_SERIALIZE_KERNEL`)."
         ),
-        symptoms=("host_sync", "host_bound", "exposed_comm", "device_gaps"),
+        causes=(Cause.HOST_DISPATCH, Cause.COMM_TRANSFER, Cause.DEVICE_GAP),
     ),
     _Mode(
         aids=(DebugAid.COLLECTIVE_CHECKS,),
@@ -51,46 +60,48 @@ _MODES = (
         evidence="Before each of {calls} collectives per step, the ranks meet at a barrier and compare their "
         "shapes. The host spends {time} in those calls, some of it waiting for a later rank.",
         remedy=Remedy("Unset `TORCH_DISTRIBUTED_DEBUG`, or set it to `INFO`."),
-        symptoms=("small_collectives", "exposed_comm", "host_bound"),
+        causes=(Cause.HOST_DISPATCH, Cause.COMM_TRANSFER),
     ),
     _Mode(
         aids=(DebugAid.SEARCH_FOR_UNUSED,),
         title="DDP's `find_unused_parameters=True` finds none, and costs {cost}",
         evidence="DDP walks the whole autograd graph after every forward pass, which takes {time} per step.",
         remedy=advice.NO_SEARCH,
-        symptoms=("host_bound",),
+        causes=(Cause.HOST_DISPATCH,),
     ),
 )
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     if not any(len(file.summary.debug_aids) for file in job.files):
         return []
     rows = job.gather("debug_aids")
-    suspects = (_suspect(job, mode, rows[rows["aid"].isin(mode.aids)]) for mode in _MODES)
+    suspects = (_suspect(job, cells, mode, rows[rows["aid"].isin(mode.aids)]) for mode in _MODES)
     return [suspect for suspect in suspects if suspect]
 
 
-def _suspect(job: Job, mode: _Mode, rows: pd.DataFrame) -> Suspect | None:
+def _suspect(job: Job, cells: pd.DataFrame, mode: _Mode, rows: pd.DataFrame) -> Suspect | None:
     means = per_step(job, rows, ["rank"], ["calls", "host_ns"]).set_index("rank")
     if not len(means):
         return None
     host_ns = float(means["host_ns"].mean())
     cost_ns = _cost_ns(job, set(rows["aid"]), host_ns)
-    if not matters(job, cost_ns):
+    if not exceeds_noise(job, cost_ns):
         return None
     calls = f"{means['calls'].mean():,.0f}"
+    holding = caused_by(cells, *mode.causes)
+    up_to = "up to " if job.mode == Mode.GPU else ""
     return Suspect(
         kind="debug_mode",
         ranks=worst_first(means["host_ns"]),
-        title=mode.title.format(cost=f"{'up to ' * (job.mode == Mode.GPU)}{of_step(job, cost_ns)}"),
+        title=mode.title.format(cost=up_to + of_step(job, cost_ns)),
         evidence=mode.evidence.format(calls=calls, time=duration(host_ns / 1000)),
         advice=mode.remedy.for_job(job),
         bound_ns=min(cost_ns * mode.knock_on if job.mode == Mode.CPU else cost_ns, mean_step_ns(job)),
         basis=Basis.BOUND,
         named_ns=cost_ns,
         why_more="the checks also push the model's data out of the CPU's caches",
-        symptoms=mode.symptoms,
+        claim=part_of(holding, cost_ns / max(mean_time_ns(job, holding), 1)),
         sites=costliest_lines(job, rows, "host_ns"),
     )
 

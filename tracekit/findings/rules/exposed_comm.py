@@ -5,18 +5,16 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.advice import Purpose
-from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import (
-    SMALLEST_SHARE,
-    Basis,
-    Settings,
-    Suspect,
-    least_worth_moving_ns,
-    matters,
-    of_step,
-    worst_first,
+from tracekit.findings.candidate import worst_first
+from tracekit.findings.claims import (
+    caused_by,
+    mean_time_ns,
 )
-from tracekit.job.account.ledger import mean_ns
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import MIN_SAVING_SHARE, exceeds_noise, min_saving_if_moved_ns
+from tracekit.findings.remedy import sentences
+from tracekit.findings.suspect import Settings, Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.stages import stage_count
@@ -35,9 +33,10 @@ _WORTH_A_MENTION = 0.05  # of the exposed time
 _LEAST_BEHIND_COMPUTE = 0.25  # of the largest part that could be hidden
 
 
-def find(job: Job) -> list[Suspect]:
-    total_ns = mean_ns(job, Cause.COMM_TRANSFER)
-    if not matters(job, total_ns):
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
+    transfers = caused_by(cells, Cause.COMM_TRANSFER)
+    total_ns = mean_time_ns(job, transfers)
+    if not exceeds_noise(job, total_ns):
         return []
     rows = _exposed_transfers(job)
     parts = per_step(job, rows, ["rank", "kind", "phase", "purpose", "exposure", "can_hide"], ["ns"])
@@ -51,7 +50,7 @@ def find(job: Job) -> list[Suspect]:
         factor, ceiling_ns = factor * _SHRUNK_TO, total_ns
         evidence = "The saving is for sending half the bytes, and hiding all that can be hidden."
         fix = advice.to_shrink(job, Purpose[_largest(parts[~parts["can_hide"]], "purpose")])
-    elif hideable_ns >= SMALLEST_SHARE * mean_step_ns(job):
+    elif hideable_ns >= MIN_SAVING_SHARE * mean_step_ns(job):
         ceiling_ns = hideable_ns
         evidence, fix = _to_hide(job, hideable, largest_kind=_largest(parts, "kind"))
     else:
@@ -71,9 +70,10 @@ def find(job: Job) -> list[Suspect]:
             title=title,
             evidence=sentences(facts, evidence),
             advice=sentences(first, fix),
-            least_ns=least_worth_moving_ns(job),
+            least_ns=min_saving_if_moved_ns(job),
             sites=costliest_lines(job, with_collective_lines(job, rows), "ns"),
             bound_ns=ceiling_ns * max(stage_count(job), 1),
+            claim=transfers,
             repair=lambda replay: replay.scaled_transfers(factor),
             basis=Basis.BOUND,
             named_ns=total_ns,
@@ -86,7 +86,7 @@ def find(job: Job) -> list[Suspect]:
 def _settings(job: Job, parts: pd.DataFrame, ceiling_ns: float) -> Settings:
     """The settings of the collectives that are exposed longest, and then of the others."""
     by_purpose = parts.groupby("purpose")["ns"].sum().sort_values(ascending=False)
-    exposed = [Purpose[str(name)] for name, ns in by_purpose.items() if matters(job, ns)]
+    exposed = [Purpose[str(name)] for name, ns in by_purpose.items() if exceeds_noise(job, ns)]
     return Settings(
         advice=[setting for purpose in exposed for setting in advice.settings_for(job, purpose)],
         evidence=_largest_part(parts),
@@ -123,7 +123,7 @@ def _largest_part(parts: pd.DataFrame) -> str:
     by_phase = parts[parts["kind"] == kind].groupby("phase")["ns"].sum()
     phase = Phase(by_phase.index[int(by_phase.argmax())])
     is_in_one_phase = phase != Phase.OTHER and by_phase.max() > by_phase.sum() / 2
-    when = f", most of it launched in the {phase.word} phase" * bool(is_in_one_phase)
+    when = f", most of it launched in the {phase.word} phase" if is_in_one_phase else ""
     return f"The largest part is {kind} ({duration(by_phase.sum() / 1000)}){when}."
 
 

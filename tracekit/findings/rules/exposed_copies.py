@@ -3,22 +3,24 @@
 import pandas as pd
 
 from tracekit.findings import advice
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.claims import (
+    caused_by,
+)
+from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import Remedy, sentences
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.findings.spots import is_large
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.ledger import mean_ns
-from tracekit.job.account.user_lines import costliest_lines
-from tracekit.job.counted_steps import mean_step_ns, per_rank, per_step, weights
+from tracekit.job.counted_steps import per_rank, per_step, weights
 from tracekit.job.job import Job
 from tracekit.model.terms import Cause
 from tracekit.model.vocabulary.kernel_names import copy_direction
-from tracekit.replay.edits import caused_by
-from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, size
 
 _WORDS = {"host_to_device": "uploads", "device_to_host": "downloads"}
 _SUMS = ["calls", "device_ns", "exposed_ns", "size_bytes", "sized", "sized_ns", "side_stream_ns"]
-# Of the step. Healthy jobs copy gradients into buckets and inputs into CUDA graphs, which takes less.
-_ORDINARY_WITHIN_GPU = 0.1
 # Below this size a copy's fixed cost of some 10 us exceeds its time on a link of 10 GB/s or more.
 _SMALL_BYTES = 100_000
 # Of the copies' time. Offloaded activations come back in backward, which is half of it.
@@ -44,38 +46,36 @@ DOWNLOAD_ASIDE = Remedy(
 JOIN_COPIES = Remedy("Join the small tensors into one before they are copied, or create them on the GPU.")
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = job.gather("copies")
     rows = rows[weights(job, rows["step_index"]) > 0]
-    crossing = _between_host_and_gpu(job, rows[rows["direction"].isin(_WORDS)])
-    return crossing + _within_gpu(job, rows[rows["direction"] == "device_to_device"])
+    copying = caused_by(cells, Cause.MEMORY)
+    way = copying["kernel"].map(copy_direction)
+    crossing = Candidate(job, copying[way.isin(("HtoD", "DtoH"))])
+    within = Candidate(job, copying[way == "DtoD"])
+    return [
+        *_between_host_and_gpu(job, crossing, rows[rows["direction"].isin(_WORDS)]),
+        *_within_gpu(job, within, rows[rows["direction"] == "device_to_device"]),
+    ]
 
 
-def _within_gpu(job: Job, rows: pd.DataFrame) -> list[Suspect]:
-    exposed = per_rank(job, rows, "exposed_ns")
-    if exposed.mean() < _ORDINARY_WITHIN_GPU * mean_step_ns(job):
+def _within_gpu(job: Job, exposed: Candidate, rows: pd.DataFrame) -> list[Suspect]:
+    if not is_large(exposed):  # Healthy jobs copy gradients into buckets, and inputs into CUDA graphs.
         return []
     copies = pd.Series({name: per_rank(job, rows, name).mean() for name in _SUMS})
     return [
-        Suspect(
-            kind="exposed_copies",
-            ranks=worst_first(exposed),
-            title=f"The GPU copies tensors within its own memory for {of_step(job, exposed.mean())}",
+        exposed.named(
+            "exposed_copies",
+            title=f"The GPU copies tensors within its own memory for {of_step(job, exposed.time_ns)}",
             evidence=_evidence("these", copies),
             advice=COPY_LESS.for_job(job),
-            bound_ns=exposed.max(),
-            named_ns=exposed.mean(),
-            why_more="all ranks wait for the one that copies longest",
-            repair=lambda replay: _without_copies(replay, "DtoD"),
             basis=Basis.BOUND,
-            sites=costliest_lines(job, rows, "exposed_ns"),
         )
     ]
 
 
-def _between_host_and_gpu(job: Job, rows: pd.DataFrame) -> list[Suspect]:
-    exposed = per_rank(job, rows, "exposed_ns")
-    if not matters(job, exposed.mean()):
+def _between_host_and_gpu(job: Job, exposed: Candidate, rows: pd.DataFrame) -> list[Suspect]:
+    if not exposed.exceeds_noise:
         return []
     kinds = per_step(job, rows, ["direction", "host_memory"], _SUMS).set_index(["direction", "host_memory"])
     kinds = kinds.sort_values("exposed_ns", ascending=False) / len(job.ranks)
@@ -90,18 +90,13 @@ def _between_host_and_gpu(job: Job, rows: pd.DataFrame) -> list[Suspect]:
     if outlasts_compute:
         evidence += f" Compute takes only {duration(compute_ns / 1000)}, so overlap alone cannot hide them."
     return [
-        Suspect(
-            kind="exposed_copies",
-            ranks=worst_first(exposed),
-            title=f"The GPU computes nothing during copies for {of_step(job, exposed.mean())}, mostly {what}",
+        exposed.named(
+            "exposed_copies",
+            title=f"The GPU computes nothing during copies for {of_step(job, exposed.time_ns)}, "
+            f"mostly {what}",
             evidence=evidence,
             advice=_advice(job, rows, direction, memory, leader, outlasts_compute),
-            bound_ns=exposed.max(),
-            named_ns=exposed.mean(),
-            why_more="all ranks wait for the one that copies longest",
-            repair=lambda replay: _without_copies(replay, "HtoD", "DtoH"),
             basis=Basis.BOUND,
-            sites=costliest_lines(job, rows, "exposed_ns"),
         )
     ]
 
@@ -137,9 +132,3 @@ def _advice(
         UPLOAD_LESS.for_job(job) if outlasts_compute else "",
         (WAIT_LATER if on_side_stream else UPLOAD_AHEAD).for_job(job),
     )
-
-
-def _without_copies(replay: Replay, *ways: str) -> Edit:
-    """More than `whatif --hide-copies` gains if they outlast the compute, since fewer bytes are advised."""
-    going = replay.graph.labels_with(replay.labels.name, lambda name: copy_direction(name) in ways)
-    return replay.scaled(going & caused_by(replay, Cause.MEMORY), 0)

@@ -3,10 +3,12 @@
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.avoidable import avoidable, costliest_detail, without
+from tracekit.findings.avoidable import avoidable, costliest_detail, saved_part
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import Remedy, sentences
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
-from tracekit.job.account.user_lines import costliest_lines
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
 from tracekit.summary.avoidable.precision import ALIGNMENT, SPEEDUP
@@ -20,33 +22,29 @@ PAD_SIZES = Remedy(f"Pad {{sizes}} to a multiple of {ALIGNMENT}, or better of 64
 CHANNELS_LAST = Remedy("Convert the model and its input with `.to(memory_format=torch.channels_last)`.")
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = avoidable(job, *SPEEDUP, Reason.LAYOUT)
     saved_by_reason = rows.groupby("reason")["saved_ns"].sum().sort_values(ascending=False)
     advised = saved_by_reason[saved_by_reason >= _LEAST_OF_LEADER * saved_by_reason.max()].index
     rows = rows[rows["reason"].isin(advised)]
-    saved = per_rank(job, rows, "saved_ns")
-    if not matters(job, saved.max()):
+    saved = Candidate(job, saved_part(cells, rows), "work_ns")
+    if not saved.exceeds_noise:
         return []
-    ranks = worst_first(saved)
+    ranks = saved.ranks
     parts = {Reason(reason): rows[rows["reason"] == reason] for reason in advised}
     title, *others = (
         _statement(reason, own, of_step(job, per_rank(job, own, "time_ns")[ranks].mean()))
         for reason, own in parts.items()
     )
     return [
-        Suspect(
-            kind="math_precision",
-            ranks=ranks,
+        saved.named(
+            "math_precision",
             title=title,
             evidence=sentences(*(f"{text}." for text in others), _assumption(list(parts))),
             advice=sentences(*(text for reason, own in parts.items() for text in _advice(job, reason, own))),
-            bound_ns=saved.max(),
             named_ns=per_rank(job, next(iter(parts.values())), "time_ns")[ranks].mean(),
             why_more="it counts all the kernels above, on the rank where they take longest",
-            repair=lambda replay: without(replay, rows),
             basis=Basis.ESTIMATE,
-            sites=costliest_lines(job, rows, "time_ns"),
         )
     ]
 

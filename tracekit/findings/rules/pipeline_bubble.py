@@ -2,8 +2,11 @@
 
 import math
 
+import pandas as pd
+
 from tracekit.findings import advice
-from tracekit.findings.suspect import Settings, Suspect, matters
+from tracekit.findings.noise import exceeds_noise
+from tracekit.findings.suspect import Settings, Suspect
 from tracekit.job.account.ledger import ledger
 from tracekit.job.job import Job
 from tracekit.job.layout.pipeline import Schedule, pipeline, schedule
@@ -15,11 +18,11 @@ from tracekit.text import plural
 _MICROBATCHES_PER_STAGE = 4  # the GPipe paper's rule of thumb, which leaves a bubble of under 20%
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     stages, plan = pipeline(job), schedule(job)
     # The others' bubbles hold their waits for the busiest rank too. Only its own is the schedule's doing.
     smallest_bubble_ns = 1000 * ledger(job)["pipeline_bubble_us"].min() if len(stages) else 0
-    if not matters(job, smallest_bubble_ns):
+    if not exceeds_noise(job, smallest_bubble_ns):
         return []
     low, high = (f"{share:.0%}" for share in (stages["bubble_share"].min(), stages["bubble_share"].max()))
     idlest_first = stages.sort_values("bubble_us", ascending=False)
@@ -38,9 +41,10 @@ def find(job: Job) -> list[Suspect]:
 
 
 def _in_theory(plan: Schedule) -> str:
-    microbatches = f"{plan.microbatches} microbatch{'es' * (plan.microbatches != 1)}"
+    microbatches = "1 microbatch" if plan.microbatches == 1 else f"{plan.microbatches} microbatches"
     if math.isnan(plan.bubble_share):
-        return f"The schedule{f' ({plan.name})' * bool(plan.name)} runs {microbatches} per step."
+        name = f" ({plan.name})" if plan.name else ""
+        return f"The schedule{name} runs {microbatches} per step."
     return (
         f"In theory, {plan.name} with {microbatches} over {plural(plan.depth, 'rank')} leaves a bubble of "
         f"{plan.bubble_share:.0%}."

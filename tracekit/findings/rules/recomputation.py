@@ -2,15 +2,17 @@
 
 import math
 
+import pandas as pd
+
 from tracekit.findings import advice
-from tracekit.findings.avoidable import avoidable, without
+from tracekit.findings.avoidable import avoidable, saved_part
+from tracekit.findings.candidate import Candidate
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import Suspect, matters, of_step, worst_first
-from tracekit.job.account.user_lines import costliest_lines
-from tracekit.job.counted_steps import per_rank
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.job import Job
 from tracekit.model.terms import Mode
-from tracekit.summary.avoidable.rows import ON_DEVICE, Reason
+from tracekit.summary.avoidable.rows import Reason
 from tracekit.summary.memory_use import MemoryUse
 from tracekit.text import size
 
@@ -19,27 +21,18 @@ from tracekit.text import size
 _LEAST_FREE = 0.15
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = avoidable(job, Reason.RECOMPUTATION)
-    # A GPU's host runs beside it, so the two times do not add up.
-    named = rows if job.mode == Mode.CPU else rows[rows["owner"] == ON_DEVICE]
-    time, bound_ns = per_rank(job, named, "time_ns"), per_rank(job, rows, "time_ns").max()
-    memory = _fullest(job)
-    if not matters(job, bound_ns) or (memory and memory.peak > (1 - _LEAST_FREE) * memory.capacity):
+    repeated, memory = Candidate(job, saved_part(cells, rows)), _fullest(job)
+    if not repeated.exceeds_noise or (memory and memory.peak > (1 - _LEAST_FREE) * memory.capacity):
         return []
-    ranks = worst_first(time)
     return [
-        Suspect(
-            kind="recomputation",
-            ranks=ranks,
-            title=f"Activation checkpointing repeats forward work for {of_step(job, time[ranks].mean())}",
+        repeated.named(
+            "recomputation",
+            title=f"Activation checkpointing repeats forward work for {of_step(job, repeated.time_ns)}",
             evidence=sentences(_share_of_flops(job), _memory_text(job, memory)),
             advice=advice.CHECKPOINT_LESS.for_job(job),
-            bound_ns=bound_ns,
-            repair=lambda replay: without(replay, rows),
-            named_ns=time[ranks].mean(),
             why_more="the CPU no longer launches that work, and no rank waits for it",
-            sites=costliest_lines(job, named, "time_ns"),
         )
     ]
 

@@ -6,13 +6,19 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.avoidable import avoidable, without
-from tracekit.findings.suspect import Basis, Suspect, matters, of_step, worst_first
+from tracekit.findings.avoidable import avoidable, saved_part
+from tracekit.findings.candidate import worst_first
+from tracekit.findings.claims import caused_by, removed, spread_over
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import exceeds_noise
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.waits import all_peers_seen
 from tracekit.job.counted_steps import job_steps, per_rank, weights
 from tracekit.job.job import Job
+from tracekit.model.terms import Cause
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.rewrites.configuration import Configuration
 from tracekit.replay.simulate import Edit, Replay
@@ -38,7 +44,7 @@ _REMOVALS = {
 }
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     suspects = []
     redundant = with_collective_lines(job, redundancy(job))
     present = set(redundant["reason"])
@@ -48,7 +54,7 @@ def find(job: Job) -> list[Suspect]:
         # One that comes now and then belongs to an evaluation or a checkpoint.
         in_every_step = counted.groupby("rank")["step_index"].nunique() == _counted_steps(job, counted)
         if in_every_step.any():
-            suspects += _suspect(job, reason, rows)
+            suspects += _suspect(job, cells, reason, rows)
     return suspects
 
 
@@ -56,20 +62,22 @@ def _counted_steps(job: Job, rows: pd.DataFrame) -> "pd.Series[int]":
     return job_steps(job).groupby("rank")["counted"].sum().loc[np.unique(rows["rank"])]
 
 
-def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
+def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
     serving = avoidable(job, reason)
     # Waiting for a late rank mostly moves to the next collective. Replay finds how much of it goes away.
     rows = rows.assign(calls=1, time_ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]))
     transfer, other = per_rank(job, rows, "time_ns"), per_rank(job, serving, "time_ns")
     cost = transfer + other
-    if not matters(job, cost.max()):
+    if not exceeds_noise(job, cost.max()):
         return []
     ranks = worst_first(cost)
+    served = saved_part(cells, serving)
+    transfers = spread_over(job, caused_by(cells, Cause.COMM_TRANSFER), rows, "time_ns")
 
     def repair(replay: Replay) -> Edit:
         if reason == Reason.REPEATED_REDUCTION:
             return edit_for(replay, Change(sync_once=True))
-        return replace(without(replay, serving), configuration=_REMOVALS[reason])
+        return replace(removed(replay, served), configuration=_REMOVALS[reason])
 
     columns = ["line", "rank", "step_index", "time_ns"]
     microbatches = rows["microbatches"].max()
@@ -84,7 +92,7 @@ def _suspect(job: Job, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
             repair=repair,
             basis=Basis.REPLAY if all_peers_seen(job) else Basis.BOUND,
             named_ns=cost[ranks].mean(),
-            symptoms=("host_bound",) if reason == Reason.OBJECT_GATHER else (),
+            claim=pd.concat([served, transfers]),
             why_more="the ranks also stop waiting for each other there",
             sites=costliest_lines(job, pd.concat([rows[columns], serving[columns]]), "time_ns"),
         )

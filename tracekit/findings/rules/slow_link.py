@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.findings.suspect import Suspect, matters
+from tracekit.findings.noise import exceeds_noise
+from tracekit.findings.suspect import Suspect
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.matching.match import matching
 from tracekit.job.counted_steps import weights
@@ -17,7 +18,7 @@ _LEAST_SLOWDOWN = {Mode.GPU: 1.5, Mode.CPU: 3.0}
 _SAME_TRANSFER = ["kind", "size_bytes", "group_size", "dimension", "phase"]
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     if not job.complete or len(matching(job).groups) < 2:
         return []
     rows = collective_costs(job)
@@ -28,7 +29,7 @@ def find(job: Job) -> list[Suspect]:
     slow = timed.join(_slow_groups(job, timed), on=[*_SAME_TRANSFER, "group_id"], how="inner")
     extra_ns = slow["median_ns"] - slow["siblings_ns"]
     extra_by_rank = (extra_ns * weight[slow.index]).groupby(slow["rank"]).sum()
-    if not len(slow) or not matters(job, extra_by_rank.max()):
+    if not len(slow) or not exceeds_noise(job, extra_by_rank.max()):
         return []
 
     factor = np.ones(len(rows))

@@ -4,17 +4,26 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.host_time import python_ns_at
-from tracekit.findings.suspect import Basis, Settings, Suspect, of_step, worst_first
+from tracekit.findings.candidate import worst_first
+from tracekit.findings.claims import (
+    caused_by,
+    part_of,
+    removed,
+    spread_over,
+    without,
+)
+from tracekit.findings.finding import Basis
+from tracekit.findings.rules.cpu_contention import off_core
+from tracekit.findings.suspect import Settings, Suspect
+from tracekit.findings.wording import of_step
 from tracekit.job.account.cpu_use import time_off_core
-from tracekit.job.account.ledger import mean_ns
-from tracekit.job.account.places import with_places
 from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.counted_steps import per_rank, per_step, weights
 from tracekit.job.job import Job
+from tracekit.model.frames import passing
 from tracekit.model.terms import Cause, Mode, Owner, Phase
-from tracekit.replay.edits import caused_by, owned_by
+from tracekit.model.vocabulary.spans import is_c10d_call
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration, size
 
@@ -23,7 +32,7 @@ _SHORT_NS = 100_000  # stands in for the size where none is recorded
 _MANY = 20  # per step; a loss, a norm and a few metrics stay below this
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = collective_costs(job)
     is_short = rows["size_bytes"].isna() & (rows["transfer_ns"] <= _SHORT_NS)
     is_small = ((rows["size_bytes"] <= _SMALL_BYTES) | is_short) & ~rows["direct"]
@@ -35,21 +44,17 @@ def find(job: Job) -> list[Suspect]:
         return []
     counted = rows[is_small & (weights(job, rows["step_index"]) > 0)]
     calls, exposed_ns = by_rank["calls"].max(), by_rank["exposed_ns"].mean()
-    share_of_large = 1 - is_small[rows["step_index"] >= 0].mean()
-
-    def one_in_place_of_all(replay: Replay) -> Edit:
-        launching = replay.labels.communicates & caused_by(replay, Cause.HOST_DISPATCH)
-        transfers = replay.scaled_transfers(np.where(is_small, 1 / calls, 1))
-        if advice.are_shards(job, counted):  # Fewer groups also run fewer hooks.
-            launching |= owned_by(replay, Owner.FSDP)
-        return transfers * replay.scaled(launching, share_of_large)
+    share_of_small = is_small[rows["step_index"] >= 0].mean()
 
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
     with_lines = with_collective_lines(job, counted)
     fix = advice.for_small_collectives(job, with_lines, advice.inside_layers(rows)[counted.index])
-    own_loop = with_places(job, with_lines[with_lines["module"] == ""])
-    own_loop_ns = python_ns_at(job, own_loop["line"][own_loop["side_work"]])
-    side_effects_ns = own_loop_ns + _side_effects_ns(job, counted, share_of_small=1 - share_of_large)
+    transfers = spread_over(job, caused_by(cells, Cause.COMM_TRANSFER), counted, "exposed_ns")
+    on_host = _on_host(job, cells, with_lines, share_of_small)
+
+    def one_in_place_of_all(replay: Replay) -> Edit:
+        return replay.scaled_transfers(np.where(is_small, 1 / calls, 1)) * removed(replay, on_host)
+
     settings = None
     if advice.are_buckets(counted):
         # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
@@ -68,27 +73,29 @@ def find(job: Job) -> list[Suspect]:
             evidence=evidence,
             advice=fix,
             sites=costliest_lines(job, with_lines, "exposed_ns"),
-            bound_ns=by_rank["exposed_ns"].max() + mean_ns(job, Cause.HOST_DISPATCH) + side_effects_ns,
+            bound_ns=by_rank["exposed_ns"].max() + per_rank(job, on_host, "time_ns").max(),
+            claim=pd.concat([transfers, on_host]),
             repair=one_in_place_of_all,
-            beyond_repair_ns=side_effects_ns,
             basis=Basis.BOUND,
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
             settings=settings,
-            symptoms=("host_bound",) if own_loop_ns or advice.are_shards(job, counted) else (),
         )
     ]
 
 
-def _side_effects_ns(job: Job, small: pd.DataFrame, share_of_small: float) -> float:
-    """What else they cost on the CPU. gloo's threads take the training thread's core for each of them, and
-    the ranks wait for each other at each.
-    """
+def _on_host(job: Job, cells: pd.DataFrame, small: pd.DataFrame, share_of_small: float) -> pd.DataFrame:
+    """What they cost the host: their launches, and the loop or the hooks that make them."""
+    host = caused_by(cells, Cause.HOST_DISPATCH)
+    in_own_loop = host["side_work"] & host["line"].isin(set(small["line"][small["module"] == ""]))
+    launches = passing(host["site"], lambda site: not site.is_python and is_c10d_call(site.name))
+    hooks = (host["owner"] == Owner.FSDP) & advice.are_shards(job, small)  # Fewer groups run fewer hooks.
+    part = part_of(host, np.where(in_own_loop, 1, share_of_small * (launches | hooks)))
     if job.mode != Mode.CPU:
-        return 0.0
-    off_core_ns = per_rank(job, time_off_core(job), "lost_ns").mean()
-    waiting_ns = per_rank(job, small, "lost_ns").mean()
-    return float(share_of_small * off_core_ns + waiting_ns)
+        return part
+    # For each of them, gloo's threads take the training thread's core.
+    lost_ns = share_of_small * time_off_core(job)["lost_ns"].to_numpy()
+    return pd.concat([part, off_core(job, without(cells, part), lost_ns)])
 
 
 def _typical(small: pd.DataFrame) -> str:

@@ -5,21 +5,23 @@ from typing import Any
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.suspect import Basis, Suspect, matters
+from tracekit.findings.finding import Basis
+from tracekit.findings.noise import exceeds_noise
+from tracekit.findings.suspect import Suspect
 from tracekit.job.job import Job
 from tracekit.job.layout.pipeline import pipeline
 from tracekit.replay.edits import balanced_stages
 from tracekit.text import duration, rank_list
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     stages = pipeline(job).sort_values("busy_us")
     if len(stages) < 2:
         return []
     lightest, busiest = stages.iloc[0], stages.iloc[-1]
     mean_busy_us = stages["busy_us"].mean()
     above_mean_ns = 1000 * (busiest["busy_us"] - mean_busy_us)
-    if not matters(job, above_mean_ns):
+    if not exceeds_noise(job, above_mean_ns):
         return []
     return [
         Suspect(

@@ -6,9 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from tracekit.findings.comparisons import over_peers
+from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import sentences
 from tracekit.findings.rules.straggler_cause import Culprits, explain
-from tracekit.findings.suspect import Suspect, if_only_once, matters, of_step
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import if_only_once, of_step
 from tracekit.job.account.ledger import ledger
 from tracekit.job.comm.stages import stage_by_rank
 from tracekit.job.comm.waits import waits
@@ -33,7 +36,7 @@ class Delay:
     each_ns: float  # what each of the held ranks loses per step
 
 
-def find(job: Job) -> list[Suspect]:
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     slow = slow_step_indices(job)
     if not len(slow):
         return []
@@ -45,7 +48,7 @@ def find(job: Job) -> list[Suspect]:
         delay = _delay(job, slow, not_held=[] if rotates else list(excess_by_rank.index))
     else:  # a rank's own excess can still be seen
         delay = Delay(excess_by_rank, len(job.ranks) - len(excess_by_rank), excess_by_rank.max())
-    if not matters(job, delay.each_ns):
+    if not exceeds_noise(job, delay.each_ns):
         return []
 
     blame = pd.DataFrame({"lost": delay.by_culprit, "excess": excess_by_rank}).loc[excess_by_rank.index]
@@ -54,11 +57,11 @@ def find(job: Job) -> list[Suspect]:
     cause_of = {rank: main_fault(job, steps_of[rank].to_numpy(), but="uneven_work") for rank in ranks}
     cause = cause_of[ranks[0]]
     alike = [rank for rank in ranks if cause_of[rank] == cause]
-    culprits = Culprits(slow[slow_steps["rank"].isin(alike)], alike, rotates)
-    explanation = explain(job, cause, culprits)
-
     behind = close_behind(job, slow, cause)
-    repair = partial(like_peers, slow_steps=_steps_to_repair(job, slow, ranks + behind, rotates))
+    repaired = _steps_to_repair(job, slow, ranks + behind, rotates)
+    claim, steps = over_peers(job, cells, repaired), slow[slow_steps["rank"].isin(alike)]
+    culprits = Culprits(steps, alike, rotates, excess=claim[claim["step_index"].isin(steps)])
+    explanation = explain(job, cause, culprits)
     return [
         Suspect(
             kind="straggler",
@@ -76,7 +79,8 @@ def find(job: Job) -> list[Suspect]:
             advice=explanation.advice,
             sites=explanation.sites,
             bound_ns=float(excess_by_rank.sum() if rotates else excess_by_rank.max()),
-            repair=repair if waits_are_seen else None,
+            claim=claim,
+            repair=partial(like_peers, slow_steps=repaired) if waits_are_seen else None,
             named_ns=delay.each_ns,
             why_more="the others also wait under their compute or in a pipeline bubble, which is not counted",
         )

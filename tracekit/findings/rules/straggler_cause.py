@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
+from tracekit.findings.claims import (
+    owned_by,
+)
 from tracekit.findings.remedy import sentences
-from tracekit.findings.suspect import at_site, quoted
-from tracekit.job.account.dispatch import host_rows
+from tracekit.findings.wording import at_site, quoted
 from tracekit.job.account.ledger import cause_times
 from tracekit.job.account.syncs import chosen_syncs
-from tracekit.job.account.user_lines import LineTime, costliest_lines, kernel_lines
+from tracekit.job.account.user_lines import LineTime, costliest_lines
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
-from tracekit.job.peers.peers import baseline_steps, beside_baseline
+from tracekit.job.peers.peers import baseline_steps
 from tracekit.job.peers.slow_ranks import STALL_FACTOR
 from tracekit.job.peers.workload import operators_by_step
 from tracekit.model.columns import Array
@@ -43,6 +45,7 @@ class Culprits:
     steps: Array  # the step indices in which they are slow
     ranks: list[int]
     rotates: bool  # a different one is slow in each step, so sentences speak of "the slow rank"
+    excess: pd.DataFrame  # their part of the account beyond their peers'
 
     def verb(self, singular: str, plural: str) -> str:
         return singular if self.rotates or len(self.ranks) == 1 else plural
@@ -95,22 +98,6 @@ def _compared(job: Job, culprits: Culprits, by_step_ns: Array, on_what: str) -> 
     return _spends(job, culprits, by_step_ns[culprits.steps].mean(), by_step_ns[baseline].mean(), on_what)
 
 
-def lines_in_excess(job: Job, rows: pd.DataFrame, column: str, steps: Array) -> tuple[LineTime, ...]:
-    """The lines at which the given step indices have the most of `column` beyond their baselines."""
-    lines = beside_baseline(job, rows, by=["line"], values=[column])
-    lines = lines[lines["step_index"].isin(steps)]
-    lines = lines.assign(
-        rank=job_steps(job)["rank"].to_numpy()[lines["step_index"]],
-        extra_ns=lines[column] - lines[f"baseline_{column}"],
-    )
-    return costliest_lines(job, lines, "extra_ns")
-
-
-def compute_lines(job: Job) -> pd.DataFrame:
-    rows = kernel_lines(job)
-    return rows[rows["kernel_class"] != "communication"]
-
-
 def _named_fault(job: Job, cause: str, culprits: Culprits) -> Explanation:
     owner, their = NAMED_FAULTS[cause], culprits.their
     if cause == "data_loading":
@@ -122,12 +109,11 @@ def _named_fault(job: Job, cause: str, culprits: Culprits) -> Explanation:
     else:
         doing, on_what = f"{culprits.they('saves', 'save')} a checkpoint", "saving"
         fix = advice.for_checkpoint(job)
-    rows = host_rows(job)
     return Explanation(
         reason=f"while {doing}",
         evidence=_compared(job, culprits, host_ns_by_owner(job)[:, owner], on_what),
         advice=fix,
-        sites=lines_in_excess(job, rows[rows["owner"] == owner], "host_ns", culprits.steps),
+        sites=costliest_lines(job, owned_by(culprits.excess, owner), "host_ns"),
     )
 
 
@@ -137,19 +123,15 @@ def _extra_work(job: Job, culprits: Culprits) -> Explanation:
     extra_calls = (rows["calls"] - rows["baseline_calls"]).sum() / len(culprits.steps)
     costliest = str(rows.groupby("name")["more_calls_ns"].sum().idxmax())
     extra_ns = excess(job).of("extra_work")[culprits.steps].mean()
-    on_host = host_rows(job)[["step_index", "line", "host_ns"]].rename(columns={"host_ns": "time_ns"})
-    on_device = compute_lines(job)[on_host.columns]
-    if job.mode == Mode.CPU:
-        timed = pd.concat([on_host, on_device])
-    else:  # a GPU runs beside its host, so their times cannot be added
-        timed = on_device if rows["more_calls_ns"].sum() / len(culprits.steps) >= extra_ns / 2 else on_host
+    # A GPU runs beside its host, so their times cannot be added.
+    timed = culprits.excess.assign(ns=np.maximum(culprits.excess["host_ns"], culprits.excess["work_ns"]))
     return Explanation(
         reason=f"with work that only {culprits.they('does', 'do')}",
         evidence=f"In a slow step {culprits.they('runs', 'run')} {max(extra_calls, 1):,.0f} more operators "
         f"than {culprits.their} peers, outside backward, which take {duration(extra_ns / 1000)}. "
         f"The costliest is {quoted(costliest)}.",
         advice=_FOR_EXTRA_WORK,
-        sites=lines_in_excess(job, timed, "time_ns", culprits.steps),
+        sites=costliest_lines(job, timed, "ns"),
     )
 
 
@@ -187,14 +169,13 @@ def _slow_device(job: Job, culprits: Culprits) -> Explanation:
 
 def _slow_kernel(job: Job, culprits: Culprits, kernel: "pd.Series[float]") -> Explanation:
     name, operator = str(kernel["name"]), str(kernel["operator"] or kernel["name"])
-    lines = compute_lines(job)
     return Explanation(
         reason=f"because {quoted(name)} takes longer there",
         evidence=f"On rank {kernel['rank']} one run of it takes {duration(kernel['mean_us'])}; on its peers "
         f"it takes {duration(kernel['peers_mean_us'])}.",
         advice=f"Only this kernel is slow, so compare what {quoted(operator)} is given on each rank, such as "
         "sizes and repeated indices.",
-        sites=lines_in_excess(job, lines[lines["name"] == name], "time_ns", culprits.steps),
+        sites=costliest_lines(job, culprits.excess[culprits.excess["kernel"] == name], "work_ns"),
     )
 
 
@@ -213,7 +194,7 @@ def _extra_syncs(job: Job, culprits: Culprits) -> Explanation:
         reason=f"with host syncs that only {culprits.they('makes', 'make')}",
         evidence=_compared(job, culprits, idle_ns, "with the GPU waiting for the CPU"),
         advice=advice.for_syncs(job),
-        sites=lines_in_excess(job, syncs, "refill_ns", culprits.steps),
+        sites=costliest_lines(job, syncs[syncs["step_index"].isin(culprits.steps)], "refill_ns"),
     )
 
 
@@ -235,13 +216,13 @@ def _slow_host(job: Job, culprits: Culprits) -> Explanation:
     site = extra_ns.index[int(np.argmax(extra_ns * (lines if lines.any() else chosen)))]
     own_ns, baseline_ns = by_site[chosen].sum()
     others = f" and at {plural(int(chosen.sum()) - 1, 'other place')}" if chosen.sum() > 1 else ""
-    there = host_rows(job)[host_rows(job)["site"].isin(set(by_site.index[chosen]))]
-    owner = there[there["step_index"].isin(culprits.steps)].groupby("owner")["host_ns"].sum().idxmax()
+    there = culprits.excess[culprits.excess["site"].isin(set(by_site.index[chosen]))]
+    in_allocator = owned_by(there, Owner.ALLOCATOR)["host_ns"].sum() > there["host_ns"].sum() / 2
     return Explanation(
         reason=f"while {culprits.they('is', 'are')} {at_site(site)}",
         evidence=_spends(job, culprits, own_ns, baseline_ns, at_site(site) + others),
-        advice=advice.for_owner(job, "allocator") if owner == Owner.ALLOCATOR else _FOR_A_STALL,
-        sites=lines_in_excess(job, there, "host_ns", culprits.steps),
+        advice=advice.for_owner(job, "allocator") if in_allocator else _FOR_A_STALL,
+        sites=costliest_lines(job, there, "host_ns"),
     )
 
 

@@ -6,9 +6,14 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
+from tracekit.findings.candidate import worst_first
+from tracekit.findings.claims import caused_by
+from tracekit.findings.comparisons import over_peers
+from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import sentences
-from tracekit.findings.rules.straggler_cause import compute_lines, lines_in_excess
-from tracekit.findings.suspect import Settings, Suspect, matters, of_step, quoted, worst_first
+from tracekit.findings.suspect import Settings, Suspect
+from tracekit.findings.wording import of_step, quoted
+from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import job_steps, mean_step_ns, weights
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
@@ -17,7 +22,7 @@ from tracekit.job.peers.peers import DEVICE_WORK, own_times, peer_codes
 from tracekit.job.peers.slow_ranks import slow_step_indices
 from tracekit.job.peers.workload import operators_by_step
 from tracekit.model.columns import Array
-from tracekit.model.terms import Phase
+from tracekit.model.terms import Cause, Phase
 from tracekit.replay.changes import Change
 from tracekit.text import duration, rank_list
 
@@ -33,8 +38,8 @@ _BALANCE_SHARDS = (
 _MOVES_WORK = "A fix moves that work, and removes none."
 
 
-def find(job: Job) -> list[Suspect]:
-    return [_evened(suspect) for suspect in _between_ranks(job) or _between_microbatches(job)]
+def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
+    return [_evened(suspect) for suspect in _between_ranks(job, cells) or _between_microbatches(job)]
 
 
 def _evened(suspect: Suspect) -> Suspect:
@@ -42,13 +47,13 @@ def _evened(suspect: Suspect) -> Suspect:
     return replace(suspect, settings=Settings([(Change(even_work=True), suspect.advice)], suspect.evidence))
 
 
-def _between_ranks(job: Job) -> list[Suspect]:
+def _between_ranks(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     steps = job_steps(job)
     uneven_ns = pd.Series(excess(job).of("uneven_work"))
     by_peers = uneven_ns.groupby(peer_codes(job))
     # What the busiest of each step's peers has beyond their mean is what evening the work out removes.
     spare_ns = _per_step(job, by_peers.transform("max") - by_peers.transform("mean"))
-    if not matters(job, spare_ns):
+    if not exceeds_noise(job, spare_ns):
         return []
 
     compute = pd.Series(own_times(job)[:, DEVICE_WORK]).groupby(peer_codes(job))
@@ -58,6 +63,7 @@ def _between_ranks(job: Job) -> list[Suspect]:
     busiest_steps = steps.iloc[busiest]
     moves = busiest_steps["rank"].nunique() > busiest_steps.groupby("key").size().max()
     who = "which changes from step to step" if moves else rank_list(busiest_steps["rank"])
+    more = over_peers(job, caused_by(cells, Cause.COMPUTE), busiest)
     phase, shapes = _what_shapes_show(job, busiest)
     return [
         Suspect(
@@ -72,7 +78,8 @@ def _between_ranks(job: Job) -> list[Suspect]:
                 _MOVES_WORK,
             ),
             advice=_BALANCE_SHARDS if phase == Phase.OPTIMIZER else _balance(job, "rank"),
-            sites=lines_in_excess(job, compute_lines(job), "time_ns", busiest),
+            claim=more,
+            sites=costliest_lines(job, more, "time_ns"),
             bound_ns=most_ns - mean_ns,
             named_ns=most_ns - mean_ns,
             why_more="the ranks also wait for each other within a step, wherever their work differs",

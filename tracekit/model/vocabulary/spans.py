@@ -15,7 +15,10 @@ _MOVEMENTS = {
     "sorting": re.compile(r"^aten::_?(sort|unique|topk)"),
 }
 _PACKS_ITS_INPUT = re.compile(r"(?i)attention|attn|varlen|grouped_(mm|gemm)|jagged")
-_COSTLY_LAYER = re.compile(r"loss|entropy|softmax|dropout|attention|conv|linear|matmul|einsum|lstm|gru|rnn")
+_COSTLY_LAYER = re.compile(
+    r"loss|entropy|softmax|dropout|attention|conv|linear|matmul|einsum|lstm|gru|rnn|pool"
+    r"|(layer|batch|group|rms|instance)_norm|[rg]elu|silu|sigmoid|tanh|swish|mish"
+)
 _DATA_DEPENDENT = re.compile(r"^aten::_?(index|scatter|gather|sort|unique|nonzero|masked_s|embedding|topk)")
 
 

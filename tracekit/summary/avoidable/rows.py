@@ -1,4 +1,4 @@
-"""The rows in which avoidable work is kept. Each names a call path, by which replay finds the work again."""
+"""The rows in which avoidable work is kept. Each names the cell of the account that holds it."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from tracekit.model.arrays import group, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.segments import Segments
 from tracekit.model.terms import Term
+from tracekit.summary.cells import Account
 
 ON_DEVICE = -1  # stands for the owner of device work, which in a CPU trace is compute
 
@@ -34,7 +35,7 @@ class Reason(Term):
 class AvoidableRows(Columns):
     step: Array
     reason: Array
-    path: Array  # of the launch; on the host, of the innermost span
+    cell: Array  # in the account; until the rows are summed, the piece of work or the segment
     owner: Array  # of host time, or ON_DEVICE
     line: Array  # the Site in the user's code, or NO_SITE
     detail: Array  # what a finding may quote, such as shapes; often ''
@@ -53,18 +54,15 @@ def device_rows(
     """For some rows of `activity.work`. By default all their time is saved, and their launch has the line."""
     work = activity.work
     time_ns = work.end[rows] - work.start[rows]
-    return _summed(
-        AvoidableRows(
-            step=activity.work_step[rows],
-            reason=np.full(len(rows), reason, np.int8),
-            path=activity.work_path[rows],
-            owner=np.full(len(rows), ON_DEVICE, np.int8),
-            line=activity.user_code.line_at(work.launch[rows] if called_at is None else called_at),
-            detail=np.full(len(rows), "", object) if detail is None else detail,
-            time_ns=time_ns,
-            saved_ns=time_ns if saved_ns is None else saved_ns,
-        ),
-        activity,
+    return AvoidableRows(
+        step=activity.work_step[rows],
+        reason=np.full(len(rows), reason, np.int8),
+        cell=rows,
+        owner=np.full(len(rows), ON_DEVICE, np.int8),
+        line=activity.user_code.line_at(work.launch[rows] if called_at is None else called_at),
+        detail=np.full(len(rows), "", object) if detail is None else detail,
+        time_ns=time_ns,
+        saved_ns=time_ns if saved_ns is None else saved_ns,
     )
 
 
@@ -74,18 +72,15 @@ def host_rows(
     """For the host time in the wanted segments, all of which is saved. `called_at` is given per segment."""
     rows = np.flatnonzero(wanted & segments.host_time)
     time_ns = segments.end[rows] - segments.start[rows]
-    return _summed(
-        AvoidableRows(
-            step=segments.host_step[rows],
-            reason=np.full(len(rows), reason, np.int8),
-            path=activity.thread.path[segments.piece[rows]],
-            owner=segments.owner[rows].astype(np.int8),
-            line=activity.user_code.line_at((segments.start if called_at is None else called_at)[rows]),
-            detail=np.full(len(rows), "", object),
-            time_ns=time_ns,
-            saved_ns=time_ns,
-        ),
-        activity,
+    return AvoidableRows(
+        step=segments.host_step[rows],
+        reason=np.full(len(rows), reason, np.int8),
+        cell=rows,
+        owner=segments.owner[rows].astype(np.int8),
+        line=activity.user_code.line_at((segments.start if called_at is None else called_at)[rows]),
+        detail=np.full(len(rows), "", object),
+        time_ns=time_ns,
+        saved_ns=time_ns,
     )
 
 
@@ -93,10 +88,13 @@ def no_rows(activity: Activity) -> AvoidableRows:
     return device_rows(activity, Reason.RECOMPUTATION, np.zeros(0, np.int64))
 
 
-def _summed(rows: AvoidableRows, activity: Activity) -> AvoidableRows:
+def summed(rows: AvoidableRows, activity: Activity, account: Account) -> AvoidableRows:
     """One row for each combination of keys within the steps. Lines come as indices, and leave as Sites."""
-    rows = rows.take(rows.step >= 0)
-    codes, first = group(rows.step, rows.path, rows.owner, rows.line, rows.detail)
+    on_device = rows.owner == ON_DEVICE
+    rows.cell[on_device] = account.work_cell[rows.cell[on_device]]
+    rows.cell[~on_device] = account.cell_of_entry[account.host_entry[rows.cell[~on_device]]]
+    rows = rows.take(rows.cell >= 0)
+    codes, first = group(rows.cell, rows.reason, rows.line, rows.detail)
     result = rows.take(first)
     result.line = activity.user_code.site_of(result.line)
     result.time_ns = sum_by(codes, rows.time_ns, len(first))

@@ -25,7 +25,7 @@ def job(folder, operator, each_us, lines=(7, 7), on_gpu=False, function="train")
 
 @pytest.mark.parametrize("on_gpu", [False, True])
 def test_a_simple_operator_that_takes_much_of_the_step_on_one_line(tmp_path, on_gpu):
-    finding = finding_of(job(tmp_path, "aten::div", 20_000, on_gpu=on_gpu), "slow_kernel")
+    finding = finding_of(job(tmp_path, "aten::div", 20_000, on_gpu=on_gpu), "hotspot")
     assert "`aten::div`" in finding["title"] and "train.py:7" in finding["title"]
     assert finding["saving_basis"] == "bound"
     assert finding["saving_us"] == pytest.approx(40_000, rel=0.01)
@@ -36,14 +36,14 @@ def test_a_simple_operator_that_takes_much_of_the_step_on_one_line(tmp_path, on_
     ("operator", "each_us", "lines"),
     [
         ("aten::div", 5000, (7, 7)),
-        ("aten::div", 12_000, (7, 8)),
+        ("aten::div", 10_000, (7, 8)),
         ("aten::_log_softmax", 20_000, (7, 7)),
         ("aten::mkldnn_rnn_layer", 20_000, (7, 7)),
     ],
     ids=["small", "spread over lines", "a loss", "a recurrent layer"],
 )
 def test_ordinary_work_is_no_finding(tmp_path, operator, each_us, lines):
-    assert not findings_of(job(tmp_path, operator, each_us, lines), "slow_kernel")
+    assert not findings_of(job(tmp_path, operator, each_us, lines), "hotspot")
 
 
 def test_a_compute_bound_job_is_told_the_line_of_its_leading_operator(tmp_path):
@@ -52,8 +52,8 @@ def test_a_compute_bound_job_is_told_the_line_of_its_leading_operator(tmp_path):
 
 @pytest.mark.parametrize("on_gpu", [False, True])
 def test_a_function_that_does_only_side_work_counts_as_a_whole(tmp_path, on_gpu):
-    """Each of its lines takes 12%, which alone is no finding."""
-    run = job(tmp_path, "aten::div", 12_000, lines=(7, 8), on_gpu=on_gpu, function="log_statistics")
-    finding = finding_of(run, "slow_kernel")
+    """Each of its lines takes 10%, which alone is no finding."""
+    run = job(tmp_path, "aten::div", 10_000, lines=(7, 8), on_gpu=on_gpu, function="log_statistics")
+    finding = finding_of(run, "hotspot")
     assert "in `log_statistics`" in finding["title"] and "No gradient" in finding["evidence"]
-    assert finding["saving_us"] == pytest.approx(24_000, rel=0.01)
+    assert finding["saving_us"] == pytest.approx(20_000, rel=0.01)

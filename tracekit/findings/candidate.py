@@ -1,0 +1,91 @@
+"""A part of the account that the step might do without, and the figures that a finding quotes of it."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+
+from tracekit.findings.claims import removed, sum_by_step
+from tracekit.findings.noise import exceeds_noise
+from tracekit.findings.suspect import Suspect
+from tracekit.job.account.user_lines import LineTime, costliest_lines
+from tracekit.job.counted_steps import job_steps, means_by_rank
+from tracekit.job.job import Job
+from tracekit.text import duration, plural
+
+_SHARE_OF_WORST = 0.25  # a rank with less than this share of the worst rank's time is not listed
+_WORTH_A_MENTION = 0.01  # of the time that a finding names
+
+
+class Candidate:
+    """Its times are per counted step, and leave out the profiler's own cost.
+
+    `amount` is what is measured: `time_ns` for the part of the step, or `host_ns` or `work_ns` to include
+    what is hidden.
+    """
+
+    def __init__(self, job: Job, cells: pd.DataFrame, amount: str = "time_ns") -> None:
+        self.job, self.cells, self.amount = job, cells, amount
+        means = means_by_rank(job, cells, [amount, "profiler_ns"])
+        self._profiler_ns = pd.Series(means["profiler_ns"], job.ranks)
+        # All of that cost is taken off, since what the device hid of it still used up the host's lead.
+        self.by_rank = (means[amount] - self._profiler_ns).clip(lower=0)
+        self.ranks = worst_first(self.by_rank)
+        self.time_ns = float(self.by_rank[self.ranks].mean())
+        self.worst_ns = float(self.by_rank.max())
+
+    @property
+    def exceeds_noise(self) -> bool:
+        profiler_ns = self._profiler_ns[self.ranks[0]]
+        return exceeds_noise(self.job, self.worst_ns + profiler_ns, profiler_ns)
+
+    @cached_property
+    def sites(self) -> tuple[LineTime, ...]:
+        return costliest_lines(self.job, self.cells[self.cells["rank"].isin(self.ranks)], self.amount)
+
+    @cached_property
+    def by_step(self) -> "pd.Series[float]":
+        """The amount in each counted step index that has any."""
+        by_step = pd.Series(sum_by_step(self.job, self.cells, self.amount))
+        return by_step[(by_step > 0) & job_steps(self.job)["counted"]]
+
+    @property
+    def in_steps(self) -> str:
+        """`2 of 3 steps`: those in which any rank has some of it."""
+        steps = job_steps(self.job)
+        counted = steps["key"][steps["counted"]].nunique()
+        return f"{steps['key'][self.by_step.index].nunique()} of {plural(counted, 'step')}"
+
+    def mean(self, amount: str) -> float:
+        """Another amount of the cells, per step, on the ranks that are listed."""
+        by_rank = pd.Series(means_by_rank(self.job, self.cells, [amount])[amount], self.job.ranks)
+        return float(by_rank[self.ranks].mean())
+
+    @property
+    def profiler_note(self) -> str:
+        """Says what was left out of the times; '' where that is too little to notice."""
+        profiler_ns = self._profiler_ns[self.ranks].mean()
+        if profiler_ns < _WORTH_A_MENTION * self.time_ns:
+            return ""
+        is_measured = all(file.summary.profiler_cost.measured for file in self.job.files)
+        how = "measured" if is_measured else "estimated"
+        return f"The profiler's own cost ({how} at {duration(profiler_ns / 1000)} per step) is left out."
+
+    def named(self, kind: str, **fields: Any) -> Suspect:
+        """A suspect that claims these cells, and whose repair removes them. `fields` give the rest."""
+        measured = {
+            "ranks": self.ranks,
+            "sites": self.sites,
+            "named_ns": self.time_ns,
+            "bound_ns": self.worst_ns,
+            "claim": self.cells,
+            "repair": partial(removed, claim=self.cells),
+            "why_more": "all ranks wait for the one where it takes longest",
+        }
+        return Suspect(kind=kind, **(measured | fields))
+
+
+def worst_first(by_rank: "pd.Series[float]") -> list[int]:
+    """The ranks that have a fair part of the largest value."""
+    affected = by_rank[by_rank >= _SHARE_OF_WORST * by_rank.max()]
+    return [int(rank) for rank in affected.sort_values(ascending=False, kind="stable").index]

@@ -1,0 +1,69 @@
+"""A finding, and the table of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+import pandas as pd
+
+from tracekit.job.account.user_lines import LineTime
+from tracekit.model.table import Table
+
+FINDINGS = Table(
+    "findings",
+    "What is worth fixing, the largest saving first. Savings under 3% of the step are left out.",
+    {
+        "kind": "The kind of fault; `hotspot` for a large cost that no rule knows.",
+        "cause": "For a straggler, the kind that the fault would have on all ranks, or `extra_work` for "
+        "work that only it does. For a hang, "
+        "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
+        "`stuck_host`. Else the same as `kind`.",
+        "ranks": "The ranks that have it, most to blame first.",
+        "saving_us": "By how much the mean step would shrink; null for a hang.",
+        "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
+        "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
+        "trace. In the order, an estimate counts a third.",
+        "title": "The finding in a sentence.",
+        "evidence": "The numbers behind it.",
+        "advice": "What to do.",
+        "sites": "The innermost frames in the user's own code, the costliest first; empty if unknown. Each "
+        "has `file`, `line`, `function` and `time_us`, its part of the finding's time per step.",
+    },
+    "Nothing would save 3% of the step, or events are missing so that the traces cannot tell.",
+)
+
+
+class Basis(Enum):
+    """What a saving rests on. The value is the finding's `saving_basis`."""
+
+    REPLAY = "replay"  # the repair is the very change that is advised
+    BOUND = "bound"  # the repair is an ideal that the advised change may not reach
+    ESTIMATE = "estimate"  # it rests on facts from outside the trace, such as a GPU's peak speed
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One that is no share of a step, such as a hang, has no saving and no basis."""
+
+    kind: str
+    ranks: list[int]
+    title: str  # one sentence, without its full stop
+    evidence: str
+    advice: str
+    sites: tuple[LineTime, ...] = ()
+    cause: str = ""  # where it differs from the kind
+    saving_ns: float = float("nan")
+    basis: Basis | None = None
+
+
+def findings_table(findings: Iterable[Finding] = ()) -> pd.DataFrame:
+    rows = [
+        vars(finding)
+        | {
+            "cause": finding.cause or finding.kind,
+            "saving_basis": finding.basis.value if finding.basis else None,
+            "sites": [site.as_output() for site in finding.sites],
+        }
+        for finding in findings
+    ]
+    return FINDINGS.frame(rows)

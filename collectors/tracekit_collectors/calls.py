@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracekit_collectors.process import claim_thread, current, optional
-from tracekit_collectors.recording import settings
+from tracekit_collectors.recording import frameworks, settings
 from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.session import Session
 from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
@@ -19,12 +19,13 @@ _PASSES = ("backward", "grad")
 _SET_UP = "set-up"  # a call that runs passes, but does not train
 _HIDE_THEIR_CALLS = frozenset({*_PASSES, _SET_UP})
 _IN_CLOSURE = ["optimizer"]
+_BACKWARD_SPAN = "tracekit::backward"
 
 _note_schedule = optional("the pipeline's schedule", settings.schedule_used)
 _note_loader = optional("the loader's settings", settings.loader_used)
 
 
-def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
+def _call(kind: str, subject: Any = None, span: str | None = None) -> Callable[[bool], None] | None:
     """A call that may end a step. Only outermost ones count, and those in an optimizer's closure."""
     session = current()
     if session is None:
@@ -38,7 +39,7 @@ def _call(kind: str, subject: Any = None) -> Callable[[bool], None] | None:
         return None
     in_closure = inside == _IN_CLOSURE
     counts = not inside or in_closure or (kind == "backward" and session.options.step_on.startswith(kind))
-    end_span = _span("tracekit::backward") if recording and kind in _PASSES else None
+    end_span = _span(span) if recording else None
     inside.append(kind)
     session.parts.enter(kind)
 
@@ -62,14 +63,24 @@ def _report(session: Session, kind: str, subject: Any, in_closure: bool) -> None
         session.rule.returned(kind, subject, in_closure)
 
 
-def graph_replayed(graph: Any) -> None:
-    session = current()
-    if session is None or session.inside or torch_compat.inside_backward() or not claim_thread(session):
-        return
-    for call in cuda_graphs.calls_by_graph.get(graph, ()):
-        optimizer = None if call.optimizer is None else call.optimizer()
-        if optimizer is not None or call.kind != "optimizer":
-            _report(session, call.kind, optimizer, call.in_closure)
+def graph_replay(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+    """A replay stands for the calls that were captured. In the step log, its time goes to the first."""
+    session, captured = current(), cuda_graphs.calls_by_graph.get(args[0])
+    if session is None or not captured:
+        return None
+    if session.inside or torch_compat.inside_backward() or not claim_thread(session):
+        return None
+    kinds = [call.kind for call in captured]
+    session.parts.enter("backward" if "pipeline" in kinds else kinds[0])
+
+    def leave(returned: bool) -> None:
+        session.parts.leave()
+        for call in captured if returned else ():
+            optimizer = None if call.optimizer is None else call.optimizer()
+            if optimizer is not None or call.kind != "optimizer":
+                _report(session, call.kind, optimizer, call.in_closure)
+
+    return leave
 
 
 def graphing_callables(*_: Any) -> Callable[[bool], None] | None:
@@ -94,6 +105,31 @@ def scaler_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     return _call("optimizer", argument(args, kwargs, 1, "optimizer"))
 
 
+def run_by(framework: frameworks.Framework) -> Callable[..., None]:
+    """The hook for a method whose call shows that its object drives the job."""
+    return lambda args, _: frameworks.driven_by(framework, args[0]) if args else None
+
+
+def update_by(
+    framework: frameworks.Framework, inner_optimizers: Callable[[Any], Iterable[Any]]
+) -> Callable[..., Callable[[bool], None] | None]:
+    """The hook for a framework's own update, which ends the step in place of the optimizers inside it.
+
+    Those are skipped when fp16 overflows, and a sharded optimizer gathers the parameters after them.
+    """
+
+    def update(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
+        frameworks.driven_by(framework, args[0])
+        if session := current():
+            what = f"the optimizers of {framework.name}"
+            for optimizer in session.status.attempt(what, inner_optimizers, args[0]) or ():
+                if optimizer is not None:
+                    session.rule.inner_optimizer_stepped(optimizer)
+        return _call("optimizer", args[0], span="tracekit::optimizer")
+
+    return update
+
+
 def zero_grad(*_: Any) -> None:
     if session := current():
         session.rule.gradients_cleared()
@@ -104,9 +140,14 @@ def backward(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     if torch_compat.compiler_is_deriving_a_graph():
         return None
     if argument(args, kwargs, 7, "accumulate_grad", False):
-        return _call("backward")
+        return _call("backward", span=_BACKWARD_SPAN)
     part_of_the_loss = argument(args, kwargs, 4, "create_graph")  # as in a gradient penalty
-    return None if part_of_the_loss else _call("grad")
+    return None if part_of_the_loss else _call("grad", span=_BACKWARD_SPAN)
+
+
+def backward_with_reduction(*_: Any) -> Callable[[bool], None] | None:
+    """A framework's own `backward`, which reduces gradients after the autograd engine has returned."""
+    return _call("backward", span=_BACKWARD_SPAN)
 
 
 def schedule_step(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
@@ -167,6 +208,14 @@ def loader_started(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     return next_batch()
 
 
+def next_batch_of_other_loader(*_: Any) -> Callable[..., None] | None:
+    """A loader that is not torch's has no span of its own, and its stages may run on other threads."""
+    session = current()
+    if session is None or threading.current_thread() is not (session.trainer or threading.main_thread()):
+        return None
+    return _part(session, "data")
+
+
 def evaluation_began(*_: Any) -> None:
     if session := _on_training_thread():
         session.parts.evaluation_began()
@@ -176,8 +225,13 @@ def checkpoint(*_: Any) -> Callable[..., None] | None:
     session = _on_training_thread()
     if session is None or session.parts.saving:
         return None
-    end_span = _span("tracekit::checkpoint")
-    session.parts.enter("checkpoint")
+    return _part(session, "checkpoint")
+
+
+def _part(session: Session, name: str) -> Callable[..., None]:
+    """Begins a part of the step, both in the step log and as a span."""
+    end_span = _span(f"tracekit::{name}")
+    session.parts.enter(name)
 
     def leave(_returned: bool) -> None:
         session.parts.leave()

@@ -16,7 +16,7 @@ import torch
 
 from tracekit_collectors import calls, process
 from tracekit_collectors.ending import stopping
-from tracekit_collectors.plugins import lightning, megatron
+from tracekit_collectors.plugins import registry as plugins
 from tracekit_collectors.process import current, optional
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.recording import settings, transfers
@@ -116,8 +116,7 @@ def _install() -> None:
         "safetensors.torch": _install_checkpoint,
         "torch.distributed.pipelining": _install_pipelining,
         "transformer_engine.pytorch.graph": _install_graphed_callables,
-        **lightning.INSTALLERS,
-        **megatron.INSTALLERS,
+        **plugins.INSTALLERS,
     }
     for module, install in installers.items():
         when_imported(module, partial(shielded, optional(f"the calls of {module}", install)))
@@ -127,7 +126,7 @@ def _install_cuda_graphs() -> None:
     graph = torch.cuda.CUDAGraph
     patch(graph, "capture_begin", afterwards(cuda_graphs.capture_began))
     patch(graph, "capture_end", cuda_graphs.capture_ends)
-    patch(graph, "replay", afterwards(calls.graph_replayed), gate=cuda_graphs.calls_by_graph)
+    patch(graph, "replay", calls.graph_replay, gate=cuda_graphs.calls_by_graph)
     _install_graphed_callables(torch.cuda.graphs)
 
 

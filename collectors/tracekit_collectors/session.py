@@ -155,10 +155,15 @@ class Session:
     def count_again(self) -> None:
         if not self.schedule.windows_done:
             self._step = 0
-            self._timer.clear()
+        elif self._handover.holding:
+            self._release()  # The steps from here on are of another kind than those that were recorded.
+        self._timer.clear()
         self._timer.discard_running_step()
         steps_between_windows = 2 if self.window else 1  # Windows that touch can crash the profiler.
         self._retake(self._step + max(self.options.first_recorded, steps_between_windows))
+
+    def weight_updates(self, optimizer: Any) -> int:
+        return self.status.attempt("changes of the weights", torch_compat.weight_updates, optimizer) or 0
 
     def _disturb_step(self) -> None:
         """The time of the step now running says nothing about the job's own speed."""

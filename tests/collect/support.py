@@ -84,13 +84,14 @@ class ForkServer:
     With `hooked`, that process starts as any under `tracekit collect` does, and this class plays the parent.
     """
 
-    def __init__(self, folders, hooked):
+    def __init__(self, folders, hooked, script=JOBS / "scenarios.py"):
         self._folders, self._hooked = folders, hooked
-        environment = {**os.environ, **QUIET}
+        search_path = os.pathsep.join(filter(None, [str(JOBS), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, **QUIET, "PYTHONPATH": search_path}
         if hooked:
             environment = job_environment(environment, Options(), folders.mktemp("staging"))
         self._process = subprocess.Popen(
-            [PYTHON, JOBS / "forkserver.py"],
+            [PYTHON, script],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -12,7 +12,10 @@ class Optimizer:
 
 
 def announced(calls, rule_class=Automatic):
-    """Plays calls (b: backward, capitals: optimizers); shows each step's end as | and missed ones as !."""
+    """Plays calls (b: backward, capitals: optimizers, w: the weights change unseen).
+
+    Shows each step's end as |, and missed ones as !.
+    """
     heard = []
 
     class Listener:
@@ -25,13 +28,17 @@ def announced(calls, rule_class=Automatic):
         def count_again(self):
             heard.append("0")
 
+        def weight_updates(self, optimizer):
+            return heard.count("w")
+
     rule = rule_class(Listener())
     optimizers = {name: Optimizer() for name in calls if name.isupper()}
     for optimizer in optimizers.values():
         rule.optimizer_built(optimizer)
     for call in calls:
         heard.append(call)
-        rule.returned("backward" if call == "b" else "optimizer", optimizers.get(call))
+        if call != "w":
+            rule.returned("backward" if call == "b" else "optimizer", optimizers.get(call))
     return "".join(heard)
 
 
@@ -52,6 +59,16 @@ def test_irregular_optimizers(expected):
 
 def test_an_optimizer_that_falls_silent_hands_over_to_backward():
     assert announced("bA" + "b" * (PATIENCE + 2)) == "bA|" + "b" * PATIENCE + "b!|b|"
+
+
+def test_a_long_accumulation_before_the_first_update_is_one_step():
+    passes = "b" * (4 * PATIENCE)
+    assert announced(f"{passes}A{passes}A") == f"{passes}A|{passes}A|"
+
+
+def test_weights_that_change_beside_an_idle_optimizer_hand_over_to_backward():
+    heard = announced("bw" * (PATIENCE + 2) + "A")
+    assert heard.startswith("bw" * PATIENCE + "b!|wb|w")
 
 
 @given(st.lists(st.sampled_from(["bA", "bA", "bAbAbA", "bbA", "A", "b", "B", "bB", "b" * PATIENCE])))

@@ -1,5 +1,6 @@
 """Each recorded step holds exactly one iteration of the script, and bears its number."""
 
+import csv
 from functools import partial
 
 import pytest
@@ -45,6 +46,18 @@ def test_steps_are_found(job, scenario, rule, device_thread):
     assert "tracekit" not in result.stderr
 
 
+def test_a_long_accumulation_is_one_step(job):
+    trace = job("accumulation", {"active": 1, "shapes": False}, passes=300).trace
+    assert trace.iterations_by_step() == one_each(3)
+    assert len(trace.spans("tracekit::backward")) == 300
+
+
+def test_updates_by_hand_are_not_taken_for_accumulation(job):
+    trace = job("updated_by_hand", steps=270).trace
+    assert trace.metadata["step_rule"] == "backward"
+    assert all(held == [step] for step, held in trace.iterations_by_step().items())
+
+
 @pytest.mark.parametrize("step_on", ["auto", "backward:2"])
 @pytest.mark.parametrize("set_up_passes", [0, 1])
 def test_a_job_that_calls_the_engine_itself(job, step_on, set_up_passes):
@@ -61,6 +74,8 @@ def test_replayed_graphs_count_as_the_calls_that_they_captured(job, captured):
     trace = result.trace
     assert trace.iterations_by_step() == one_each(3, 4, 5)
     assert trace.metadata["step_rule"] == "optimizer"
+    with (result.output / "live/rank0/steps.csv").open() as log:
+        assert all(int(row["backward_us"]) > 0 for row in csv.DictReader(log))
 
 
 @pytest.mark.parametrize("whole_step", [False, True])

@@ -23,23 +23,6 @@ def test_a_save_in_the_background_is_completed(job, how):
     assert not result.told
 
 
-def test_a_save_that_megatron_finalises_in_a_later_step_is_completed(job):
-    result = job("megatron_saves", STOP)
-    assert sorted(result.stdout.splitlines()) == ["closed", "closed", "finalised", "finalised"]
-
-
-@pytest.mark.parametrize("trouble", [{"absent_rank": 1}, {"worker_died": True}])
-def test_a_save_that_cannot_be_finalised_is_no_success(job, trouble):
-    result = job("megatron_saves", STOP, {"TRACEKIT_SAVE_LIMIT_SECONDS": "1"}, **trouble, expect=1)
-    assert "finalised" not in result.stdout
-    assert "could not complete an asynchronous checkpoint" in "".join(result.told)
-
-
-@pytest.mark.parametrize(("options", "status", "logged"), [(STOP, 0, "success"), ({}, 1, "failed")])
-def test_lightning_takes_only_a_crash_for_a_failure(job, options, status, logged):
-    assert job("lightning_fits", options, expect=status).stdout == f"{logged}\n"
-
-
 def test_a_signal_handler_runs_while_the_stop_waits(job):
     assert job("preempted_while_stopping", STOP).stdout == "pre-empted\n"
 

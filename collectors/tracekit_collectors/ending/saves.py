@@ -16,7 +16,7 @@ from types import CodeType, FrameType
 from typing import Protocol
 
 from tracekit_collectors.runtime import signals
-from tracekit_collectors.runtime.frames import current_frames
+from tracekit_collectors.runtime.frames import stack_of
 
 LIMIT_VARIABLE = "TRACEKIT_SAVE_LIMIT_SECONDS"
 # NCCL's default timeout. A save that takes longer would already be a danger to the job.
@@ -27,7 +27,14 @@ QUIET_SECONDS = 30.0
 PROGRESS_BYTES = 1 << 20
 POLL_SECONDS = 0.1
 
-_SAVING_MODULES = ("torch.serialization", "torch.distributed.checkpoint", "safetensors", "torchsnapshot")
+_SAVING_MODULES = (
+    "torch.serialization",
+    "torch.distributed.checkpoint",
+    "safetensors",
+    "torchsnapshot",
+    "lightning.fabric.plugins.io",
+    "lightning_fabric.plugins.io",
+)
 # A thread whose innermost frame is in one of these is waiting for something to do.
 _IDLE_MODULES = (
     "threading",
@@ -111,15 +118,11 @@ class Saves:
 
 def _other_threads() -> Iterator[tuple[threading.Thread, list[FrameType]]]:
     """The script's threads but this one, each with its frames, innermost first."""
-    innermost = current_frames()
     for thread in threading.enumerate():
-        frame = innermost.get(thread.ident or 0)
-        if frame is None or thread is threading.current_thread() or thread.name.startswith("tracekit"):
+        if thread is threading.current_thread() or thread.name.startswith("tracekit"):
             continue
-        frames = [frame]
-        while frames[-1].f_back is not None:
-            frames.append(frames[-1].f_back)
-        yield thread, frames
+        if frames := stack_of(thread.ident or 0):
+            yield thread, frames
 
 
 def _functions(frames: list[FrameType]) -> list[CodeType]:

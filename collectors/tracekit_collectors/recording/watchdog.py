@@ -11,13 +11,12 @@ import sys
 import threading
 import time
 from collections import deque
-from types import FrameType
 from typing import Any, NamedTuple
 
 from tracekit_collectors.protocol.live import DUMP_SUFFIX, STALL, RankFolder
 from tracekit_collectors.recording import transfers
 from tracekit_collectors.recording.recorder import Rank
-from tracekit_collectors.runtime.frames import current_frames
+from tracekit_collectors.runtime.frames import current_frames, stack_of
 from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
 
 # A stall is this many usual steps long, and at least as long as the hiccups of a shared file system.
@@ -111,7 +110,7 @@ class Watchdog:
         if STALL not in self._saved:
             return
         stalled = tuple(function for _, _, function in self._last_report["threads"][0]["frames"])
-        now = tuple(function for _, _, function in _frames(current_frames().get(self._trainer_id() or 0)))
+        now = tuple(function for _, _, function in _frames(self._trainer_id() or 0))
         is_still_there = now[-len(stalled) :] == stalled  # as when we handle SIGTERM
         was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
         handles_sigterm = callable(signal.getsignal(signal.SIGTERM))  # The script may be leaving for that.
@@ -122,7 +121,7 @@ class Watchdog:
         return (self._rank.trainer or threading.main_thread()).ident
 
     def _sample(self, now: float) -> Sample:
-        frames = _frames(current_frames().get(self._trainer_id() or 0))
+        frames = _frames(self._trainer_id() or 0)
         counters = (self._rank.parts.calls, transfers.posted(), torch_compat.collective_counters())
         return Sample(
             at=now,
@@ -177,18 +176,15 @@ class Watchdog:
         """The job's threads, with the training thread first."""
         names = {thread.ident: thread.name for thread in threading.enumerate()}
         trainer = self._trainer_id()
-        tops = sorted(current_frames().items(), key=lambda pair: pair[0] != trainer)
+        threads = sorted(current_frames(), key=lambda thread: thread != trainer)
         return [
-            {"name": names.get(thread, f"thread {thread:#x}"), "frames": _frames(top)}
-            for thread, top in tops
+            {"name": names.get(thread, f"thread {thread:#x}"), "frames": _frames(thread)}
+            for thread in threads
             if not names.get(thread, "").startswith("tracekit-")
         ]
 
 
-def _frames(frame: FrameType | None) -> list[Frame]:
+def _frames(thread: int) -> list[Frame]:
     """Innermost first."""
-    frames: list[Frame] = []
-    while frame is not None and len(frames) < MOST_FRAMES:
-        frames.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
-        frame = frame.f_back
-    return frames
+    stack = stack_of(thread)[:MOST_FRAMES]
+    return [(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name) for frame in stack]

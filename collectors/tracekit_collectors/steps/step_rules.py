@@ -6,10 +6,12 @@ import weakref
 from collections import Counter
 from typing import Any, Protocol
 
-# More passes than this without an optimizer step are not gradient accumulation, which seldom exceeds 128.
+# An optimizer that has been stepping has fallen silent after this many passes without a step.
 PATIENCE = 256
 # Unless the job has accumulated more before: then the limit is this many times the most so far.
 PATIENCE_FACTOR = 4
+# A first update is awaited for this many passes: 8 million tokens in microbatches of 512.
+LONGEST_ACCUMULATION = 16384
 # More optimizer steps than this without a pass are not one update. DeepSpeed makes one per parameter group.
 LONGEST_UPDATE = 1024
 
@@ -22,6 +24,9 @@ class Listener(Protocol):
 
     def count_again(self) -> None:
         """What was counted so far was set-up, not training."""
+
+    def weight_updates(self, optimizer: Any) -> int:
+        """A number that grows whenever the optimizer's parameters are changed, by whatever means."""
 
 
 class StepRule:
@@ -100,6 +105,7 @@ class Automatic(StepRule):
         self._passes = 0  # since the last optimizer step
         self._most_passes = 0
         self._gradients_unused = False  # whether `zero_grad` came before any optimizer used them
+        self._updates_at_first_pass = 0
         # Set while each iteration is some backward passes and then this optimizer. Such an iteration teaches
         # the rule nothing, so it takes a short cut.
         self._sole_optimizer: weakref.ref[Any] | None = None
@@ -156,9 +162,18 @@ class Automatic(StepRule):
         self._listener.step_ended()
 
     def _expects_optimizer(self) -> bool:
-        if self._passes > max(PATIENCE, PATIENCE_FACTOR * self._most_passes):
+        if self.name == "optimizer":
+            return self._passes <= max(PATIENCE, PATIENCE_FACTOR * self._most_passes)
+        if not self._unused or self._gradients_unused or self._passes > LONGEST_ACCUMULATION:
             return False
-        return self.name == "optimizer" or (len(self._unused) > 0 and not self._gradients_unused)
+        if self._passes % PATIENCE != 1:
+            return True
+        # While gradients accumulate, the weights stay as they are. If they change, the job updates them in a
+        # way that we cannot see, such as by hand or in a compiled graph.
+        updates = sum(map(self._listener.weight_updates, list(self._unused)))
+        if self._passes == 1:
+            self._updates_at_first_pass = updates
+        return updates == self._updates_at_first_pass
 
     def _optimizer_stepped(self, optimizer: Any) -> None:
         after_pass = self._passes > 0 or not self._seen_pass or len(self._latest) > LONGEST_UPDATE

@@ -84,6 +84,12 @@ def optimizer_is_built(optimizer: Any) -> bool:
     return "_optimizer_step_pre_hooks" in vars(optimizer)
 
 
+def weight_updates(optimizer: Any) -> int:
+    """How often its parameters have been changed in place. Reading that does not touch the device."""
+    with outside_modes():
+        return sum(weight._version for group in optimizer.param_groups for weight in group["params"])
+
+
 def saves_in_legacy_format(save_kwargs: dict[str, Any]) -> bool:
     return save_kwargs.get("_use_new_zipfile_serialization") is False
 

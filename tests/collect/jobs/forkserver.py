@@ -1,4 +1,4 @@
-"""Imports torch once, then runs each scenario that it is asked for in a forked child."""
+"""Runs each scenario that it is asked for in a forked child, so that everything is imported only once."""
 
 import json
 import os
@@ -6,35 +6,10 @@ import signal
 import sys
 import traceback
 
-import frameworks
-import gpus
-import interrupted
-import loops
-import parallel
-import profiling
-import stopped
 import torch
-import torch._dynamo
-import torch.distributed.checkpoint
-import torch.distributed.optim
-import torch.distributed.pipelining
-import trouble
-import watched
-
-SCENARIOS = {
-    **vars(frameworks),
-    **vars(gpus),
-    **vars(interrupted),
-    **vars(loops),
-    **vars(parallel),
-    **vars(profiling),
-    **vars(stopped),
-    **vars(trouble),
-    "watched_job": watched.watched_job,
-}
 
 
-def run(request):
+def _run(scenarios, request):
     os.chdir(request["folder"])
     os.environ.update(request["environment"])
     for number, name in ((1, "stdout"), (2, "stderr")):
@@ -46,7 +21,7 @@ def run(request):
         hooks.start(options.Options.from_json(request["options"]), request["staging"])
     torch.manual_seed(0)
     try:
-        SCENARIOS[request["name"]](**request["arguments"])
+        scenarios[request["name"]](**request["arguments"])
     except SystemExit as leaving:
         return leaving.code
     except BaseException:
@@ -55,17 +30,18 @@ def run(request):
     return 0
 
 
-torch.set_num_threads(1)
-for line in sys.stdin:
-    child = os.fork()
-    if child == 0:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        status = run(json.loads(line))
-        sys.stdout.flush()
-        os._exit(status)
-    signal.signal(signal.SIGALRM, lambda *_, group=child: os.killpg(group, signal.SIGKILL))
-    signal.alarm(120)  # A scenario that hangs fails its test, and leaves nothing running.
-    status = os.waitpid(child, 0)[1]
-    signal.alarm(0)
-    print(os.waitstatus_to_exitcode(status), flush=True)
+def serve(scenarios):
+    torch.set_num_threads(1)
+    for line in sys.stdin:
+        child = os.fork()
+        if child == 0:
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            status = _run(scenarios, json.loads(line))
+            sys.stdout.flush()
+            os._exit(status)
+        signal.signal(signal.SIGALRM, lambda *_, group=child: os.killpg(group, signal.SIGKILL))
+        signal.alarm(120)  # A scenario that hangs fails its test, and leaves nothing running.
+        status = os.waitpid(child, 0)[1]
+        signal.alarm(0)
+        print(os.waitstatus_to_exitcode(status), flush=True)

@@ -67,7 +67,10 @@ def mock_graphs():
         def capture_begin(self, *args, **kwargs):
             pass
 
-        capture_end = replay = capture_begin
+        capture_end = capture_begin
+
+        def replay(self):
+            time.sleep(0.0001)
 
         def reset(self):
             was_reset.append(self)

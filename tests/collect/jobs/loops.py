@@ -77,12 +77,12 @@ def adversarial():
         update(models[1], optimizers[1])
 
 
-def accumulation():
+def accumulation(passes=7):
     model = network()
     optimizer = sgd(model)
     for _ in iterations(8):
         optimizer.zero_grad()
-        for _ in range(7):
+        for _ in range(passes):
             loss_of(model).backward()
         optimizer.step()
 
@@ -169,6 +169,17 @@ def idle_optimizer(clears=True):
         if clears:
             optimizer.zero_grad()
         loss_of(model).backward()
+
+
+def updated_by_hand(steps):
+    model = network()
+    optimizer = sgd(model)
+    for _ in iterations(steps):
+        loss_of(model).backward()
+        with torch.no_grad():
+            for weight in optimizer.param_groups[0]["params"]:
+                weight -= 0.01 * weight.grad
+                weight.grad = None
 
 
 def functional():

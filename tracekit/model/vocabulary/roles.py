@@ -49,7 +49,7 @@ _SCOPES = [
     ),
     (
         Owner.DATA_LOADER,
-        r"^enumerate\(Data(Loader|Pipe)\)|train_dataloader_next"
+        r"^enumerate\(Data(Loader|Pipe)\)|train_dataloader_next|^tracekit::data$"
         r"|(?i:^\W*(data[ _-]?load(er|ing)?|(load|next|get|fetch)[ _-]?(data|batch))\W*$)",
     ),
     (Owner.FSDP, r"^FSDP::|^FullyShardedDataParallel\.(?!forward$)|^RegisterPostBackwardFunction"),
@@ -75,6 +75,7 @@ _PHASES = [
         Phase.FORWARD,
         r"^tracekit::pp F |^Forward \d|^PP:\d+F\d|^FSDP::(pre|post)_forward|(?i:^\W*(forward|fwd)\W*$)",
     ),
+    (Phase.OPTIMIZER, r"^tracekit::optimizer$"),  # a framework's update, with its clipping and its gathers
     (Phase.OPTIMIZER, r"^Optimizer\.(step|zero_grad)#|(?i:^\W*optimi[sz]er([ _.]step)?\W*$)"),
 ]
 _SCOPE_PHASES = {Owner.DATA_LOADER: Phase.DATA, Owner.CHECKPOINT: Phase.CHECKPOINT}

@@ -3,27 +3,40 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tracekit.job.frameworks import frameworks
+from tracekit.job.frameworks import frameworks, setting
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Remedy:
     """Each text is one or more whole sentences, with `{name}` where a value goes and `{{` for a brace.
 
     A job can use several frameworks at once, such as Hugging Face's Trainer over DeepSpeed. List first the
-    one that controls the setting.
+    one that controls the setting. An empty text says that the user of that framework can do nothing.
+
+    tests/frameworks/test_advice.py reads the settings from a framework's text, and runs the framework with
+    them. So a setting stands in backticks as the user would type it, or follows "raise" or "lower".
     """
 
     plain: str
     by_framework: Mapping[Framework, str] = field(default_factory=dict)
     caution: str = ""  # what it does to numerics or memory, whichever way it is set
+    # The recorded setting, and the value of it which shows that the user has already done this.
+    done_if: Mapping[Framework, tuple[str, object]] = field(default_factory=dict)
 
     def for_job(self, job: Job, **values: object) -> str:
+        """'' if there is nothing to do."""
+        if any(setting(job, framework, name) == value for framework, (name, value) in self.done_if.items()):
+            return ""
+        framework = self.framework_of(job)
+        text = self.plain if framework is None else self.by_framework[framework]
+        return sentences(text, self.caution).format(**values) if text else ""
+
+    def framework_of(self, job: Job) -> Framework | None:
+        """The one whose wording the job gets."""
         in_use = frameworks(job)
-        fitting = (text for framework, text in self.by_framework.items() if framework in in_use)
-        return sentences(next(fitting, self.plain), self.caution).format(**values)
+        return next((framework for framework in self.by_framework if framework in in_use), None)
 
 
 def sentences(*parts: str) -> str:
@@ -31,7 +44,7 @@ def sentences(*parts: str) -> str:
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
-def now(job: Job, setting: str) -> str:
+def now(job: Job, name: str, framework: Framework | None = None) -> str:
     """` (now 4)` for a number that `tracekit collect` noted; '' if it is unknown."""
-    value = job.noted("settings").get(setting)
-    return f" (now {value:g})" if isinstance(value, int | float) else ""
+    value = job.noted("settings").get(name) if framework is None else setting(job, framework, name)
+    return f" (now {value:,.10g})" if isinstance(value, int | float) else ""

@@ -1,4 +1,4 @@
-"""Which training frameworks run the job?"""
+"""Which training frameworks run the job, and how are they set?"""
 
 from tracekit.job.job import Job, once
 from tracekit.model.vocabulary.trainers import SIGNS, Framework
@@ -10,12 +10,32 @@ _OFFERED_BY = {
     Framework.MEGATRON: {"transformers", "accelerate"},
 }
 _TORCH_WRAPPERS = {"ddp", "fsdp1", "fsdp2"}
+UNKNOWN = object()  # None is a value that settings can have
 
 
 @once
 def frameworks(job: Job) -> frozenset[Framework]:
+    """Those whose settings the user can reach. The Trainer makes its own `Accelerator`, which hides that."""
+    found = _in_use(job)
+    return found - {Framework.ACCELERATE} if Framework.HF_TRAINER in found else found
+
+
+def setting(job: Job, framework: Framework, name: str) -> object:
+    """What `tracekit collect` recorded for one of a framework's settings; `UNKNOWN` if nothing."""
+    recorded = job.noted("frameworks").get(framework.value)
+    return recorded.get(name, UNKNOWN) if isinstance(recorded, dict) else UNKNOWN
+
+
+def whole_number(job: Job, framework: Framework, name: str) -> int:
+    """A setting that counts something; 0 if it is unknown."""
+    value = setting(job, framework, name)
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def _in_use(job: Job) -> frozenset[Framework]:
     """Those whose code is seen to run; if there is none, those that the job imported of its own accord."""
-    running = {framework for framework in Framework if framework.value in job.features}
+    seen = job.features.union(job.noted("frameworks"))
+    running = {framework for framework in Framework if framework.value in seen}
     running |= _owners_of(_noted_modules(job, "running"))
     if running:
         return frozenset(running)

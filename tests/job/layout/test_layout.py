@@ -1,6 +1,7 @@
 import pytest
 
 import tracekit
+from tests.support.data_parallel import Op, data_parallel
 from tests.support.handmade import Handmade, load
 from tests.support.simulated import run_of
 from tests.support.simulator import DDP, FSDP, HSDP, TP, Job, Pipeline, Recording
@@ -16,11 +17,11 @@ def test_real_layouts(ddp_run, fsdp_run, zero_run):
     ]
 
 
-def gathering(rank, ddp, pickled=False, in_optimizer=False):
+def gathering(rank, ddp, pickled=False, in_optimizer=False, gradients=1 << 20):
     """A step that reduces gradients and then gathers 4 MiB."""
     trace = Handmade(rank, 2).step(1).span("DistributedDataParallel.forward" if ddp else "forward", 0, 50)
     trace.op("autograd::engine::evaluate_function: MmBackward0", 100, 200)
-    trace.all_reduce(110, 120, 190, elements=1 << 20)
+    trace.all_reduce(110, 120, 190, elements=gradients)
     trace.span("Optimizer.step#SGD.step", 300, 900 if in_optimizer else 350)
     gather = {"Collective name": "allgather", "Process Group Name": "0", "Group size": 2, "dtype": "Byte"}
 
@@ -92,3 +93,43 @@ def test_data_parallelism_beside_a_pipeline_with_no_groups_recorded(tmp_path, sh
 )
 def test_megatrons_group_names(name, tensor, expert):
     assert (is_tensor_parallel(name), is_expert_parallel(name)) == (tensor, expert)
+
+
+def test_outputs_gathered_before_the_update_are_no_sharded_optimizer(tmp_path):
+    """An adapter's gradients are far smaller than the logits."""
+    ranks = [gathering(rank, ddp=True, in_optimizer=True, gradients=1 << 15) for rank in (0, 1)]
+    assert load(tmp_path, *ranks).layout == "DDP (2)"
+
+
+def accumulating_zero(rank):
+    """Each of four microbatches reduces two buckets in backward, and a third once backward has returned."""
+    trace = Handmade(rank, 2).steps(0, 4200)
+    for start in range(0, 4000, 1000):
+        trace.op("aten::mm", start, start + 100)
+        trace.op("autograd::engine::evaluate_function: MmBackward0", start + 200, start + 600)
+        for at, elements in ((300, 1 << 20), (450, 1 << 20), (700, 1 << 19)):
+            trace.all_reduce(start + at, start + at + 20, start + at + 100, elements=elements)
+    return trace.span("Optimizer.step#SGD.step", 4000, 4100)
+
+
+def test_zeros_last_bucket_is_no_tensor_parallelism(tmp_path):
+    assert load(tmp_path, accumulating_zero(0), accumulating_zero(1)).layout == "DP (2)"
+
+
+def test_zero_3_is_known_without_stacks(tmp_path):
+    ranks = [accumulating_zero(rank).op("PreBackwardFunctionForModule", 110, 120) for rank in (0, 1)]
+    assert load(tmp_path, *ranks).layout == "ZeRO-3 (2)"
+
+
+@pytest.mark.parametrize(
+    ("recorded", "expected"),
+    [
+        ({"data": 2, "tensor": 1, "zero_stage": 2}, "ZeRO-2 (2)"),
+        ({"data": 2, "tensor": 1, "zero_stage": 0}, "DP (2)"),
+        ({"data": 2, "tensor": 4, "context": 2, "pipeline": 3}, "DP (2) + TP (4) + CP (2) + PP (3)"),
+        ({"data": "damaged", "tensor": 4}, ""),
+    ],
+)
+def test_the_framework_states_the_layout(tmp_path, recorded, expected):
+    steps = [[[Op("aten::mm", 50)]]] * 2
+    assert data_parallel(tmp_path, steps, "nccl", tracekit={"layout": recorded}).layout == expected

@@ -4,10 +4,9 @@ from tracekit.findings.advice.compute import (
     CHECKPOINT_LESS,
     FUSE_ATTENTION,
     OFFLOAD_LESS,
-    USE_BFLOAT16,
-    USE_FLOAT16,
     USE_TF32,
     WIDEN_AUTOCAST,
+    mixed_precision,
 )
 from tracekit.findings.advice.debugging import NO_ANOMALY_DETECTION, NO_SEARCH
 from tracekit.findings.advice.exposed import settings_for, to_hide, to_shrink
@@ -28,7 +27,7 @@ from tracekit.findings.advice.loading import (
 )
 from tracekit.findings.advice.optimizers import could_fuse_adam
 from tracekit.findings.advice.owners import for_owner
-from tracekit.findings.advice.parameters import to_gather_sooner
+from tracekit.findings.advice.parameters import can_hide_updates, to_gather_sooner
 from tracekit.findings.advice.pipelines import INTERLEAVE, MOVE_LAYERS, SPLIT_BACKWARD, more_microbatches
 from tracekit.findings.advice.purposes import Purpose, inside_layers, purposes
 from tracekit.findings.advice.redundant import for_redundant
@@ -50,13 +49,12 @@ __all__ = [
     "SHARED_GPU",
     "SPLIT_BACKWARD",
     "STABLE_GRAPHS",
-    "USE_BFLOAT16",
-    "USE_FLOAT16",
     "USE_TF32",
     "WIDEN_AUTOCAST",
     "Purpose",
     "are_buckets",
     "are_shards",
+    "can_hide_updates",
     "could_fuse_adam",
     "fewer_launches",
     "for_checkpoint",
@@ -68,6 +66,7 @@ __all__ = [
     "for_syncs",
     "graphs_would_help",
     "inside_layers",
+    "mixed_precision",
     "more_microbatches",
     "purposes",
     "settings_for",

@@ -1,17 +1,21 @@
 """Fixes for slow or repeated work on the device."""
 
-from tracekit.findings.remedy import Remedy
+from tracekit.findings.advice.optimizers import before_mixed_precision
+from tracekit.findings.remedy import Remedy, sentences
+from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
+from tracekit.summary.gpu_formats import BF16
 
 _CONVERGENCE = "Check that the loss converges as before."
 USE_BFLOAT16 = Remedy(
     'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.bfloat16)`.',
     {
         Framework.MEGATRON: "Pass `--bf16`.",
-        Framework.TORCHTITAN: 'Set `mixed_precision_param="bfloat16"`.',
+        Framework.TORCHTITAN: 'Set `training.mixed_precision_param="bfloat16"`.',
         Framework.HF_TRAINER: "Set `bf16=True`, which turns on `torch.autocast`.",
         Framework.LIGHTNING: 'Set `Trainer(precision="bf16-mixed")`, which turns on `torch.autocast`.',
-        Framework.DEEPSPEED: 'Set `"bf16": {{"enabled": true}}`.',
+        Framework.DEEPSPEED: 'Set `"bf16": {{"enabled": true}}`, and cast floating-point inputs with '
+        "`.bfloat16()`.",
         Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="bf16")`, which turns on `torch.autocast`.',
     },
     caution=_CONVERGENCE,
@@ -21,9 +25,10 @@ USE_FLOAT16 = Remedy(
     "loss with `torch.amp.GradScaler`.",
     {
         Framework.MEGATRON: "Pass `--fp16`.",
+        Framework.TORCHTITAN: "torchtitan cannot train in float16, so this needs a GPU that has bfloat16.",
         Framework.HF_TRAINER: "Set `fp16=True`, which turns on `torch.autocast`.",
         Framework.LIGHTNING: 'Set `Trainer(precision="16-mixed")`, which turns on `torch.autocast`.',
-        Framework.DEEPSPEED: 'Set `"fp16": {{"enabled": true}}`.',
+        Framework.DEEPSPEED: 'Set `"fp16": {{"enabled": true, "auto_cast": true}}`.',
         Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="fp16")`, which turns on `torch.autocast`.',
     },
     caution=_CONVERGENCE,
@@ -51,12 +56,12 @@ CHECKPOINT_LESS = Remedy(
     "Call fewer blocks through `torch.utils.checkpoint`, or none. On a Hugging Face model, drop "
     "`gradient_checkpointing_enable()` or `activation_checkpointing_enable()`.",
     {
-        Framework.MEGATRON: "Drop `--recompute-granularity full`, or make it `selective`, or recompute only "
-        "some layers with `--recompute-method block` and `--recompute-num-layers`.",
-        Framework.TORCHTITAN: "Turn off `activation_remat` (`activation_checkpoint` in older releases), or "
-        "have it save more.",
-        Framework.HF_TRAINER: "Set `gradient_checkpointing=False`, which newer releases call "
-        "`activation_checkpointing`.",
+        Framework.MEGATRON: "Drop `--recompute-granularity`, `--recompute-method` and "
+        "`--recompute-num-layers`.",
+        Framework.TORCHTITAN: "Set `activation_remat=None` (in older releases, turn off "
+        "`activation_checkpoint`).",
+        Framework.HF_TRAINER: "Drop `activation_checkpointing` or `gradient_checkpointing` from the training "
+        "arguments.",
     },
     caution="The activations then stay in memory, so do this only as far as they fit. "
     "The saving is for recomputing nothing.",
@@ -64,8 +69,15 @@ CHECKPOINT_LESS = Remedy(
 OFFLOAD_LESS = Remedy(
     "Offload less to the CPU{how}. What must stay there belongs in pinned memory.",
     {
-        Framework.DEEPSPEED: 'Offload less: set `"device": "none"` under `offload_param` first, then under '
-        '`offload_optimizer`. For what must stay on the CPU, set `"pin_memory": true`.'
+        Framework.DEEPSPEED: "Offload less: under `zero_optimization`, drop `offload_param` first, and then "
+        "`offload_optimizer`. A script that builds DeepSpeedCPUAdam itself then needs an optimizer for the "
+        "GPU. What must stay on the CPU belongs in pinned memory.",
+        Framework.TORCHTITAN: "Offload less, with `training.enable_cpu_offload=False`.",
     },
     caution="What is no longer offloaded takes GPU memory.",
 )
+
+
+def mixed_precision(job: Job) -> str:
+    remedy = USE_BFLOAT16 if BF16 in job.features else USE_FLOAT16
+    return sentences(remedy.for_job(job), before_mixed_precision(job))

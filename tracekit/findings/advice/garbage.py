@@ -8,7 +8,7 @@ COLLECT_TOGETHER = Remedy(
     "Call `gc.disable()`, and then `gc.collect()` on all ranks at once, every few hundred steps.",
     {
         Framework.MEGATRON: "Collect on all ranks at once with `--manual-gc --manual-gc-interval 100`.",
-        Framework.TORCHTITAN: "Collect less often by raising `gc_freq`.",
+        Framework.TORCHTITAN: "Collect less often by raising `garbage_collector.gc_freq`.",
     },
     caution="Memory that reference cycles hold is then freed later.",
 )
@@ -16,7 +16,7 @@ COLLECT_LESS_OFTEN = Remedy(
     "Automatic collection is off, so the script calls `gc.collect()` itself. Call it less often.",
     {
         Framework.MEGATRON: "Collect less often by raising `--manual-gc-interval`.",
-        Framework.TORCHTITAN: "Collect less often by raising `gc_freq`.",
+        Framework.TORCHTITAN: "Collect less often by raising `garbage_collector.gc_freq`.",
     },
     caution="Memory that reference cycles hold is then freed later.",
 )

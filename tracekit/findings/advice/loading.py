@@ -4,6 +4,14 @@ from tracekit.findings.remedy import Remedy, now, sentences
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 
+PREFETCH_MORE = Remedy(
+    "",
+    {
+        Framework.TORCHTITAN: "Raise `dataloader.num_prefetch_microbatches`. That evens out slow "
+        "reads. If reading is always slow, "
+        "tokenize the data ahead of time, since the loader runs only threads."
+    },
+)
 START_LOADER_WORKERS = Remedy(
     "Load batches in the background with `DataLoader(num_workers=4, persistent_workers=True)`.",
     {
@@ -15,6 +23,7 @@ START_LOADER_WORKERS = Remedy(
         Framework.DEEPSPEED: "Load batches in the background with `DataLoader(num_workers=4)`, or with "
         "`deepspeed_io(num_local_io_workers=4)` if the engine builds the loader.",
     },
+    caution="A stream of samples must then be split between the workers, or each of them repeats it.",
 )
 MORE_LOADER_WORKERS = Remedy(
     "The loader's workers cannot keep up, so raise `num_workers`{now}.",
@@ -28,9 +37,10 @@ PINNED_BATCHES = Remedy(
     "Also pass `pin_memory=True`, and copy batches with `non_blocking=True`.",
     {
         Framework.HF_TRAINER: "Also set `dataloader_pin_memory=True`.",
-        Framework.ACCELERATE: "Also pass `pin_memory=True`, and give the `Accelerator` a "
+        Framework.ACCELERATE: "Also use `DataLoader(pin_memory=True)`, and give the `Accelerator` a "
         "`DataLoaderConfiguration(non_blocking=True)`.",
-        Framework.LIGHTNING: "Also pass `pin_memory=True`.",
+        Framework.LIGHTNING: "Also use `DataLoader(pin_memory=True)`.",
+        Framework.MEGATRON: "",  # Its loader always pins.
     },
 )
 FEWER_WORKERS = Remedy(
@@ -43,6 +53,7 @@ FEWER_WORKERS = Remedy(
 PIN_UPLOADS = Remedy(
     "Upload from pinned memory: `DataLoader(pin_memory=True)`, or `tensor.pin_memory()` in the background.",
     {Framework.HF_TRAINER: "Upload from pinned memory, with `dataloader_pin_memory=True`."},
+    done_if={Framework.HF_TRAINER: ("dataloader_pin_memory", True)},
 )
 BALANCE_BATCHES = Remedy(
     "Give each {unit} the same amount of work: batch by tokens and not by samples, and deal long and short "
@@ -63,6 +74,10 @@ BALANCE_EXPERTS = Remedy(
 def for_loader(job: Job) -> str:
     settings = job.noted("settings")
     has_workers = "loader_workers" in job.features or settings.get("loader_workers")
+    # Older releases of torchtitan use torch's DataLoader.
+    uses_torch_loader = has_workers or "loader_in_process" in job.features or "loader_workers" in settings
+    if not uses_torch_loader and (prefetch := PREFETCH_MORE.for_job(job)):
+        return prefetch
     workers = MORE_LOADER_WORKERS if has_workers else START_LOADER_WORKERS
     unpinned = "pageable_upload" in job.features and not settings.get("pin_memory")
     return sentences(

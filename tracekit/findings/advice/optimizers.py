@@ -1,14 +1,34 @@
 """Fixes for an optimizer that updates one tensor at a time."""
 
 from tracekit.findings.remedy import Remedy, sentences
+from tracekit.job.frameworks import UNKNOWN, setting
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.frameworks import TAKES_FOREACH, TAKES_FUSED
 from tracekit.model.vocabulary.trainers import Framework
 
+_ROUNDING = "Rounding can then differ slightly."
 FUSED_OPTIMIZER = Remedy(
     "Pass `fused=True` to `{optimizer}`{fallback}.",
-    {Framework.HF_TRAINER: 'Use a fused optimizer, such as `TrainingArguments(optim="adamw_torch_fused")`.'},
-    caution="Rounding can then differ slightly.",
+    {
+        Framework.MEGATRON: "Install Transformer Engine, whose fused optimizers Megatron then uses.",
+        Framework.LIGHTNING: "Use `{optimizer}(fused=True)`, unless gradients are clipped under mixed "
+        "precision: Lightning refuses that.",
+    },
+    caution=_ROUNDING,
+)
+FUSED_ADAMW = Remedy(
+    "",
+    {Framework.HF_TRAINER: 'Use the fused AdamW, with `TrainingArguments(optim="adamw_torch_fused")`.'},
+    caution=_ROUNDING,
+    # If that is set and the optimizer is not fused, the script made its own.
+    done_if={Framework.HF_TRAINER: ("optim", "adamw_torch_fused")},
+)
+UNFUSE_TO_CLIP = Remedy(
+    "",
+    {
+        Framework.LIGHTNING: "If gradients are clipped, also pass `fused=False` to the optimizer: Lightning "
+        "refuses to clip for a fused one under mixed precision."
+    },
 )
 FOREACH_OPTIMIZER = Remedy(
     "Pass `foreach=True` to `{optimizer}`.",
@@ -35,21 +55,39 @@ def _batched_optimizer(job: Job) -> str:
     """The option that makes the job's optimizer update many tensors in one call; '' if it has none left."""
     if _option_is_on(job, "fused"):
         return ""
-    if name := _optimizer_among(job, TAKES_FUSED):
+    name = _optimizer_among(job, TAKES_FUSED)
+    if name and not _lightning_refuses_fused(job):
         fallback = "" if _option_is_on(job, "foreach") else ", or `foreach=True` if it refuses that"
-        return FUSED_OPTIMIZER.for_job(job, optimizer=name, fallback=fallback)
-    if (name := _optimizer_among(job, TAKES_FOREACH)) and not _option_is_on(job, "foreach"):
+        by_trainer = FUSED_ADAMW.for_job(job) if name == "AdamW" else ""
+        return by_trainer or FUSED_OPTIMIZER.for_job(job, optimizer=name, fallback=fallback)
+    name = name or _optimizer_among(job, TAKES_FOREACH)
+    if name and not _option_is_on(job, "foreach"):
         return FOREACH_OPTIMIZER.for_job(job, optimizer=name)
     return ""
 
 
+def _lightning_refuses_fused(job: Job) -> bool:
+    clips = setting(job, Framework.LIGHTNING, "gradient_clip_val") not in (UNKNOWN, None, 0)
+    return clips and setting(job, Framework.LIGHTNING, "precision") in ("16-mixed", "bf16-mixed")
+
+
+def before_mixed_precision(job: Job) -> str:
+    """What must change in the optimizer if the job turns mixed precision on."""
+    may_clip = setting(job, Framework.LIGHTNING, "gradient_clip_val") not in (None, 0)
+    return UNFUSE_TO_CLIP.for_job(job) if may_clip and _option_is_on(job, "fused") else ""
+
+
 def could_fuse_adam(job: Job) -> bool:
-    return not _option_is_on(job, "fused") and bool(_optimizer_among(job, ("Adam", "AdamW")))
+    if _option_is_on(job, "fused") or _lightning_refuses_fused(job):
+        return False
+    return bool(_optimizer_among(job, ("Adam", "AdamW")))
 
 
 def for_optimizer(job: Job) -> str:
     if _option_is_on(job, "fused"):
         return "The optimizer is already fused or compiled, so give it fewer, larger tensors."
+    if _lightning_refuses_fused(job):
+        return _batched_optimizer(job) or "Give the optimizer fewer, larger tensors."
     return _batched_optimizer(job) or (
         "Compile the optimizer's step with `torch.compile`, or give it fewer, larger tensors. "
         "Rounding can then differ slightly."

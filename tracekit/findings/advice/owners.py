@@ -3,12 +3,15 @@
 from tracekit.findings.advice.launches import fewer_launches
 from tracekit.findings.advice.optimizers import for_dtensor, for_optimizer
 from tracekit.findings.remedy import Remedy
+from tracekit.job.frameworks import UNKNOWN, frameworks, setting
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 
 GRADIENTS_IN_BUCKETS = Remedy(
     "Spare DDP its gradient copies with `gradient_as_bucket_view=True`, if that is not set.",
     {
+        Framework.HF_TRAINER: "The Trainer has no setting for DDP's gradient copies. Raise "
+        "`ddp_bucket_cap_mb`, so that DDP starts fewer reductions.",
         Framework.LIGHTNING: "Spare DDP its gradient copies with "
         "`DDPStrategy(gradient_as_bucket_view=True)`, if that is not set.",
         Framework.ACCELERATE: "Spare DDP its gradient copies with "
@@ -36,10 +39,20 @@ def for_owner(job: Job, owner: str) -> str:
     if owner == "compile":
         return "Compile larger regions, so that fewer guards run: `TORCH_LOGS=graph_breaks` lists breaks."
     if owner == "allocator":
-        return (
-            "The allocator asks the driver for memory during the step. Remove any `empty_cache()` call, "
-            "lower peak memory, or set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
-        )
+        return _for_allocator(job)
     if owner == "python":
         return "Move that code off the training thread, or make it cheaper."
     return fewer_launches(job)
+
+
+def _for_allocator(job: Job) -> str:
+    fact = "The allocator asks the driver for memory during the step."
+    # Megatron refuses to start with expandable segments and Transformer Engine's graphs.
+    graphs = setting(job, Framework.MEGATRON, "cuda_graph_impl")
+    may_use_them = graphs is UNKNOWN and Framework.MEGATRON in frameworks(job) and "graphs" in job.features
+    if graphs == "transformer_engine" or may_use_them:
+        return f"{fact} Remove any `empty_cache()` call, or lower peak memory."
+    return (
+        f"{fact} Remove any `empty_cache()` call, lower peak memory, or set "
+        "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
+    )

@@ -2,6 +2,7 @@
 
 from tracekit.findings.remedy import Remedy
 from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.trainers import Framework
@@ -16,38 +17,65 @@ KEEP_UNSHARDED = Remedy(
     "Spare backward its all-gathers with {how}.",
     {
         Framework.DEEPSPEED: "Spare backward its all-gathers by raising `stage3_max_reuse_distance` and "
-        "`stage3_max_live_parameters`.",
-        Framework.TORCHTITAN: 'Spare backward its all-gathers with `fsdp_reshard_after_forward="never"`.',
+        "`stage3_max_live_parameters` under `zero_optimization`.",
+        Framework.TORCHTITAN: "Spare backward its all-gathers with "
+        '`parallelism.fsdp_reshard_after_forward="never"`.',
     },
     caution="The whole parameters then stay in memory from forward to backward.",
 )
 PREFETCH = Remedy(
     "Gather each module's parameters earlier with {how}.",
-    {Framework.DEEPSPEED: "Gather parameters earlier by raising `stage3_prefetch_bucket_size`."},
+    {
+        Framework.DEEPSPEED: "Gather parameters earlier by raising `stage3_prefetch_bucket_size` under "
+        "`zero_optimization`."
+    },
     caution="Prefetched parameters take memory.",
 )
 OVERLAP_UPDATED_PARAMETERS = Remedy(
     "Start the collectives that share the updated parameters with `async_op=True`, and wait for each only "
     "where the next forward first uses it.",
     {
-        Framework.DEEPSPEED: "ZeRO stages 1 and 2 cannot hide the all-gather that follows the optimizer. "
-        "Raise `gradient_accumulation_steps` to pay for it less often. That raises the batch size.",
-        Framework.MEGATRON: "Pass `--overlap-param-gather`, together with `--overlap-grad-reduce`.",
+        Framework.DEEPSPEED: "DeepSpeed cannot hide the all-gather that follows its optimizer. Only 16-bit "
+        "parameters or a faster link shorten it.",
+        Framework.MEGATRON: "Pass `--overlap-param-gather --overlap-grad-reduce`.",
+        Framework.COLOSSALAI: "Use `LowLevelZeroPlugin(overlap_allgather=True)`.",
     },
+    done_if={Framework.MEGATRON: ("overlap_param_gather", True)},
 )
 # Its `overlap_with_ddp` is not advised: without a further hook it stops the weights from updating.
 FEWER_BROADCASTS = Remedy(
     "Pass `parameters_as_bucket_view=True` to `ZeroRedundancyOptimizer`, if it is not set, so that each rank "
     "broadcasts once. To overlap the transfer with compute, shard with `fully_shard` instead."
 )
+DEFER_REDUCTION = Remedy(
+    "",
+    {
+        Framework.TORCHTITAN: "Gather and reduce once per step, with "
+        "`parallelism.fsdp_defer_gradient_reduction=True`."
+    },
+)
+KEEP_SMALL_PARAMETERS = Remedy(
+    "",
+    {
+        Framework.DEEPSPEED: "Raise `stage3_param_persistence_threshold` under `zero_optimization`, so that "
+        "more of the small parameters stay whole on each rank. They take memory there."
+    },
+)
 POST_OPTIMIZER_EVENT = Remedy(
     "After each `optimizer.step()`, record an event and give it to the root module's `set_post_optim_event`."
 )
 
 
+def can_hide_updates(job: Job) -> bool:
+    """DeepSpeed has no way to overlap the all-gather that follows its optimizer."""
+    return Framework.DEEPSPEED not in frameworks(job)
+
+
 def between_microbatches(job: Job) -> str:
     if not (redundancy(job)["reason"] == Reason.REPEATED_GATHER).any():
         return ""
+    if deferred := DEFER_REDUCTION.for_job(job):
+        return deferred
     how = "`no_sync()`" if "fsdp1" in job.features else "`set_reshard_after_backward(False)`"
     return f"Keep them for the next microbatch too, with {how} in all but the last."
 

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.job import Job
+from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
 from tracekit.job.layout.layout import layout
+from tracekit.job.layout.recorded import zero_stage
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.process_groups import is_tensor_parallel
 
 _AFTER_BACKWARD = (Phase.OPTIMIZER, Phase.OTHER)
-REDUCTIONS = ("all_reduce", "reduce_scatter")
-_LEAST_MIRRORED = (
-    0.3  # forward collectives for each one in backward, which has up to three with recomputation
-)
+# Forward collectives for each one in backward, which has up to three with recomputation.
+_LEAST_MIRRORED = 0.3
 
 
 class Purpose(Enum):
@@ -31,16 +31,18 @@ def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
     """The name of a `Purpose` for each row of `collective_costs(job)`."""
     kind, phase = rows["kind"], rows["phase"]
     after_backward = phase.isin(_AFTER_BACKWARD)
-    is_sharded = bool(job.features & {"fsdp1", "fsdp2", "zero3"})
+    is_gather = kind == "all_gather"
+    is_sharded = bool(job.features & {"fsdp1", "fsdp2"}) or zero_stage(job) == 3
     has_sharded_optimizer = "ZeRO" in layout(job)
+    # If the step ends at the inner optimizer, or the gather is overlapped, it falls in the next forward pass.
+    opens_step = (phase == Phase.FORWARD) & ("ddp" not in job.features)
+    shares_updates = (kind.isin(("all_gather", "broadcast")) & after_backward) | (is_gather & opens_step)
     # A later line overrules an earlier one.
     signs = {
-        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & (phase != Phase.FORWARD),
-        Purpose.UPDATED_PARAMETERS: kind.isin(("all_gather", "broadcast"))
-        & after_backward
-        & has_sharded_optimizer,
-        Purpose.SHARDED_PARAMETERS: (kind == "all_gather") & ~after_backward & is_sharded,
-        Purpose.TENSOR_PARALLEL: inside_layers(rows) & ("TP" in layout(job)) & ("zero3" not in job.features),
+        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & ((phase != Phase.FORWARD) | late_reductions(rows)),
+        Purpose.UPDATED_PARAMETERS: shares_updates & has_sharded_optimizer,
+        Purpose.SHARDED_PARAMETERS: is_gather & (~after_backward | (zero_stage(job) == 3)) & is_sharded,
+        Purpose.TENSOR_PARALLEL: inside_layers(rows) & ("TP" in layout(job)) & (zero_stage(job) != 3),
         Purpose.ALL_TO_ALL: kind == "all_to_all",
         Purpose.PIPELINE: rows["bubble"],
     }
@@ -55,7 +57,7 @@ def inside_layers(rows: pd.DataFrame) -> "pd.Series[bool]":
 
     Those of the forward pass do, unless they serve an FSDP module. So do those that mirror them in backward.
     """
-    is_plain = (rows["module"] == "") & ~rows["bubble"]
+    is_plain = (rows["module"] == "") & ~rows["bubble"] & ~late_reductions(rows)
     in_forward = is_plain & (rows["phase"] == Phase.FORWARD)
     named = [dimension for dimension in rows["dimension"].unique() if is_tensor_parallel(dimension)]
     # A loss or a metric is reduced once in forward, and its group may well carry all the gradients.

@@ -2,7 +2,9 @@
 
 import pandas as pd
 
+from tracekit.findings.advice.parameters import DEFER_REDUCTION
 from tracekit.findings.remedy import Remedy
+from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.rows import Reason
@@ -11,8 +13,7 @@ _ALL_BUT_LAST = "all but the last microbatch of a step"
 SYNC_ONCE = Remedy(
     f"Run the forward and backward of {_ALL_BUT_LAST} under `model.no_sync()`.",
     {
-        Framework.HF_TRAINER: "Accumulate with `gradient_accumulation_steps`, and leave `sync_each_batch` "
-        "off in `accelerator_config`.",
+        Framework.HF_TRAINER: "Drop `sync_each_batch` from the Trainer's `accelerator_config`.",
         Framework.ACCELERATE: "Run each microbatch under `accelerator.accumulate(model)`, or "
         f"{_ALL_BUT_LAST} under `model.no_sync()`.",
     },
@@ -22,11 +23,18 @@ GATHER_ONCE_FSDP2 = Remedy(f"Call `model.set_reshard_after_backward(False)` for 
 GATHER_ONCE_FSDP1 = Remedy(
     f"Use `ShardingStrategy.SHARD_GRAD_OP`, and run {_ALL_BUT_LAST} under `model.no_sync()`."
 )
+LOG_PER_EPOCH = (
+    "Each value that is logged with `sync_dist` costs a barrier and an all-reduce, so log such values with "
+    "`self.log(on_step=False, on_epoch=True)`."
+)
 DROP_BARRIER = Remedy(
     "Remove `barrier()` from the loop: the collectives of training already keep the ranks together.",
     {
+        Framework.LIGHTNING: f"Remove any `barrier()` from the loop. {LOG_PER_EPOCH}",
+        Framework.MEGATRON: "Remove any `barrier()` from the loop, and keep Megatron's timers from adding "
+        "theirs with `--no-barrier-with-level-1-timing`.",
         Framework.ACCELERATE: "Remove `barrier()` or `accelerator.wait_for_everyone()` from the loop: the "
-        "collectives of training already keep the ranks together."
+        "collectives of training already keep the ranks together.",
     },
 )
 GATHER_NUMBERS = Remedy(
@@ -37,7 +45,12 @@ GATHER_NUMBERS = Remedy(
 
 def for_redundant(job: Job, reason: Reason, rows: pd.DataFrame) -> str:
     is_fsdp2 = "fsdp2" in job.features
+    if reason in (Reason.REPEATED_REDUCTION, Reason.REPEATED_GATHER) and (
+        text := DEFER_REDUCTION.for_job(job)
+    ):
+        return f"{text} Each rank then holds whole parameters and gradients between microbatches."
     if reason == Reason.REPEATED_REDUCTION:
+        is_fsdp2 = is_fsdp2 and Framework.HF_TRAINER not in frameworks(job)
         text = (SYNC_ONCE_FSDP2 if is_fsdp2 else SYNC_ONCE).for_job(job)
         if job.features & {"fsdp1", "fsdp2"}:
             text += " Each rank then holds whole gradients between microbatches, which takes memory."

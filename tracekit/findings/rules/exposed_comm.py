@@ -107,9 +107,12 @@ def _exposed_transfers(job: Job) -> pd.DataFrame:
     cannot_hide = rows["exposure"].isin(UNAVOIDABLE) | rows["bubble"]
     if _fsdp_blocks(job):
         cannot_hide |= rows["module"] != ""
+    purpose = advice.purposes(job, rows)
+    if not advice.can_hide_updates(job):
+        cannot_hide |= purpose == Purpose.UPDATED_PARAMETERS.name
     return rows.assign(
         ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]),
-        purpose=advice.purposes(job, rows),
+        purpose=purpose,
         can_hide=~cannot_hide,
     )
 
@@ -133,6 +136,8 @@ def _cannot_hide(job: Job, fixed_ns: float, total_ns: float) -> str:
     why = "it is the first all-gather or last reduction of a pass"
     if stage_count(job) > 1:
         why += ", or runs between pipeline stages"
+    if not advice.can_hide_updates(job):
+        why += ", or follows DeepSpeed's optimizer"
     if _fsdp_blocks(job):
         why = "FSDP does not overlap communication on the CPU"
     return f"Of the {duration(total_ns / 1000)}, {duration(fixed_ns / 1000)} cannot be hidden, because {why}."

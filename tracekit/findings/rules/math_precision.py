@@ -13,7 +13,7 @@ from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
 from tracekit.summary.avoidable.precision import ALIGNMENT, SPEEDUP
 from tracekit.summary.avoidable.rows import Reason
-from tracekit.summary.gpu_formats import BF16, TF32
+from tracekit.summary.gpu_formats import TF32
 
 _LEAST_OF_LEADER = 0.1  # a further reason is advised on if it saves this share of what the first does
 _NOUNS = {"gemm": "Matrix products", "convolution": "Convolutions"}
@@ -80,10 +80,10 @@ def _advice(job: Job, reason: Reason, rows: pd.DataFrame) -> list[str]:
         odd = costliest_detail(rows)
         sizes = f"the sizes that are not aligned ({odd})" if odd else "the vocabulary and the layers' widths"
         return [PAD_SIZES.for_job(job, sizes=sizes)]
-    remedy = advice.USE_BFLOAT16 if BF16 in job.features else advice.USE_FLOAT16
+    fix = advice.mixed_precision(job)
     products = job.gather("products")
     narrow_ns = products["device_ns"][products["precision"].isin(("bf16", "fp16", "fp8"))].sum()
     if narrow_ns > _LEAST_OF_LEADER * rows["time_ns"].sum():
-        remedy = advice.WIDEN_AUTOCAST
+        fix = advice.WIDEN_AUTOCAST.for_job(job)
     could_use_tf32 = reason == Reason.FLOAT32 and TF32 in job.features
-    return [remedy.for_job(job), advice.USE_TF32.for_job(job) if could_use_tf32 else ""]
+    return [fix, advice.USE_TF32.for_job(job) if could_use_tf32 else ""]

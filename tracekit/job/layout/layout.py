@@ -9,8 +9,11 @@ import pandas as pd
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.stages import pipelined
+from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job, once
+from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
 from tracekit.job.layout.pipeline import schedule
+from tracekit.job.layout.recorded import recorded_layout, zero_stage
 from tracekit.model.frames import passing
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.process_groups import (
@@ -18,6 +21,7 @@ from tracekit.model.vocabulary.process_groups import (
     is_tensor_parallel,
     rules_out_tensor_parallel,
 )
+from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.rows import Reason
 
 # In bytes. Smaller collectives carry a loss or a norm, and say nothing of the layout.
@@ -25,12 +29,33 @@ _SMALLEST_GRADIENTS = 1 << 16
 _SMALLEST_ACTIVATION = 1 << 10
 # Tensor parallelism communicates in every layer, so at least this often per step in each direction.
 _LEAST_LAYERS = 2
-_REDUCTIONS = ("all_reduce", "reduce_scatter")
+# Bytes of updated parameters for each byte of gradients. Either may be 16 bits wide where the other has 32.
+_UPDATES_PER_GRADIENT = (0.25, 2.5)
+_KINDS = ("FSDP", "HSDP", "DDP", "DP", "ZeRO", "TP", "CP", "PP", "EP")  # in the order in which they are named
 
 
 @once
 def layout(job: Job) -> dict[str, int]:
-    """Each kind found (DDP, DP, FSDP, HSDP, ZeRO, TP, PP, EP), with its degree; 0 where that is unknown."""
+    """Each of `_KINDS` that the job uses, with its degree; 0 where that is unknown."""
+    found, recorded = _seen(job), recorded_layout(job)
+    degrees = {
+        "TP": recorded.tensor,
+        "CP": recorded.context,
+        "PP": recorded.pipeline,
+        "EP": recorded.expert,
+    }
+    found |= {kind: degree for kind, degree in degrees.items() if degree > 1}
+    if recorded.data > 1 and not found.keys() & {"FSDP", "HSDP"}:
+        kinds = ["DDP"] if "DDP" in found else []
+        if zero_stage(job) or "ZeRO" in found:
+            kinds.append("ZeRO")
+        found.pop("DP", None)
+        found |= dict.fromkeys(kinds or ["DP"], recorded.data)
+    return {kind: found[kind] for kind in _KINDS if kind in found}
+
+
+def _seen(job: Job) -> dict[str, int]:
+    """What the traces show. Nothing is guessed that the framework has denied."""
     rows = collective_costs(job)
     rows = rows[rows["step_index"] >= 0]
     tensor = _tensor_parallel_rows(job, rows)
@@ -42,7 +67,7 @@ def layout(job: Job) -> dict[str, int]:
         found["PP"] = schedule(job).depth
     experts = _in_groups_named(rows, is_expert_parallel)
     exchanges = rows[rows["kind"] == "all_to_all"]
-    if len(experts) or (len(exchanges) and "experts" in job.features):
+    if len(experts) or (len(exchanges) and "experts" in job.features and recorded_layout(job).expert != 1):
         found["EP"] = _degree(experts) or _degree(exchanges)
 
     # Sibling groups in lockstep can be inferred as one, and then the degrees do not fit the job.
@@ -69,30 +94,40 @@ def _at_least(rows: pd.DataFrame, size_bytes: int) -> "pd.Series[bool]":
 def _tensor_parallel_rows(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """The collectives that show tensor parallelism: by their group's name, else by running in every layer."""
     named = _in_groups_named(rows, is_tensor_parallel)
-    if len(named):
+    if len(named) or recorded_layout(job).tensor == 1:
         return named
     ruled_out = rows.index.isin(_in_groups_named(rows, rules_out_tensor_parallel).index)
     in_layers = rows[
-        rows["kind"].isin(_REDUCTIONS)
+        rows["kind"].isin(REDUCTIONS)
         & (rows["phase"] == Phase.FORWARD)
         & (rows["module"] == "")
         & (rows["group_size"] != 1)
         & _at_least(rows, _SMALLEST_ACTIVATION)
         & ~rows["bubble"]
         & ~ruled_out
+        & ~late_reductions(rows)
     ]
     mirrored = rows["kind"].isin(("all_reduce", "all_gather")) & (rows["phase"] == Phase.BACKWARD)
     enough = _LEAST_LAYERS * max(rows["step_index"].nunique(), 1)
-    looks_like_it = "ddp" not in job.features and min(len(in_layers), mirrored.sum()) >= enough
+    # Where sizes are unknown, ZeRO's late reductions cannot be told from a layer's.
+    may_be_zero = _shards_by_itself(job) and in_layers["size_bytes"].isna().any()
+    is_other = "ddp" in job.features or may_be_zero
+    looks_like_it = not is_other and min(len(in_layers), mirrored.sum()) >= enough
     return in_layers if looks_like_it or "megatron_tp" in job.features else in_layers.iloc[:0]
+
+
+def _shards_by_itself(job: Job) -> bool:
+    """Whether the job runs under a framework that has a ZeRO of its own."""
+    return bool(frameworks(job) & {Framework.DEEPSPEED, Framework.COLOSSALAI})
 
 
 def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[str, int]:
     """The kinds of data parallelism. `tensor` holds the collectives that show tensor parallelism."""
     tensor_groups = tensor["group_id"][tensor["group_id"] >= 0]
     rows = rows[~rows["group_id"].isin(tensor_groups) & ~rows["bubble"]]
-    after_forward = rows[(rows["phase"] != Phase.FORWARD) & _at_least(rows, _SMALLEST_GRADIENTS)]
-    updates = _gathered_updates(job, after_forward)
+    large = rows[_at_least(rows, _SMALLEST_GRADIENTS)]
+    after_forward = large[large["phase"] != Phase.FORWARD]
+    updates = _gathered_updates(job, large)
     by_fsdp = rows[(rows["module"] != "") & ~rows["in_bucket"]]
 
     found: dict[str, int] = {}
@@ -101,10 +136,11 @@ def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[s
         found |= _sharded(by_fsdp)
     if "ddp" in job.features:
         found["DDP"] = _degree(rows[rows["kind"] == "all_reduce"])
-    if "zero" in job.features or (len(updates) and not is_sharded):
+    gathers_updates = len(updates) and not is_sharded and zero_stage(job) != 0
+    if job.features & {"zero", "zero3"} or gathers_updates:
         found["ZeRO"] = _degree(updates if len(updates) else after_forward)
 
-    reductions = after_forward[after_forward["kind"].isin(_REDUCTIONS)]
+    reductions = after_forward[after_forward["kind"].isin(REDUCTIONS)]
     may_be_tensor_parallel = len(tensor) and not len(tensor_groups)
     if not found and len(reductions) and not may_be_tensor_parallel:
         found["DP"] = _degree(reductions)
@@ -113,11 +149,22 @@ def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[s
 
 def _gathered_updates(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """The all-gathers with which a sharded optimizer shares the parameters that it has updated."""
-    # Beside DDP, a gather outside the optimizer's step is more likely to collect outputs for a metric.
-    phases = [Phase.OPTIMIZER] if "ddp" in job.features else [Phase.OPTIMIZER, Phase.OTHER]
+    phases = [Phase.OPTIMIZER, Phase.OTHER]
+    if (
+        "ddp" in job.features
+    ):  # A gather after the optimizer's step more likely collects outputs for a metric.
+        phases = [Phase.OPTIMIZER]
+    elif _shards_by_itself(job):  # If the step ends at the inner optimizer, the gather opens the next one.
+        phases.append(Phase.FORWARD)
     gathers = rows[(rows["kind"] == "all_gather") & rows["phase"].isin(phases) & (rows["launch"] >= 0)]
     redundant = redundancy(job)
-    return gathers[~gathers.index.isin(redundant.index[redundant["reason"] == Reason.OBJECT_GATHER])]
+    gathers = gathers[~gathers.index.isin(redundant.index[redundant["reason"] == Reason.OBJECT_GATHER])]
+    if "ddp" not in job.features:
+        return gathers
+    # Outputs are also gathered between backward and the update, but have no reason to match the gradients.
+    gradient_bytes = rows["size_bytes"][rows["kind"] == "all_reduce"].sum()
+    least, most = (gradient_bytes * ratio for ratio in _UPDATES_PER_GRADIENT)
+    return gathers if least < gathers["size_bytes"].sum() <= most else gathers.iloc[:0]
 
 
 def _sharded(rows: pd.DataFrame) -> dict[str, int]:
@@ -130,8 +177,11 @@ def _sharded(rows: pd.DataFrame) -> dict[str, int]:
 
 
 def layout_text(job: Job) -> str:
-    """`FSDP (4) + TP (2)`; '' where no kind is recognised."""
-    kinds = [f"{kind} ({degree})" if degree else kind for kind, degree in layout(job).items()]
+    """`FSDP (4) + TP (2)`, or `ZeRO-3 (8)` with its stage; '' where no kind is recognised."""
+    kinds = []
+    for kind, degree in layout(job).items():
+        name = f"ZeRO-{zero_stage(job)}" if kind == "ZeRO" and zero_stage(job) else kind
+        kinds.append(f"{name} ({degree})" if degree else name)
     if "EP" not in layout(job) and (collective_costs(job)["kind"] == "all_to_all").any():
         kinds.append("all-to-all")
     return " + ".join(kinds)

@@ -3,6 +3,7 @@
 import re
 
 from tracekit.model.vocabulary.communication import EXPERT_EXCHANGE
+from tracekit.model.vocabulary.trainers import ZERO3_OPERATORS
 
 # A file has a feature if any name in it matches.
 FEATURES = {
@@ -12,9 +13,10 @@ FEATURES = {
         "fsdp1": r"^FullyShardedDataParallel\.",
         "fsdp2": r"^FSDP::|::chunk_cat_cuda_kernel",  # in a CUDA graph, only its kernel shows it
         "dtensor": r"^PythonSubclass$|^Redistribute",
-        "zero": r"ZeroRedundancyOptimizer|LowLevelZero|deepspeed/runtime/zero/|/distrib_optimizer\.py",
+        "zero": r"ZeroRedundancyOptimizer|LowLevelZero|colossalai/zero/low_level/low_level_optim\.py"
+        r"|deepspeed/runtime/zero/stage_?(1_and_)?2\.py|/distrib_optimizer\.py",
         "torch_zero": r"ZeroRedundancyOptimizer",
-        "zero3": r"deepspeed/runtime/zero/(stage3|partitioned_param_coordinator)\.py",
+        "zero3": rf"deepspeed/runtime/zero/(stage3|partitioned_param_coordinator)\.py|{ZERO3_OPERATORS}",
         "megatron_tp": r"(Model|Sequence)ParallelRegion|^LinearWithGradAccumulationAndAsyncCommunication",
         "experts": rf"{EXPERT_EXCHANGE}|(?i:(?<![a-z])moe|expert|grouped_mm|grouped_gemm)",
         "compiled": r"^(Torch-Compiled Region|CompiledFunction|triton_(poi|red|per|tem)_)",

@@ -4,9 +4,12 @@ import re
 from dataclasses import dataclass
 from enum import Enum
 
+# The autograd functions that DeepSpeed's ZeRO-3 puts around each module. They show without stacks.
+ZERO3_OPERATORS = r"^(PreBackwardFunctionForModule|PostBackwardFunctionModule|LinearFunctionForZeroStage3)"
+
 
 class Framework(Enum):
-    """The value is the name under which a framework is listed among a file's features."""
+    """The value is the name under which a framework is listed among a file's features and settings."""
 
     DEEPSPEED = "deepspeed"
     MEGATRON = "megatron"
@@ -14,6 +17,7 @@ class Framework(Enum):
     ACCELERATE = "accelerate"
     LIGHTNING = "lightning"
     TORCHTITAN = "torchtitan"
+    COLOSSALAI = "colossalai"
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,10 @@ class Signs:
 
 SIGNS = {
     Framework.DEEPSPEED: Signs(
-        re.compile(r"(^|/)deepspeed/runtime/|^DeepSpeed(Engine|ZeroOptimizer)|#DeepSpeedCPUAdam\.step"),
+        re.compile(
+            r"(^|/)deepspeed/runtime/(engine|pipe/engine|zero/stage\w+)\.py"
+            rf"|^DeepSpeed(Engine|ZeroOptimizer)|#DeepSpeedCPUAdam\.step|{ZERO3_OPERATORS}"
+        ),
         ("deepspeed",),
     ),
     Framework.MEGATRON: Signs(
@@ -44,4 +51,5 @@ SIGNS = {
         ("lightning.pytorch", "pytorch_lightning"),
     ),
     Framework.TORCHTITAN: Signs(re.compile(r"(^|/)torchtitan/(train|trainer)\.py"), ("torchtitan",)),
+    Framework.COLOSSALAI: Signs(re.compile(r"(^|/)colossalai/(booster|zero)/"), ()),
 }

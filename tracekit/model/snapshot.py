@@ -31,6 +31,7 @@ class Operation:
     created_ns: int = 0
     group_id: int | None = None  # the rank's own number for the group
     stack: Stack = ()  # where it was called; kept only while it is pending
+    captured: bool = False  # in a CUDA graph, whose replays the recorder does not see
 
 
 @dataclass(frozen=True)

@@ -166,8 +166,10 @@ def _operations(entries: list[_Entry], counters: dict[int, Counter]) -> Iterator
     idle = {group_id for group_id, counter in counters.items() if 0 <= counter.enqueued == counter.completed}
     only_pending = all(entry.state != "completed" for entry in entries)
     left_over = idle | batching if only_pending else set()
-    for _, same_numbers in groupby(entries, lambda e: (e.process_group, e.collective_seq_id, e.p2p_seq_id)):
-        operations = [_operation(entry) for entry in same_numbers]
+    same_numbers = groupby(entries, lambda e: (e.process_group, e.collective_seq_id, e.p2p_seq_id))
+    calls = [[_operation(entry) for entry in call] for _, call in same_numbers]
+    captured = set() if only_pending else _never_enqueued(calls, idle)
+    for place, operations in enumerate(calls):
         *members, last = operations
         if members and last.kind == stalls.BATCH_END:
             if members[0].number is not None:  # Batched collectives share one number, and count as one.
@@ -175,5 +177,24 @@ def _operations(entries: list[_Entry], counters: dict[int, Counter]) -> Iterator
             yield from (replace(member, pending=last.pending, started=last.started) for member in members)
         elif last.number is None and last.group_id in left_over:
             yield from (replace(operation, pending=False) for operation in operations)
+        elif place in captured:
+            yield from (replace(operation, pending=False, captured=True) for operation in operations)
         else:
             yield from operations
+
+
+def _never_enqueued(calls: list[list[Operation]], idle: set[int]) -> set[int]:
+    """The places of the sends and receives that a CUDA graph captured.
+
+    torch records them, but never hands them to its watchdog. So they stay `scheduled`, although they follow
+    the last completed entry of a group whose counter says that all is done.
+    """
+    found: set[int] = set()
+    unfinished: set[int | None] = set(idle)
+    for place, (*_, last) in reversed(list(enumerate(calls))):
+        if not last.pending:
+            unfinished.discard(last.group_id)
+        elif last.number is None and last.group_id in unfinished:
+            found.add(place)
+    # The host may still be inside its very last call, where NCCL connects to the peer.
+    return set() if found == {len(calls) - 1} else found

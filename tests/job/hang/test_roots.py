@@ -128,3 +128,39 @@ def test_a_tie_names_both_sides_and_blames_neither(tmp_path):
         [0, 1, 2, 3],
         "Ranks 0, 1 wait in all_reduce 5 of group default_pg. Ranks 2, 3 called broadcast in its place",
     )
+
+
+def captured_exchange(rank):
+    """What capturing a pipeline's forward and backward pass leaves: both halves stay `scheduled`."""
+    group = "3" if rank % 2 == 0 else "4"
+    names = ["send 0->1", "recv 0<-1"] if rank < 2 else ["recv 1<-0", "send 1->0"]
+    warm_up = [entry(group, name, state="completed", p2p=1 + place) for place, name in enumerate(names)]
+    return group, warm_up + [entry(group, name, p2p=3 + place) for place, name in enumerate(names)]
+
+
+@pytest.mark.parametrize("known_by", ["the counter", "a later collective"])
+def test_transfers_that_a_graph_captured_hide_no_missing_rank(tmp_path, known_by):
+    entries, counters = {}, {}
+    for rank in range(4):
+        group, entries[rank] = captured_exchange(rank)
+        if known_by == "the counter":
+            counters[rank] = {2: (2, 2)}
+        else:
+            entries[rank].append(entry(group, "all_reduce", 1, "completed"))
+        entries[rank].append(entry("0", "all_reduce", 7, "completed"))
+        if rank != 1:
+            entries[rank].append(entry("0", "all_reduce", 8))
+    assert hang_of(tmp_path, entries, counters)[:2] == ("missing_rank", [1])
+
+
+def test_a_wait_behind_a_graph_is_not_put_down_to_the_hardware(tmp_path):
+    entries = {rank: [*captured_exchange(rank)[1], entry("0", "all_reduce", 8)] for rank in range(4)}
+    run = tracekit.load(write_dumps(tmp_path, entries, {rank: {2: (2, 2)} for rank in range(4)}))
+    assert "inside a CUDA graph" in run.findings()["advice"][0]
+
+
+@pytest.mark.parametrize("overtaken", [False, True], ids=["still connecting", "overtaken"])
+def test_a_lone_receive_is_not_taken_for_captured(tmp_path, overtaken):
+    done, receive = entry("3", "all_reduce", 1, "completed"), entry("3", "recv 0<-1", 1, p2p=1)
+    entries = {0: [receive, done] if overtaken else [done, receive], 1: [], 2: [done], 3: []}
+    assert hang_of(tmp_path, entries, {0: {2: (1, 1)}})[:2] == ("missing_rank", [2])

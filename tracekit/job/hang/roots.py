@@ -11,7 +11,14 @@ from enum import Enum
 from itertools import pairwise
 
 from tracekit.job.hang.activity import is_excused, is_in_communication, may_be_communicating
-from tracekit.job.hang.waits import Calls, Wait, signature, with_timeouts_pending
+from tracekit.job.hang.waits import (
+    Calls,
+    Wait,
+    replays_graphs,
+    signature,
+    with_timeouts_pending,
+    without_captured,
+)
 from tracekit.model.snapshot import Condition, Operation, Snapshot
 from tracekit.model.vocabulary import stalls
 
@@ -61,6 +68,7 @@ class Standstill:
 
 def standstill(snapshots: dict[int, Snapshot]) -> Standstill | None:
     """None if nothing shows that the job stands still."""
+    snapshots = without_captured(snapshots)
     calls = Calls(with_timeouts_pending(snapshots))
     waits = {rank: found for rank in snapshots if (found := calls.waits(rank))}
     roots = _roots(calls, waits) if waits else _roots_by_stacks(snapshots)
@@ -215,7 +223,9 @@ def _roots_by_stacks(snapshots: dict[int, Snapshot]) -> list[Root]:
     gone = {rank for condition in _GONE for rank in by_condition[condition]}
     # A recorder that is on shows that no GPU is held up by a collective, so the stacks can be believed.
     is_recording = any(snapshot.dump.operations for snapshot in snapshots.values())
-    is_waiting = is_in_communication if is_recording else may_be_communicating
+    is_waiting = (
+        is_in_communication if is_recording and not replays_graphs(snapshots) else may_be_communicating
+    )
     waiting = {rank for rank in stalled if is_waiting(snapshots[rank])}
     if gone - by_condition[Condition.EXITED] or (gone and waiting):
         return [Root(Cause.DEAD_RANK, frozenset(gone))]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tracekit.job.hang.activity import activity, is_excused, is_in_loader, short_place, users_site
 from tracekit.job.hang.roots import Cause, Root, Standstill
-from tracekit.job.hang.waits import Wait, signature
+from tracekit.job.hang.waits import Wait, replays_graphs, signature
 from tracekit.model.sites import Site
 from tracekit.model.snapshot import Condition, Group, Operation, Snapshot
 from tracekit.text import duration, plural, rank_list, shorten
@@ -278,6 +278,11 @@ def advice(still: Standstill) -> str:
         return (
             "Make all ranks call the same collectives in the same order. Look for a branch before "
             "these calls that depends on the rank or on its data."
+        )
+    if root.cause == Cause.STUCK_DEVICE and not root.singled_out and replays_graphs(still.snapshots):
+        return (
+            "The ranks may be waiting inside a CUDA graph, where the flight recorder sees nothing. Rerun "
+            "without graphs to see which send or receive hangs. Also look for Xid errors in `dmesg`."
         )
     if root.cause == Cause.STUCK_DEVICE:
         return (

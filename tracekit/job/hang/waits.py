@@ -156,6 +156,43 @@ def with_timeouts_pending(snapshots: dict[int, Snapshot]) -> dict[int, Snapshot]
     return revised
 
 
+def without_captured(snapshots: dict[int, Snapshot]) -> dict[int, Snapshot]:
+    """Sends and receives that a CUDA graph captured stay pending for ever, and hold nobody up.
+
+    A real one would have finished if both ranks posted their half, and then finished a collective
+    of that group.
+    """
+    overtaken = {rank: _overtaken(snapshot) for rank, snapshot in snapshots.items()}
+    posted = {half for halves in overtaken.values() for half in halves.values()}
+    revised = {}
+    for rank, halves in overtaken.items():
+        dump = snapshots[rank].dump
+        operations = list(dump.operations)
+        for place, (group, kind, _, peer) in halves.items():
+            if (group, "recv" if kind == "send" else "send", peer, rank) in posted:
+                operations[place] = replace(operations[place], pending=False, captured=True)
+        revised[rank] = replace(snapshots[rank], dump=replace(dump, operations=tuple(operations)))
+    return revised
+
+
+def _overtaken(snapshot: Snapshot) -> dict[int, tuple[str, str, int, int]]:
+    """By place, the group, kind, rank and peer of each pending transfer that a collective overtook."""
+    passed, found = set(), {}
+    for place, one in reversed(list(enumerate(snapshot.dump.operations))):
+        ranks = snapshot.dump.groups.get(one.group, Group(one.group)).ranks
+        if one.number is not None and not one.pending:
+            passed.add(one.group)
+        elif (
+            one.pending and one.group in passed and one.group_peer is not None and one.group_peer < len(ranks)
+        ):
+            found[place] = (one.group, one.kind, snapshot.rank, ranks[one.group_peer])
+    return found
+
+
+def replays_graphs(snapshots: dict[int, Snapshot]) -> bool:
+    return any(one.captured for snapshot in snapshots.values() for one in snapshot.dump.operations)
+
+
 def signature(operation: Operation) -> tuple[str, int | None, tuple[str, ...]]:
     """What all members of a collective must agree on: its kind, and mostly its elements and their type."""
     if operation.kind not in stalls.SAME_SIZE or not operation.shapes:

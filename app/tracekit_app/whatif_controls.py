@@ -56,6 +56,7 @@ COLUMNS = {
     "Faults removed": (
         Control("fix_rank", "fix", "Ranks that behave as their peers do", _ranks, "Such as 1,3"),
         Control("no_host_time", "owners", "No host time in", _words, "Such as dtensor, fsdp or optimizer"),
+        Control("remove", "remove", "Needless work removed", _words, "Such as padding or unused_compute"),
         Control("no_host_overhead", "no_host", "Launching takes no time"),
         Control("no_data_loading", "no_data", "Batches are ready at once"),
         Control("hide_copies", "hide_copies", "Copies overlap with compute"),

@@ -16,6 +16,7 @@ from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import LONGEST_ERROR, Status, warn
 from tracekit_collectors.recording import memory_limit, registry, settings
 from tracekit_collectors.recording.adopt import Adopter
+from tracekit_collectors.recording.dataflow.inspector import Inspector
 from tracekit_collectors.recording.handover import Handover
 from tracekit_collectors.recording.recorder import EndedStep, Recorders
 from tracekit_collectors.recording.spans import Spans
@@ -58,6 +59,7 @@ class Session:
         self._quiet_until = 0.0  # Steps before this one are only counted and logged.
         self._timer = StepTimer(self.status)
         self._handover = Handover(self.status, self._timer)
+        self._inspector = Inspector(self.status, options)
         self._observers = Recorders((), self)
         self._probes = Recorders((), self)
         self._disturbed = False  # whether we slow the step now running
@@ -99,7 +101,11 @@ class Session:
     def _attend_to(self, ended: EndedStep) -> None:
         """What is due at the end of a step in or near a window."""
         self._timer.end_step()
+        if self._inspector.running:
+            self._inspected_step_ended()
         self._probes.step_ended(ended)
+        if self.schedule.recording:
+            self._inspector.timed_step_ended(ended.ended_at)
         self._disturbed = False
         schedule = self.schedule
         if self.window is not None or schedule.warm_up_is_due(self._step):
@@ -116,16 +122,24 @@ class Session:
             self._trace_exported()
         if self._handover.is_due(self._step, ended.ended_at):
             self._release()
+        if schedule.windows_done and not schedule.upcoming and not self.adopter.live:
+            self._inspector.begin_once(self._step)
         if self.stopper is not None:
             self.stopper.step_ended(ended.ended_at)
-            if not schedule.upcoming and not self.stopper.has_stopped:
+            if not (schedule.upcoming or self._inspector.is_due(self._step) or self.stopper.has_stopped):
                 self._release()
                 self.stopper.stop()
         self._prepare_next_step()
 
+    def _inspected_step_ended(self) -> None:
+        self._inspector.step_ended()
+        if not self._inspector.running:
+            self._report()
+
     def _prepare_next_step(self) -> None:
         timed_from = self.schedule.next_warm_up - TIMED_AHEAD
-        if self._disturbed or self.window is not None or self.adopter.live:
+        is_inspected = self._inspector.is_due(self._step) or self._inspector.has_just_ended(self._step)
+        if self._disturbed or is_inspected or self.window is not None or self.adopter.live:
             self._disturb_step()
         elif self._step >= timed_from or self._handover.holding:
             self._timer.begin_step()
@@ -211,6 +225,7 @@ class Session:
         if self.adopter.live or torch_compat.profiler_is_recording():
             self.status.fields["gave_way"] = True
             return
+        self._inspector.interrupt("a further window began")
         self._release()
         limit_mb = memory_limit.limit_mb(self.status.fields["world_size"])
         self.window = Window(self.options, self.status, limit_mb, self._window_is_full)
@@ -250,6 +265,7 @@ class Session:
                 if window.open_step is not None:
                     entry["metadata"]["partial_step"] = window.open_step
                 self.status.add_window({**entry, "steps": window.steps}, window.export)
+                self._inspector.window_exported()
                 self._trace_exported()
         finally:
             window.free()
@@ -294,6 +310,7 @@ class Session:
     def script_prepares(self, profiler: Any) -> None:
         deadline = time.monotonic() + OTHER_THREAD_SECONDS
         self.adopter.live.add(profiler)
+        self._inspector.interrupt("the script's own profiler began")
         self._disturb_step()
         if self.window is not None:
             self.status.fields["gave_way"] = True
@@ -331,6 +348,7 @@ class Session:
 
     def interrupt(self) -> None:
         """Training is over, though the process may go on."""
+        self._inspector.interrupt()
         self._disturb_step()
         self._close_window(ending=True)
 
@@ -386,6 +404,7 @@ class Session:
             warn(f"rank {rank} is no longer profiled, and the job goes on ({self.status.fields['error']})")
 
     def _end_recorders(self) -> None:
+        self._inspector.interrupt()
         self._probes.end()
         self._observers.end()
 
@@ -393,6 +412,7 @@ class Session:
         """In a forked child, which must not record, or handle signals, for its parent."""
         self.active = False
         self.adopter.detach()
+        self._inspector.disarm()
         self.guard.disarm()
         if self.window is not None:
             self.window.disarm()

@@ -37,6 +37,9 @@ def collect(
     lines: Annotated[
         bool, typer.Option(help="Sample the Python stack, so that findings name the line of your code.")
     ] = Options.lines,
+    inspect: Annotated[
+        bool, typer.Option(help="Inspect two more steps, to find work that need not be done.")
+    ] = Options.inspect,
     stacks: Annotated[bool, typer.Option("--stacks", help="Record Python frames (slows the step).")] = False,
     memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
     stop: Annotated[bool, typer.Option("--stop", help="End the job once the traces are written.")] = False,
@@ -65,6 +68,7 @@ def collect(
         step_on=step_on,
         shapes=shapes,
         lines=lines,
+        inspect=inspect,
         stacks=stacks,
         memory=memory,
         stop=stop,

@@ -54,6 +54,7 @@ def profile(
     step_log: bool = Options.step_log,
     watchdog: bool = Options.watchdog,
     hang_after: float | None = Options.hang_after,
+    inspect: bool = Options.inspect,
 ) -> Iterator[Profile]:
     """Profiles the training loop inside the block, as `tracekit collect` would. Use it on every rank.
 
@@ -65,6 +66,7 @@ def profile(
         step_on=step_on,
         shapes=shapes,
         lines=lines,
+        inspect=inspect,
         stacks=stacks,
         memory=memory,
         stop=stop,

@@ -11,6 +11,7 @@ from tracekit.diff.counts import counts_of
 from tracekit.job.account.cpu_use import cpu_use, time_off_core
 from tracekit.job.account.dispatch import host_rows
 from tracekit.job.account.ledger import cause_times_by_phase
+from tracekit.job.account.needless import needless_ns
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.counted_steps import job_steps, only_warm_up, per_step
 from tracekit.job.job import Job
@@ -67,6 +68,7 @@ class Breakdown(msgspec.Struct):
     left_out: list[str] = []  # the slow or unusual steps that do not count, in words
     stall_us: dict[str, Amount] = {}  # by cause, what the stalls among them would add to the mean step
     only_warm_up: bool = False
+    needless_us: dict[str, Amount] = {}  # per step, by kind; empty without inspected steps
 
     @property
     def has_steps(self) -> bool:
@@ -94,6 +96,7 @@ def breakdown(run: Loaded) -> Breakdown:
         blind_spots=blind_spots(job),
         left_out=not_compared(job),
         stall_us=stall_us_by_cause(job),
+        needless_us={kind: round(ns / 1000, _DECIMALS) for kind, ns in needless_ns(job).items()},
         only_warm_up=only_warm_up(job),
         findings=[Finding(*finding) for finding in findings],
         parts=[

@@ -5,7 +5,9 @@ import pandas as pd
 from tracekit.diff import verdict
 from tracekit.diff.breakdown import Breakdown
 from tracekit.diff.changes import TABLES, changes
+from tracekit.diff.needless import needless_change
 from tracekit.errors import TracekitError
+from tracekit.findings.remedy import sentences
 
 
 class Compared:
@@ -15,7 +17,7 @@ class Compared:
         self._sides = before, after
         self._tables = changes(before, after)
         self.before, self.after = verdict.side_line(before), verdict.side_line(after)
-        self.verdict = verdict.verdict(before, after, self._tables)
+        self.verdict = sentences(verdict.verdict(before, after, self._tables), needless_change(before, after))
         self.notes = verdict.notes(before, after)
 
     def __repr__(self) -> str:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from tracekit.errors import TracekitError
 from tracekit.execution.cache.cache import Cache
 from tracekit.model.activity import Activity
-from tracekit.model.trace import Trace
+from tracekit.model.dataflow import Dataflow
+from tracekit.model.trace import Trace, TraceWarning
 from tracekit.model.vocabulary.rules import Rules
+from tracekit.read.dataflow.file import dataflow_path, read_dataflow
 from tracekit.read.files import TraceFile
 from tracekit.replay.rank_graph import RankGraph, rank_graph
 from tracekit.summary.cells import account
@@ -45,14 +48,16 @@ class Recipe:
             summaries = []
             for activity in self.activities(file):
                 own = account(activity)
-                summaries.append(summarise(activity, own))
+                summaries.append(summarise(activity, own, _inspected(activity, file)))
                 if with_graphs:
                     graphs.append(rank_graph(activity, own, summaries[-1].collectives))
             if with_graphs:
                 self.cache.derived([file], self.key(GRAPHS), lambda: graphs)
             return summaries
 
-        return self.cache.derived([file], self.key("summaries"), build), graphs if self.keep_graph else []
+        beside = dataflow_path(file.path)
+        files = [file, TraceFile.at(beside)] if beside.is_file() and not file.identity else [file]
+        return self.cache.derived(files, self.key("summaries"), build), graphs if self.keep_graph else []
 
     def graphs(self, file: TraceFile) -> list[RankGraph]:
         def graph(activity: Activity) -> RankGraph:
@@ -67,3 +72,11 @@ class Recipe:
         return self.cache.derived(
             [file], key, lambda: [function(one, *arguments) for one in self.activities(file)]
         )
+
+
+def _inspected(activity: Activity, file: TraceFile) -> Dataflow | None:
+    try:
+        return read_dataflow(file.path)
+    except TracekitError as error:
+        activity.trace.info.warnings.append(TraceWarning("unreadable_file", str(error)))
+        return None

@@ -18,6 +18,7 @@ from tracekit.findings.rules import (
     data_loading,
     debug_mode,
     device_gaps,
+    duplicate_data,
     exposed_comm,
     exposed_copies,
     gc_pause,
@@ -25,10 +26,12 @@ from tracekit.findings.rules import (
     host_leader,
     host_sync,
     math_precision,
+    padding,
     pipeline_bubble,
     recompiles,
     recomputation,
     redundant_comm,
+    repeated_compute,
     slow_kernel,
     slow_link,
     small_collectives,
@@ -36,6 +39,7 @@ from tracekit.findings.rules import (
     straggler,
     uneven_work,
     unfused_optimizer,
+    unused_compute,
 )
 from tracekit.findings.spots import whole_account
 from tracekit.findings.suspect import Suspect
@@ -60,6 +64,9 @@ RULES: tuple[Rule, ...] = (
     data_loading.find,
     debug_mode.find,
     stage_imbalance.find,
+    unused_compute.find,
+    repeated_compute.find,
+    padding.find,
     recomputation.find,
     small_collectives.find,
     exposed_copies.find,
@@ -81,7 +88,8 @@ def findings(job: Job, replay_of: Callable[[Job], Replay], rules: Sequence[Rule]
         return []
     find = partial(_suspects, rules=rules)
     replayed, suspects = for_replay(job, find(job), find)
-    return list(priced(job, suspects, lambda: replay_of(replayed)))
+    unpriced = duplicate_data.find(job) if rules else []
+    return [*unpriced, *priced(job, suspects, lambda: replay_of(replayed))]
 
 
 def _suspects(job: Job, rules: Sequence[Rule]) -> list[Suspect]:

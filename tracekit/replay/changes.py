@@ -15,6 +15,7 @@ from tracekit.job.peers.peers import peer_codes
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Owner
 from tracekit.replay import edits
+from tracekit.replay.needless import without_needless
 from tracekit.replay.options import Change as Change
 from tracekit.replay.options import flag_of
 from tracekit.replay.rewrites.configuration import Configuration, DoesNotApply
@@ -50,6 +51,8 @@ def edit_for(replay: Replay, change: Change) -> Edit:
         edit *= replay.scaled(_matching(replay, pattern, confined), 1 / by)
     for word in change.no_host_time:
         edit *= replay.scaled(_host_time_of(replay, word) & confined, 0)
+    if change.remove:
+        edit *= without_needless(replay, change.remove, confined)
     if change.hide_copies:
         edit *= edits.hidden_copies(replay, confined)
     if change.fix_rank:

@@ -27,6 +27,12 @@ class Change(Configuration):
         "OWNER",
     )
     no_data_loading: bool = option(False, "Batches are ready at once.")
+    remove: tuple[str, ...] = option(
+        (),
+        "Needless work is removed: unused_compute, repeated_compute, padding (beyond a batch's longest row) "
+        "or all_padding (as by packing). Repeatable.",
+        "KIND",
+    )
     hide_copies: bool = option(False, "Copies to and from the host overlap with compute.")
     balance_stages: bool = option(False, "All pipeline stages have equal work.")
     comm_speedup: float | None = option(None, "Transfers are X times as fast.", "X")

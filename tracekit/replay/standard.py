@@ -13,6 +13,7 @@ from tracekit.job.layout.pipeline import schedule
 from tracekit.job.peers.blame import blame
 from tracekit.model.terms import Cause
 from tracekit.replay.changes import Change, edit_for, has_peers
+from tracekit.replay.needless import REMOVABLE
 from tracekit.replay.rewrites.configuration import DoesNotApply
 from tracekit.replay.rewrites.data_parallel import bucket_rows, gather_rows
 from tracekit.replay.rewrites.schedules import SCHEDULES
@@ -39,6 +40,8 @@ def standard_changes(replay: Replay, on_ranks: tuple[int, ...]) -> list[Change]:
         speedups.append(Change(comm_speedup=2))
     if mean_ns(job, Cause.MEMORY) >= _WORTH_A_ROW * replay.baseline_ns:
         speedups += _if_worth_a_row(replay, Change(hide_copies=True))
+    for kind in REMOVABLE:
+        speedups += _if_worth_a_row(replay, Change(remove=(kind,)))
     changes = [replace(change, on_ranks=on_ranks) for change in speedups] + _fixes_of_ranks(job, on_ranks)
     if on_ranks:
         return changes

@@ -7,7 +7,7 @@ from tracekit.loaded import Loaded
 from tracekit.report.whole_job import hidden_ranks
 
 _KINDS_BY_PAGE = {
-    "ranks": ("straggler", "uneven_work"),
+    "ranks": ("duplicate_data", "straggler", "uneven_work"),
     "dispatch": (
         "checkpoint",
         "cpu_contention",
@@ -21,7 +21,7 @@ _KINDS_BY_PAGE = {
     "communication": ("exposed_comm", "redundant_comm", "slow_link", "small_collectives"),
     "pipeline": ("pipeline_bubble", "stage_imbalance"),
     "kernels": ("hotspot", "slow_kernel", "math_precision"),
-    "operators": ("attention_backend", "recomputation"),
+    "operators": ("attention_backend", "padding", "recomputation", "repeated_compute", "unused_compute"),
     "memory": ("exposed_copies",),
 }
 _PAGES = {kind: page for page, kinds in _KINDS_BY_PAGE.items() for kind in kinds}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group
 from tracekit.model.columns import Array
+from tracekit.model.dataflow import Dataflow
 from tracekit.model.terms import Mode
 from tracekit.model.trace import ProcessGroup, TraceInfo
 from tracekit.summary.avoidable.all_kinds import avoidable_work
@@ -20,6 +21,7 @@ from tracekit.summary.features import features
 from tracekit.summary.late_launches import LateLaunches, late_launches
 from tracekit.summary.memory_use import MemoryUse, memory_use
 from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
+from tracekit.summary.needless.rows import Needless, needless
 from tracekit.summary.operator_work import OperatorWork, operator_work
 from tracekit.summary.products import ProductRows, product_rows
 from tracekit.summary.profiler_cost import ProfilerCost
@@ -57,9 +59,10 @@ class Summary:
     redundant: RedundantRows
     memory_use: MemoryUse
     features: frozenset[str]
+    needless: Needless | None  # None without inspected steps
 
 
-def summarise(activity: Activity, account: Account) -> Summary:
+def summarise(activity: Activity, account: Account, dataflow: Dataflow | None = None) -> Summary:
     collectives, groups = collective_rows(activity)
     segments, keys, key = account.segments, account.kernel_keys, account.work_key
     streams, stream_pairs = stream_times(activity)
@@ -94,4 +97,5 @@ def summarise(activity: Activity, account: Account) -> Summary:
         redundant=redundant,
         memory_use=memory_use(activity.trace),
         features=features(activity),
+        needless=needless(activity, account, dataflow) if dataflow else None,
     )

@@ -24,6 +24,7 @@ class Options:
     memory: bool = False
     stop: bool = False
     lines: bool = True
+    inspect: bool = True
     step_log: bool = True
     watchdog: bool = True
     hang_after: float | None = None  # seconds; None goes by the usual step

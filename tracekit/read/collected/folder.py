@@ -13,6 +13,7 @@ from pathlib import Path
 from filelock import SoftFileLock, Timeout
 
 from tracekit.read.collected.manifest_file import Outline, fold_journal, read_manifest, read_outline
+from tracekit.read.dataflow.file import dataflow_path
 from tracekit.read.discover import EARLIER, MANIFEST
 from tracekit.read.live import LIVE, REQUESTS
 from tracekit_collectors.protocol.live import STATE
@@ -107,6 +108,8 @@ def _move_job(folder: Path, new_folder: Path) -> None:
         if old.is_file() and old.stat().st_size == file["bytes"]:  # Otherwise it is no longer ours.
             new.parent.mkdir(exist_ok=True)
             old.rename(new)
+            if "dataflow" in file and dataflow_path(old).is_file():
+                dataflow_path(old).rename(dataflow_path(new))
             _remove_if_empty(old.parent)
     _move_live_files(folder, new_folder, manifest["ranks"])
     (folder / MANIFEST).rename(new_folder / MANIFEST)

@@ -77,6 +77,8 @@ class Manifests:
             state = "running"
         else:
             state, entry["problem"] = "no_trace", why_no_trace(status, options)
+        if problem := status.get("dataflow", {}).get("problem"):
+            entry["not_inspected"] = problem
         return {"status": state, **entry, "files": files}
 
     def _change(self, home: Path, outline: Outline, job: StagedJob, ranks: Iterable[int]) -> Outline:

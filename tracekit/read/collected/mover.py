@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracekit.read.collected import folder
 from tracekit.read.collected.diagnose import why_no_trace, why_nothing
+from tracekit.read.collected.inspected import pack_dataflow, publish_dataflow
 from tracekit.read.collected.live_folders import LiveFolders
 from tracekit.read.collected.manifests import Manifests
 from tracekit.read.collected.pack import pack_window
@@ -36,6 +37,7 @@ class Mover:
         self._manifests = Manifests(output, staging.collector, tell)
         self._moved: dict[str, FileEntry] = {}  # by the stem of their window
         self._tried: set[str] = set()  # the stems of windows
+        self._inspected: set[str] = set()  # those whose inspected steps have been tried
         self._live: dict[str, LiveFolders] = {}  # by the key of their job
 
     def resume(self) -> None:
@@ -60,6 +62,7 @@ class Mover:
         for job in self._staging.jobs:
             ready = self._staging.ready_windows(job)
             self._move(job, [staged for staged in ready if staged.stem not in self._tried])
+            self._move_inspected(job)
         return [self._place_live(job) for job in self._staging.jobs]
 
     def finish(self, *, interrupted: bool = False) -> Published:
@@ -69,6 +72,7 @@ class Mover:
         for job in jobs:
             job.unpublished.clear()
             self._move(job, self._staging.final_windows(job))
+            self._move_inspected(job)
         has_traces = any(files for job in jobs for files in job.files.values())
         for job in jobs:
             self._place_live(job, however_short=not has_traces and job is jobs[-1])
@@ -124,6 +128,23 @@ class Mover:
             except OSError as error:
                 self._fail(job, [staged for staged in batch if staged.stem not in self._moved], error)
             self._tried.update(staged.stem for staged in batch)
+
+    def _move_inspected(self, job: StagedJob) -> None:
+        """Once their window's trace is in place. A failure costs only them."""
+        for rank, status in job.ranks.items():
+            stem = status.get("dataflow", {}).get("stem")
+            if stem in self._moved and stem not in self._inspected:
+                self._inspected.add(stem)
+                self._staging.show_life()
+                try:
+                    packed = pack_dataflow(self._staging.path, stem)
+                    with folder.locked(self._output):
+                        traces = [self._moved.get(window["stem"]) for window in status["windows"]]
+                        earlier = traces[: traces.index(self._moved[stem]) + 1]
+                        publish_dataflow(packed, self._manifests.home_of(job), list(filter(None, earlier)))
+                        self._manifests.update(job, {rank})
+                except (*DAMAGED, IndexError) as error:
+                    self._tell(f"warning: rank {rank}'s inspected steps could not be saved ({error})")
 
     def _pack(self, job: StagedJob, staged: StagedWindow) -> bool:
         """Compresses a trace inside the staging folder. False if that fails."""

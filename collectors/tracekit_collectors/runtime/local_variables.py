@@ -1,0 +1,34 @@
+"""Reads a running frame's variables, and leaves no reference to them behind."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import sys
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+_SHARES_THE_SNAPSHOT = frozenset({"locals", "vars", "exec", "eval"})
+
+
+def local_variables(frame: FrameType) -> Mapping[str, Any]:
+    """Needs Python 3.11.
+
+    Before 3.13, `f_locals` is a snapshot that the frame keeps, and that is written back to the variables
+    when a trace function returns. It would keep tensors alive, and undo what another thread has assigned.
+    Writing it back while it is empty changes nothing, and settles it.
+    """
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED:  # A module's or a class's variables are a real dict.
+        return frame.f_locals
+    if sys.version_info >= (3, 13) or not _SHARES_THE_SNAPSHOT.isdisjoint(code.co_names):
+        return dict(frame.f_locals)
+    write_back, arguments = ctypes.pythonapi.PyFrame_LocalsToFast, (ctypes.py_object(frame), 0)
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    try:
+        snapshot.clear()
+    finally:
+        write_back(*arguments)
+    return variables

@@ -1,0 +1,71 @@
+"""The private names of torch that only the inspected steps use. `torch_compat` has the others."""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import Any
+
+import torch
+
+from tracekit_collectors.torch_api.torch_compat import MODULE_CALL
+
+_eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+
+LOG_LEVEL = "FLAGS_caffe2_log_level"  # a variable of libc10
+# Functions that the tracer knows by the end of their file's path and their name.
+RUNS_BACKWARD = ("torch/autograd/graph.py", "_engine_run_backward")
+RUNS_COMPILED_GRAPH = ("torch/_inductor/output_code.py", "__call__")
+COMPILES = ("torch/_dynamo/convert_frame.py", "_compile")
+RUNS_MODULE = ("torch/nn/modules/module.py", MODULE_CALL)
+
+
+def add_execution_trace(path: str) -> bool:
+    """Also True, with no file made, if there is an observer already."""
+    return bool(torch._C._profiler._add_execution_trace_observer(path))
+
+
+def switch_execution_trace(*, on: bool) -> None:
+    native = torch._C._profiler
+    (native._enable_execution_trace_observer if on else native._disable_execution_trace_observer)()
+
+
+def remove_execution_trace() -> None:
+    torch._C._profiler._remove_execution_trace_observer()
+
+
+def mark(name: str, *arguments: Any) -> None:
+    """An empty span with numbers or tensors as its arguments."""
+    native = torch._C._autograd
+    native._record_function_with_args_exit(native._record_function_with_args_enter(name, *arguments))
+
+
+def never_compile_within(code: CodeType) -> None:
+    """As `never_compile`, and for all that the code calls."""
+    skip = _eval_frame._FrameAction.SKIP
+    _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(skip, skip))
+
+
+def can_skip_compiling_within() -> bool:
+    return hasattr(_eval_frame, "set_code_exec_strategy")
+
+
+def has_own_memory(tensor: Any) -> bool:
+    """False for sparse, nested, meta and vmapped tensors, and for wrappers such as DTensor."""
+    return bool(
+        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and torch._C._has_storage(tensor)
+        and not (
+            tensor.is_nested or tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        )
+        and not torch._is_functional_tensor(tensor)
+    )
+
+
+def inside_function_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def attributes_of(module: Any) -> list[dict[str, Any]]:
+    """Where an `nn.Module` keeps its attributes."""
+    own = vars(module)
+    return [own, *(own.get(name, {}) for name in ("_parameters", "_buffers", "_modules"))]

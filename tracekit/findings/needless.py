@@ -1,0 +1,48 @@
+"""What the rules about needless work share: its part of the account, and the lines that cause it."""
+
+import pandas as pd
+
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.claims import part_of
+from tracekit.job.account.user_lines import LineTime
+from tracekit.job.counted_steps import weights
+from tracekit.job.job import Job
+from tracekit.model.sites import Site
+
+_MOST_LINES = 5
+_SMALLEST_SHARE = 0.05  # of the finding's time: a line with less is no place to start
+
+
+def candidate(job: Job, cells: pd.DataFrame, rows: pd.DataFrame) -> Candidate:
+    """For some rows of `needless(job)`, among the cells that are still unclaimed."""
+    share = rows.groupby("cell")["share"].sum().reindex(cells.index, fill_value=0)
+    return Candidate(job, part_of(cells, share))
+
+
+def causing_lines(job: Job, rows: pd.DataFrame) -> tuple[LineTime, ...]:
+    """The lines that cause the work, the costliest first. Then come the other lines that are involved."""
+    by_origin = _by_origin(job, rows)
+    first: dict[Site, float] = {}
+    others: dict[Site, float] = {}
+    for origin, ns in by_origin.items():
+        for position, site in enumerate(origin.lines):  # type: ignore[attr-defined]
+            times = others if position else first
+            times[site] = times.get(site, 0) + ns
+    listed = [
+        LineTime(site, times[site])
+        for times in (first, {site: ns for site, ns in others.items() if site not in first})
+        for site in sorted(times, key=times.__getitem__, reverse=True)
+        if times[site] >= _SMALLEST_SHARE * by_origin.sum()
+    ]
+    return tuple(listed[:_MOST_LINES])
+
+
+def main_detail(job: Job, rows: pd.DataFrame) -> str:
+    """The detail, such as a module, under which most of the time stands."""
+    by_origin = _by_origin(job, rows)
+    return str(by_origin.groupby([origin.detail for origin in by_origin.index]).sum().idxmax())
+
+
+def _by_origin(job: Job, rows: pd.DataFrame) -> "pd.Series[float]":
+    per_step_ns = rows["time_ns"] * weights(job, rows["step_index"]) / rows["rank"].nunique()
+    return per_step_ns.groupby(rows["origin"], sort=False).sum()

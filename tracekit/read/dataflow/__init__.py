@@ -1,0 +1,1 @@
+"""The inspected steps: from what a rank leaves to the published file, and from that file to the model."""

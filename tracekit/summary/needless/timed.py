@@ -1,0 +1,64 @@
+"""Finds the inspected operators in the timed steps, and their time in the account.
+
+Both have the same operators in the same order. The nth call of an operator from one kind of backward node,
+or from none, is the same call in each step.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tracekit.model.activity import Activity
+from tracekit.model.arrays import count_until, group, pick
+from tracekit.model.columns import Array
+from tracekit.model.dataflow import Dataflow, Effect
+from tracekit.read.dataflow.convert import NODE_PREFIX
+
+# A loop may run a little longer in one step. With counts further apart than this, the steps are not alike.
+_MOST_UNEQUAL = 1.5
+
+
+class TimedCalls:
+    """The timed steps' outermost operators that compute, each with its inspected `operator` or -1."""
+
+    def __init__(self, activity: Activity, flow: Dataflow) -> None:
+        calls, names = activity.calls, activity.names
+        inspected = defaultdict(list)
+        for index, operator in enumerate(flow.operators):
+            if operator.step == 0 and operator.name:
+                inspected[operator.name, NODE_PREFIX + operator.node if operator.node else ""].append(index)
+        known = {name for name, _ in inspected}
+        is_operator = calls.named(lambda name: name in known or name.startswith("aten::"))
+        is_outermost = is_operator & (calls.paths.nearest_name(is_operator)[calls.paths.parent] < 0)
+        call = np.flatnonzero(is_outermost[calls.path[: calls.training]])
+        step = activity.markers.index_at(calls.start[call])
+        call, step = call[step >= 0], step[step >= 0]
+        name, node = (
+            calls.name[call],
+            calls.nearest_named(lambda name: name.startswith(NODE_PREFIX))[calls.path[call]],
+        )
+
+        operator = np.full(len(call), -1)
+        code, first = group(step, name, node)
+        in_groups = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
+        for one, own in zip(first.tolist(), in_groups, strict=False):
+            same = inspected.get((names[name[one]], names[node[one]] if node[one] >= 0 else ""), [])
+            if 1 / _MOST_UNEQUAL <= len(same) / len(own) <= _MOST_UNEQUAL:
+                operator[own] = np.array(same)[np.arange(len(own)) * len(same) // len(own)]
+
+        is_view = np.array([one.effect == Effect.VIEW for one in flow.operators], bool)
+        computes = ~pick(is_view, operator, False)
+        self.operator: Array = operator[computes]
+        self.start: Array = calls.start[call[computes]]
+        self.end: Array = calls.end[call[computes]]
+
+    def operator_at(self, times: Array) -> Array:
+        """The inspected operator that was running at each time, or -1."""
+        latest = count_until(self.start, times) - 1
+        return np.where(times < pick(self.end, latest, 0), pick(self.operator, latest), -1)
+
+    def operators_around(self, times: Array) -> tuple[Array, Array]:
+        """The inspected operators before and after each time; the same one twice where it was running."""
+        latest = count_until(self.start, times) - 1
+        following = np.where(times < pick(self.end, latest, 0), latest, latest + 1)
+        return pick(self.operator, latest), np.append(self.operator, -1)[following]

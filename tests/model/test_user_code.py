@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.handmade import Handmade
-from tests.support.sampled import at, sampled
+from tests.support.sampled import at, module, sampled
 from tracekit.model.activity import Activity
 from tracekit.model.vocabulary.frames import frame_site, is_users
 from tracekit.read.formats import read_trace
@@ -41,6 +41,31 @@ def test_between_two_samples_only_their_shared_frame_is_certain(tmp_path):
     assert lines_at(tmp_path, trace, 350, 750) == [40, 0]
 
 
+def library(*lines):
+    return at(*lines, file="transformers/trainer.py")
+
+
+def test_under_a_frameworks_loop_the_line_is_the_users_callback_or_else_the_librarys(tmp_path):
+    loop = at(99) + library(10)
+    trace = with_samples((300, loop + library(11, 12)), (600, loop + library(13) + at(7) + library(14)))
+    assert lines_at(tmp_path, trace.steps(0, 1000), 200, 500) == [12, 7]
+
+
+def test_in_the_users_own_loop_the_line_is_theirs(tmp_path):
+    trace = with_samples((300, at(99, 5) + library(11)), (600, at(99, 6))).steps(0, 1000)
+    assert lines_at(tmp_path, trace, 200, 500) == [5, 6]
+
+
+def test_between_the_same_line_in_two_layers_only_the_loop_over_them_is_certain(tmp_path):
+    def in_layer(number):
+        return at(99, 40) + module(f"Net.layers.{number}") + at(5)
+
+    trace = with_samples((150, in_layer(0)), (550, in_layer(1)), (950, at(99, 41))).steps(0, 1000)
+    for index, name in enumerate(("mm", "relu", "mm", "add", "div")):
+        trace.op(f"aten::{name}", 100 + 200 * index, 200 + 200 * index)
+    assert lines_at(tmp_path, trace, 150, 350, 550) == [5, 40, 5]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -49,6 +74,7 @@ def test_between_two_samples_only_their_shared_frame_is_certain(tmp_path):
         {"time_us": []},
         {"time_us": [-1]},
         {"lines": "x"},
+        {"kinds": ["user", "user"]},
         {"start_ns": 2**70},
     ],
 )

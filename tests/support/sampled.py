@@ -15,11 +15,21 @@ def sampled(*samples, source=None):
     stacks = [[lines.setdefault(frame, len(lines)) for frame in stack] for stack in stacks]
     return {
         "lines": [[*frame, zlib.crc32((source or {}).get(frame[1], "").encode())] for frame in lines],
+        "kinds": [_kind(file) for file, _, _ in lines],
         "stacks": stacks,
         "start_ns": _EPOCH_NS,
         "time_us": [time for time, _ in samples],
         "stack": codes,
     }
+
+
+def _kind(file):
+    return "module" if not file else "library" if file.startswith("transformers/") else "user"
+
+
+def module(path):
+    """The call of a module, as a part of a stack."""
+    return [("", 0, path)]
 
 
 def at(*lines, file="train.py", function="train"):

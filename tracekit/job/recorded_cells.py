@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.job import Job, once
-from tracekit.model.arrays import pick, strings
+from tracekit.model.arrays import is_among, pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.frames import frame_of
 from tracekit.model.sites import NO_SITE
+from tracekit.model.terms import Cause, Mode, Phase
 from tracekit.summary.cells import Cells
+from tracekit.summary.device import KernelKeys
 
 
 @once
@@ -46,3 +48,28 @@ def recorded_cells(job: Job) -> pd.DataFrame:
         "window": job.window[file],
     }
     return frame_of(columns)
+
+
+@once
+def operator_runs(job: Job) -> pd.DataFrame:
+    """The cells of kernels and copies, other than those that load data or save a checkpoint.
+
+    `name` is the innermost operator; for a kernel without one, the kernel.
+    """
+    rows = recorded_cells(job)
+    is_work = (rows["key"] >= 0) & (rows["cause"] != Cause.COMM_TRANSFER)
+    rows = rows[is_work & ~is_among(rows["phase"].to_numpy(), (Phase.DATA, Phase.CHECKPOINT))]
+    keys = kernel_keys_of(job, rows)
+    name = (
+        keys.full_name
+        if job.mode == Mode.CPU
+        else np.where(keys.operator != "", keys.operator, keys.full_name)
+    )
+    return rows.assign(name=name, calls=rows["runs"], device_ns=rows["work_ns"])
+
+
+def kernel_keys_of(job: Job, rows: pd.DataFrame) -> KernelKeys:
+    """For rows that have a `file`, and a `key` in its KernelKeys."""
+    keys = [file.summary.kernel_keys for file in job.files]
+    first_key = np.cumsum([0, *map(len, keys)])
+    return KernelKeys.concat(keys).take(first_key[rows["file"].to_numpy()] + rows["key"].to_numpy())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.job import Job, once
-from tracekit.job.recorded_cells import recorded_cells
+from tracekit.job.recorded_cells import operator_runs, recorded_cells
 from tracekit.model.arrays import group, is_among
 from tracekit.model.columns import Array
 from tracekit.model.sites import SiteKind
@@ -89,7 +89,7 @@ def has_recorded_cause(
 @once
 def _step_costs(job: Job) -> pd.DataFrame:
     """By step index, what the summaries record without looking at the peers."""
-    cells, work = recorded_cells(job), job.gather("operator_work")
+    cells, work = recorded_cells(job), operator_runs(job)
 
     def per_step(rows: pd.DataFrame, column: str) -> Array:
         return np.bincount(rows["step_index"] + 1, rows[column], job.first_step_index[-1] + 1)[1:]

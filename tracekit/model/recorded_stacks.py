@@ -1,5 +1,7 @@
 """The Python stacks of a trace that was recorded with `with_stack`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tracekit.model.arrays import group, marked, per_name, pick, strings
@@ -24,6 +26,10 @@ def recorded_stacks(trace: Trace, calls: Calls, markers: Markers, in_backward: I
     spans = spans.take(np.lexsort((-spans.end, spans.start)))
     frame, first = group(spans.name)
     frames = [frame_site(trace.names[name]) for name in spans.name[first].tolist()]
+    # A function that ran when the profiler started has the line that started it, such as `optimizer.step()`.
+    last_step_middle = (markers.start[-1] + markers.end[-1]) // 2
+    for running in frame[(spans.start < markers.start[0]) & (spans.end > last_step_middle)].tolist():
+        frames[running] = replace(frames[running], line=0)
 
     parent = parents(spans.end)
     paths, path = build_paths(parent, frame)

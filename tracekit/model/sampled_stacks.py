@@ -6,7 +6,8 @@ one line unless it is long, and each takes its stack from the best evidence that
 
 1. The samples inside it. Each names the time since the one before.
 2. The nearest sampled unit that has the same call path and the same operators on both sides, as the same call
-   has in another layer or step, if its stack fits the samples before and after.
+   has in another layer or step, if its stack fits the samples before and after. One whose operator has the
+   same input shapes comes first.
 3. The frames that the samples before and after it share.
 
 Otherwise its stack is unknown. Samples favour places that release the GIL, but as a sample only ever names
@@ -15,7 +16,7 @@ units and the trace gives their lengths, that bias does not reach the times.
 
 import numpy as np
 
-from tracekit.model.arrays import count_before, count_until, group, pick
+from tracekit.model.arrays import codes_of, count_before, count_until, group, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.intervals import Intervals, cut_at
@@ -23,13 +24,19 @@ from tracekit.model.samples import Samples
 from tracekit.model.stacks import Stack, StackIntervals, Stacks, shared_frames
 from tracekit.model.step_bounds import Markers
 from tracekit.model.thread import ThreadPieces
+from tracekit.model.trace import Trace
 from tracekit.model.vocabulary.host_time import is_aten_operator
 
 
 def sampled_stacks(
-    samples: Samples, calls: Calls, thread: ThreadPieces, markers: Markers, in_backward: Intervals
+    trace: Trace,
+    samples: Samples,
+    calls: Calls,
+    thread: ThreadPieces,
+    markers: Markers,
+    in_backward: Intervals,
 ) -> Stacks:
-    unit_start, context = _units(calls, thread)
+    unit_start, context, shapes = _units(trace, calls, thread)
     unit_of_sample = count_until(unit_start, samples.time) - 1
     parts = cut_at(unit_start, samples.time, thread.end[-1:])
     unit = count_until(unit_start, parts.start) - 1
@@ -40,39 +47,48 @@ def sampled_stacks(
     step = markers.index_at(samples.time)
     enclosed = pick(step, before, -2) == pick(step, after, -3)
     stack_before, stack_after = (np.where(enclosed, pick(samples.stack, one), -1) for one in (before, after))
-    stack_alike = pick(samples.stack, _nearest_alike(context, unit_of_sample, unit))
+    alike = _nearest_alike(codes_of(context, shapes), unit_of_sample, unit)
+    alike = np.where(alike >= 0, alike, _nearest_alike(context, unit_of_sample, unit))
+    stack_alike = pick(samples.stack, alike)
+
+    frames, sampled = samples.across_layers()
     # A frame that is in every sample, such as the call of `main()`, does not tell places apart.
-    permanent = len(shared_frames(_distinct(samples, samples.stack)))
+    permanent = len(shared_frames([sampled[code] for code in np.unique(samples.stack).tolist()]))
+    exact, known = [*samples.stacks, ()], [*sampled, ()]  # the code -1 is the empty stack
+
+    def infer(before: int, after: int, alike: int) -> Stack:
+        # Between the same line in two layers lies all else in a layer, so here their numbers count.
+        shared = known[before][: len(shared_frames([exact[before], exact[after]]))]
+        if known[alike] and known[alike][: len(shared)] == shared:
+            return known[alike]
+        is_telling = len(shared) > permanent or len(shared) == min(len(known[before]), len(known[after]))
+        return shared if is_telling else ()
+
     combination, first = group(stack_before, stack_after, stack_alike)
-    known = [*samples.stacks, ()]  # the code -1 is the empty stack
-    evidence = zip(
-        *(codes[first].tolist() for codes in (stack_before, stack_after, stack_alike)), strict=True
-    )
-    stacks = [*samples.stacks, *(_infer(*(known[code] for code in row), permanent) for row in evidence)]
+    evidence = (codes[first].tolist() for codes in (stack_before, stack_after, stack_alike))
+    stacks = [*sampled, *map(infer, *evidence)]
     stack = len(samples.stacks) + combination
     for sample in (before, after):
         in_unit = pick(unit_of_sample, sample) == unit
         stack[in_unit] = samples.stack[sample[in_unit]]
 
     # During backward the stack ends at the call of `backward()`, unless autograd has called Python in turn.
-    during_backward = set(_distinct(samples, samples.stack[in_backward.contains(samples.time)])) - {()}
+    during_backward = {
+        sampled[code] for code in np.unique(samples.stack[in_backward.contains(samples.time)]).tolist()
+    } - {()}
     is_deeper = [any(one[:depth] in during_backward for depth in range(len(one))) for one in stacks]
     return Stacks(
         intervals=StackIntervals(parts.start, parts.end, stack, np.array(is_deeper, bool)[stack]),
         stacks=stacks,
-        frames=samples.lines,
+        frames=frames,
         in_library=samples.in_library,
         permanent=permanent,
         module_calls=np.zeros(0, np.int64),
     )
 
 
-def _distinct(samples: Samples, codes: Array) -> list[Stack]:
-    return [samples.stacks[code] for code in np.unique(codes).tolist()]
-
-
-def _units(calls: Calls, thread: ThreadPieces) -> tuple[Array, Array]:
-    """The start of each unit, and a code that it shares with units in the same surroundings."""
+def _units(trace: Trace, calls: Calls, thread: ThreadPieces) -> tuple[Array, Array, Array]:
+    """The start of each unit, a code that it shares with units in like surroundings, and its arguments."""
     runs_no_python = (calls.nearest_named(is_aten_operator) >= 0) | calls.communicates
     in_operator = runs_no_python[thread.path]
     first_piece = np.flatnonzero(~(in_operator & np.append(False, in_operator[:-1])))
@@ -82,7 +98,8 @@ def _units(calls: Calls, thread: ThreadPieces) -> tuple[Array, Array]:
     operators_so_far: Array = np.cumsum(is_operator)
     previous = pick(operator_paths, operators_so_far - is_operator.astype(int) - 1)
     following = pick(operator_paths, operators_so_far)
-    return thread.start[first_piece], group(path, previous, following)[0]
+    arguments = pick(trace.host.args, pick(calls.row, thread.call[first_piece]))
+    return thread.start[first_piece], codes_of(path, previous, following), arguments
 
 
 def _nearest_alike(context: Array, unit_of_sample: Array, unit: Array) -> Array:
@@ -98,11 +115,3 @@ def _nearest_alike(context: Array, unit_of_sample: Array, unit: Array) -> Array:
 
     nearest = np.where(distance(following) < distance(following - 1), following, following - 1)
     return np.where(distance(nearest) < NEVER, pick(order, nearest), -1)
-
-
-def _infer(before: Stack, after: Stack, alike: Stack, permanent: int) -> Stack:
-    shared = shared_frames([before, after])
-    if alike and alike[: len(shared)] == shared:
-        return alike
-    is_telling = len(shared) > permanent or len(shared) == min(len(before), len(after))
-    return shared if is_telling else ()

@@ -1,17 +1,20 @@
 """The samples of the training thread's Python stack that `tracekit collect` puts in a trace."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 
-from tracekit.model.arrays import strings
+from tracekit.model.arrays import group, strings
 from tracekit.model.collector_notes import Count, noted
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.stacks import Stack
 from tracekit.model.trace import TraceInfo
+
+_LAYER_NUMBER = re.compile(r"(?<=\.)\d+\b")
 
 
 class _Recorded(msgspec.Struct):
@@ -44,6 +47,20 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def across_layers(self) -> tuple[Array, list[Stack]]:
+        """`lines` and `stacks` with `*` for a layer's number. Samples are too few to tell layers apart."""
+        sites = strings(
+            [
+                replace(site, name=_LAYER_NUMBER.sub("*", site.name))
+                if site.kind == SiteKind.MODULE
+                else site
+                for site in self.lines
+            ]
+        )
+        code, first = group(sites)
+        same = first[code].tolist()
+        return sites, [tuple(same[frame] for frame in stack) for stack in self.stacks]
 
 
 def samples_of(info: TraceInfo) -> Samples:

@@ -18,7 +18,7 @@ class Site:
     kind: SiteKind
     name: str  # of the operator, span, function or module; for BETWEEN, the two calls
     file: str = ""
-    line: int = 0
+    line: int = 0  # 0 where only the function is known
     checksum: int = field(default=0, compare=False)  # of a sampled line's text
 
     @property
@@ -29,7 +29,7 @@ class Site:
     def __str__(self) -> str:
         """The site as tables show it. A frame is written as torch's profiler writes it."""
         if self.kind == SiteKind.FRAME:
-            return f"{self.file}({self.line}): {self.name}"
+            return f"{self.file}({self.line}): {self.name}" if self.line else f"{self.file}: {self.name}"
         return f"between {self.name}" if self.kind == SiteKind.BETWEEN else self.name
 
 

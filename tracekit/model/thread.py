@@ -15,7 +15,7 @@ from tracekit.model.terms import Owner, Phase
 # A call this long may have blocked: dispatch and launches take microseconds, a hundred times less.
 LONG_NS = 2_000_000
 # The Python from one operator to the next, through a module's call and its hooks, takes tens of microseconds.
-LONGEST_GLUE_NS = 300_000
+_LONGEST_GLUE_NS = 300_000
 
 
 @dataclass
@@ -26,6 +26,11 @@ class ThreadPieces(Intervals):
     path: Array  # that call's path
     owner: Array
     phase: Array
+
+    @property
+    def stalls(self) -> Array:
+        """For each piece, whether it is Python that runs for long without calling an operator."""
+        return np.asarray((self.owner == Owner.PYTHON) & (self.end - self.start > _LONGEST_GLUE_NS))
 
     def index_at(self, times: Array) -> Array:
         """The piece that holds each time, or the nearest one."""
@@ -90,7 +95,10 @@ def _label_autograd_engine(calls: Calls, pieces: ThreadPieces) -> None:
 
 
 def _fill_phases(calls: Calls, markers: Markers, pieces: ThreadPieces) -> None:
-    """Unmarked time is forward until a step's last backward, then optimizer (clipping, say), then other."""
+    """Unmarked time is forward until a step's last backward, then optimizer (clipping, say), then other.
+
+    A stall in Python before the optimizer's step, such as a sleep or a log, is no part of the update.
+    """
     phase = pieces.phase
     position = np.arange(len(pieces))
     step = markers.index_at(pieces.start) + 1  # 0 outside the steps
@@ -104,4 +112,4 @@ def _fill_phases(calls: Calls, markers: Markers, pieces: ThreadPieces) -> None:
     unmarked = phase < 0
     late = unmarked & (last_backward >= 0) & (position > last_backward)
     phase[unmarked] = Phase.FORWARD
-    phase[late] = np.where(position[late] < last_optimizer[late], Phase.OPTIMIZER, Phase.OTHER)
+    phase[late] = np.where(((position < last_optimizer) & ~pieces.stalls)[late], Phase.OPTIMIZER, Phase.OTHER)

@@ -71,7 +71,7 @@ def user_code(trace: Trace, calls: Calls, thread: ThreadPieces, markers: Markers
     in_backward = union(calls.start[nodes], calls.end[nodes])
     samples = samples_of(trace.info)
     if len(samples):
-        return _with_lines(sampled_stacks(samples, calls, thread, markers, in_backward))
+        return _with_lines(sampled_stacks(trace, samples, calls, thread, markers, in_backward))
     if len(trace.frames):
         return _with_lines(recorded_stacks(trace, calls, markers, in_backward))
     return _with_lines(stacks_in_arguments(trace, calls))

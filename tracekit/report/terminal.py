@@ -12,7 +12,9 @@ from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.cells import heading
 from tracekit.report.plain_text import grid, table_text, wrap
 from tracekit.report.source_text import line_text
-from tracekit.report.throughput import NOTHING_GIVEN, Given
+from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of
+from tracekit.summary.attribution import NO_OPERATOR
+from tracekit.tables.device.throughput import compute_times
 from tracekit.text import duration, printable
 
 # With these, the report fits on one screen.
@@ -111,18 +113,16 @@ def _ledger(run: Loaded, width: int) -> str:
 
 
 def _kernels(run: Loaded, width: int) -> str:
-    kernels, on_cpu = run.kernels(), job_of(run).mode == Mode.CPU
-    if on_cpu:  # gloo's operations run beside the thread, and are mostly waiting
-        kernels = kernels[kernels["class"] != "communication"]
-        kernels = kernels.assign(share=kernels["share"] / max(kernels["share"].sum(), 1e-12))
-    kernels = kernels.groupby(["name", "class"], as_index=False)[["per_step_us", "share"]].sum()
-    kernels = kernels.sort_values("share", ascending=False).head(_KERNELS)
-    noun = "operators" if on_cpu else "kernels"
-    return (
-        table_text(kernels.rename(columns={"name": f"Top {noun}", "per_step_us": "per step_us"}), width)
-        if len(kernels)
-        else ""
-    )
+    if job_of(run).mode == Mode.CPU:
+        title, rows = "Top operators, with their backward", compute_times(basis_of(run), "operator")
+        rows = rows.rename(lambda name: name or NO_OPERATOR).rename_axis("name").reset_index()
+        rows.insert(1, "per_step_us", rows.pop("work_ns") / 1000)
+    else:
+        title = "Top kernels"
+        rows = run.kernels().groupby(["name", "class"], as_index=False)[["per_step_us", "share"]].sum()
+    rows = rows.sort_values("share", ascending=False).head(_KERNELS)
+    rows = rows.rename(columns={"name": title, "per_step_us": "per step_us"})
+    return table_text(rows, width) if len(rows) else ""
 
 
 def findings_text(run: Loaded, width: int) -> str:

@@ -11,9 +11,10 @@ from tracekit.model.arrays import group, last_before, max_by, per_name, pick
 from tracekit.model.columns import Array, Columns
 from tracekit.model.nesting import enclosing, innermost, parents
 from tracekit.model.segments import Segments
-from tracekit.model.terms import Mode, Owner, Phase, WorkKind
+from tracekit.model.terms import Mode, Owner, WorkKind
 from tracekit.model.trace import Argument
 from tracekit.model.vocabulary.spans import is_cpp_autograd_node, wraps_a_model
+from tracekit.summary.flop_counts import FAMILIES, family
 
 NO_OPERATOR = "(no operator)"
 
@@ -100,6 +101,27 @@ class Attribution:
         return self.nearest(outermost[calls.path])
 
     @cached_property
+    def product(self) -> Array:
+        """For each piece of work, the call around its launch whose FLOPs count, or -1.
+
+        Autocast and tensor subclasses call a product again with the real types and local shapes, so within a
+        family the innermost counts. A convolution made of products counts as itself.
+        """
+        activity, calls = self.activity, self.calls
+        path_kind = per_name(
+            activity.names, calls.paths.name, lambda name: [*FAMILIES, ""].index(family(name)), np.int8
+        )
+        path_is_product = path_kind < len(FAMILIES)
+        counts = path_is_product[calls.path]
+        products = np.flatnonzero(counts)
+        outer = enclosing(calls.parent, counts, calls.parent[products])
+        same_family = path_kind[calls.path_of(outer)] == path_kind[calls.path[products]]
+        counts[outer[same_family]] = False
+        counts[products[enclosing(calls.parent, counts, calls.parent[products]) >= 0]] = False
+        in_product = (calls.paths.nearest_name(path_is_product) >= 0)[activity.work_path]
+        return enclosing(calls.parent, counts, np.where(in_product, activity.work.call, -1))
+
+    @cached_property
     def _maker(self) -> Array:
         """The profiler's id of the thread that made each backward node; 0 for other calls."""
         ids = per_args(self.activity, self.args, number_in(Argument.FORWARD_THREAD), float)
@@ -160,29 +182,3 @@ class Attribution:
         start, end = start + span_shift, end + span_shift
         order = np.lexsort((-end, start))
         return pick(order, innermost(start[order], end[order], parents(end[order]), at + time_shift))
-
-    def frames_of_work(self, frames: Array) -> tuple[Array, Array]:
-        """For each piece of work, the innermost of `frames` (rows of the trace's) and the call found in it.
-
-        Backward work is looked up at its forward call, unless one of the frames began inside its node, as
-        recomputed forward code does.
-        """
-        every = self.activity.trace.frames.take(frames)
-
-        def around(call: Array) -> Array:
-            at, thread = pick(self.calls.start, call), pick(self.thread, call)
-            return self.open_at(every.start, every.end, every.thread, np.maximum(at, 0), thread)
-
-        own, forward = around(self.launch), pick(self.forward, self.launch)
-        recomputed = pick(every.start, own) > pick(self.calls.start, pick(self.node, self.launch))
-        tied = (forward >= 0) & ~recomputed
-        return pick(frames, np.where(tied, around(forward), own)), np.where(tied, forward, self.launch)
-
-    @cached_property
-    def in_backward(self) -> Array:
-        """For each piece of work, whether a backward node launched it."""
-        work = self.activity.work
-        return np.asarray(
-            (self.activity.work_phase == Phase.BACKWARD)[work.kind != WorkKind.COMMUNICATION]
-            | (pick(self.node, self.launch) >= 0)
-        )

@@ -15,11 +15,11 @@ from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import Intervals
 from tracekit.model.segments import CAUSE_OF_WORK, Segments, label_segments
 from tracekit.model.site_names import SegmentSites, name_sites, plain_name
-from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner
-from tracekit.model.thread import LONGEST_GLUE_NS
+from tracekit.model.terms import HOST_CAUSES, Cause, Mode
 from tracekit.summary.attribution import Attribution
 from tracekit.summary.device import KernelKeys, kernel_keys
 from tracekit.summary.profiler_cost import ProfilerCost, cost_until, profiler_cost
+from tracekit.summary.work_sizes import work_sizes
 
 
 @dataclass
@@ -47,6 +47,11 @@ class Cells(Keys):
     stall_ns: Array  # the part of `host_ns` in Python that ran for long without calling an operator
     calls: Array  # of operators, by the program or by the autograd engine
     module_calls: Array  # only where the profiler recorded Python frames
+    runs: Array  # of the innermost operators that launched its kernels and copies
+    # These are floats, and 0 without shapes.
+    size: Array  # of those runs: FLOPs where there is a formula, else input elements
+    flops: Array  # of its matrix products, convolutions and attention
+    bytes: Array  # of the inputs of the outermost operators
 
 
 KEYS = [field.name for field in fields(Keys)]
@@ -75,12 +80,12 @@ class Account:
     cells: Cells
     names: CellNames
     exposed: ExposedRows
+    attribution: Attribution
     segments: Segments
     sites: SegmentSites
     kernel_keys: KernelKeys
     profiler_cost: ProfilerCost
     work_key: Array  # of each piece of work, its row of `kernel_keys`
-    work_line: Array  # of each piece of work, within the steps or not
     work_cell: Array  # of each piece of work
     gap_cell: Array  # of each piece of work, that of the device's gap before it
     host_entry: Array  # of each segment, equal where the training thread did the same, in a step or not
@@ -113,12 +118,12 @@ def account(activity: Activity) -> Account:
         cells=replace(cells, operator=operator.astype(np.int32)),
         names=CellNames(code.frames, sites.distinct, strings(operators), code.module_parents()),
         exposed=exposed.merged(exposed.cell),
+        attribution=attribution,
         segments=segments,
         sites=sites,
         kernel_keys=keys,
         profiler_cost=cost,
         work_key=key,
-        work_line=pick(code.line, attribution.of_work.stack),
         work_cell=cell_of_entry[work_entry],
         gap_cell=cell_of_entry[gap_entry],
         host_entry=host_entry,
@@ -146,16 +151,25 @@ class _Book:
         return code + self.enter(replace(self._entries.take(entry[first]), **changed))
 
     def add(self, amount: str, entry: Array, values: Array) -> None:
-        self._amounts.append((amount, sum_by(entry, values, len(self._entries))))
+        self._amounts.append((amount, _sums(entry, values, len(self._entries))))
 
     def close(self) -> tuple[Cells, Array]:
         """The cells that lie in a step and hold something, and the cell of each entry."""
         code, first = group(*self._entries.arrays().values())
-        sums = {name: sum_by(code[: len(values)], values, len(first)) for name, values in self._amounts}
+        sums = {name: _sums(code[: len(values)], values, len(first)) for name, values in self._amounts}
         keys = {name: values[first].astype(np.int32) for name, values in self._entries.arrays().items()}
         cells = Cells(**keys, **sums)
         kept = (cells.step >= 0) & np.any(list(sums.values()), axis=0)
         return cells.take(kept), np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)[code]
+
+
+def _sums(codes: Array, values: Array, size: int) -> Array:
+    """Times stay whole numbers, so that they add up exactly."""
+    return (
+        np.bincount(codes, values, size).astype(float)
+        if values.dtype == float
+        else sum_by(codes, values, size)
+    )
 
 
 def _enter_work(
@@ -184,6 +198,8 @@ def _enter_work(
         )
     )
     book.add("work_ns", entry, work.end - work.start)
+    for amount, values in work_sizes(attribution).items():
+        book.add(amount, entry, values)
     return entry
 
 
@@ -224,9 +240,7 @@ def _add_host_amounts(
     thread, calls = activity.thread, activity.calls
     host_ns = segments.length * segments.host_time
     book.add("host_ns", entry, host_ns)
-
-    is_stall = (thread.owner == Owner.PYTHON) & (thread.end - thread.start > LONGEST_GLUE_NS)
-    book.add("stall_ns", entry, host_ns * is_stall[segments.piece])
+    book.add("stall_ns", entry, host_ns * thread.stalls[segments.piece])
 
     # An event's cost lies just before it begins. What does not fit there lies inside it.
     due_ns = np.diff(cost_until(activity, cost, segments.end), prepend=0)

@@ -8,12 +8,12 @@ from tracekit.model.activity import Activity
 from tracekit.model.arrays import group, per_name, strings, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import Intervals
-from tracekit.model.nesting import enclosing
 from tracekit.model.terms import Mode, WorkKind
 from tracekit.model.vocabulary.dtypes import precision_name
 from tracekit.model.vocabulary.tensor_cores import multiplies_as_tf32, tensor_cores
+from tracekit.summary.cells import Account
 from tracekit.summary.device import KernelKeys
-from tracekit.summary.flop_counts import FAMILIES, Count, count, family
+from tracekit.summary.flop_counts import FAMILIES, Count, count
 from tracekit.summary.shapes import Inputs
 
 _FLOAT_PRECISIONS = ("fp32", "tf32", "float")  # the last where the kernels' names do not tell
@@ -35,12 +35,11 @@ class ProductRows(Columns):
     device_ns: Array
 
 
-def product_rows(activity: Activity, keys: KernelKeys, key: Array, recomputing: Intervals) -> ProductRows:
-    """`key` is the row of `keys` for each piece of work."""
+def product_rows(activity: Activity, account: Account, recomputing: Intervals) -> ProductRows:
     calls, work = activity.calls, activity.work
     duration = work.end - work.start
     in_steps = (activity.work_step >= 0) & (work.kind != WorkKind.COMMUNICATION)
-    counted_call = np.where(in_steps, _counted_calls(activity), -1)
+    counted_call = np.where(in_steps, account.attribution.product, -1)
 
     # First a row for each call, then one for the calls that are alike.
     rows = np.flatnonzero(counted_call >= 0)
@@ -66,31 +65,12 @@ def product_rows(activity: Activity, keys: KernelKeys, key: Array, recomputing: 
         device_ns=sum_by(row_code, call_ns, len(first)),
     )
 
-    uncounted = in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(keys)[key]
+    uncounted = (
+        in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(account.kernel_keys)[account.work_key]
+    )
     uncounted[rows[flops[row_code[call_code]] > 0]] = False
     known = products.take((products.flops > 0) & (products.device_ns > 0))
     return ProductRows.concat([known, _uncounted_rows(activity.work_step[uncounted], duration[uncounted])])
-
-
-def _counted_calls(activity: Activity) -> Array:
-    """For each piece of work, the call around its launch whose FLOPs count, or -1.
-
-    Autocast and tensor subclasses call a product again with the real types and local shapes, so within a
-    family the innermost counts. A convolution made of products counts as itself.
-    """
-    calls = activity.calls
-    path_kind = per_name(
-        activity.names, calls.paths.name, lambda name: [*FAMILIES, ""].index(family(name)), np.int8
-    )
-    path_is_product = path_kind < len(FAMILIES)
-    counts = path_is_product[calls.path]
-    products = np.flatnonzero(counts)
-    outer = enclosing(calls.parent, counts, calls.parent[products])
-    same_family = path_kind[calls.path_of(outer)] == path_kind[calls.path[products]]
-    counts[outer[same_family]] = False
-    counts[products[enclosing(calls.parent, counts, calls.parent[products]) >= 0]] = False
-    in_product = (calls.paths.nearest_name(path_is_product) >= 0)[activity.work_path]
-    return enclosing(calls.parent, counts, np.where(in_product, activity.work.call, -1))
 
 
 def _float_precisions(activity: Activity, rows: Array, call_code: Array, call_ns: Array) -> Array:

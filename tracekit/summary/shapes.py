@@ -1,6 +1,7 @@
 """An operator's recorded inputs. Any of them may be absent or of the wrong form."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from tracekit.model.trace import Argument
@@ -9,6 +10,7 @@ from tracekit.text import shorten
 
 _WIDEST_TEXT = 160  # characters; an optimizer's list of tensors would otherwise fill a screen
 _LONGEST_AXIS = 2**40  # no tensor that fits in memory has a longer one
+_MOST_ELEMENTS = 2**63  # torch counts them in an int64
 
 
 def _listed(value: Any) -> list[Any]:
@@ -37,6 +39,22 @@ class Inputs:
         if not all(type(length) is int and 0 <= length < _LONGEST_AXIS for length in dims):
             raise ValueError("no tensor")
         return dims
+
+    def elements(self) -> list[int]:
+        """Of each input; 0 for a scalar, a list of tensors, and a size that no tensor has."""
+        counts = []
+        for index in range(len(self.dims)):
+            try:
+                counts.append(prod(self.shape(index)))
+            except ValueError:
+                counts.append(0)
+        return [count if count < _MOST_ELEMENTS else 0 for count in counts]
+
+    def bytes(self) -> int:
+        """Of all inputs that are tensors."""
+        return sum(
+            count * element_size(name) for count, name in zip(self.elements(), self.types, strict=False)
+        )
 
     def flag(self, index: int) -> bool:
         """Raises LookupError unless that input is a recorded boolean."""

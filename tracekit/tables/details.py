@@ -9,6 +9,7 @@ import pandas as pd
 from tracekit.job.counted_steps import job_steps, weights
 from tracekit.job.job import Each, Job
 from tracekit.model.activity import Activity
+from tracekit.model.frames import group_sums
 
 DEVICE_US_MEANING = (
     "The sum of the durations of the kernels and copies that it launched, apart from communication."
@@ -39,5 +40,7 @@ def counted(job: Job, each: Each, function: Callable[[Activity], pd.DataFrame]) 
 
 def averaged(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:
     """The mean of each of `values` per chosen rank and counted step."""
-    steps = job.shown(job_steps(job))["counted"].sum()
-    return rows.groupby(by, sort=False, dropna=False)[values].sum().div(int(steps)).reset_index()
+    steps = job_steps(job)
+    counts = np.append(steps["counted"] & steps["rank"].isin(job.shown_ranks), False)
+    chosen = np.flatnonzero(counts[rows["step_index"].to_numpy(np.int64)])
+    return pd.DataFrame(group_sums(rows, chosen, by, values, np.full(len(chosen), 1 / max(counts.sum(), 1))))

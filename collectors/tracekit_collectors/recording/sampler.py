@@ -1,12 +1,14 @@
 """Samples the training thread's Python stack during a window, so that findings can name the user's line.
 
 It costs far less than the profiler's `with_stack`, which records every call, and it gives the line being run
-where `with_stack` gives the line of the `def`. docs/collect.md describes the metadata.
+where `with_stack` gives the line of the `def`. A stack holds the user's lines, those of libraries other than
+torch, and the modules that were called. docs/host.md describes the metadata.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 import linecache
 import os
 import site
@@ -14,12 +16,15 @@ import sys
 import sysconfig
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
 
 import torch
 
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 from tracekit_collectors.recording.gil_turns import GilTurns
+from tracekit_collectors.recording.module_names import ModuleKey, ModuleNames
 from tracekit_collectors.recording.recorder import Rank, WindowProbe
 from tracekit_collectors.runtime.frames import current_frames
 from tracekit_collectors.runtime.threads import start_thread
@@ -34,15 +39,27 @@ LONGEST_REST_SECONDS = 0.02
 MOST_SAMPLES = 20_000
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
+_WRAPPER_FLAGS = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_INSTALL_FOLDER = "-packages" + os.sep
+USER, LIBRARY, MODULE = "user", "library", "module"
+
 Line = tuple[str, int, str]  # the file, the line's number and the function
-Stack = tuple[Line, ...]  # the user's frames, the innermost first
+Stack = tuple["Line | ModuleKey", ...]  # the innermost frame first
+
+
+class _Frame(NamedTuple):
+    kind: str
+    file: str
+    line: int
+    name: str
 
 
 class StackSampler(WindowProbe):
     def __init__(self, rank: Rank) -> None:
         self._training_thread = threading.get_ident()
         self._interval = INTERVAL_SECONDS
-        self._is_users = _UsersFiles()
+        self._kind_of_file = _FileKinds()
+        self._modules = ModuleNames()
         self._samples: list[tuple[int, int]] = []  # the wall clock in nanoseconds, and a code in `_seen`
         self._seen: dict[Stack, int] = {}
         self._stopped = False
@@ -68,11 +85,15 @@ class StackSampler(WindowProbe):
         if frame is None:
             return False
         now = time.time_ns()
-        is_users, stack = self._is_users, []
+        kind_of_file, module_call = self._kind_of_file, self._modules.call
+        stack: list[Line | ModuleKey] = []
         while frame is not None:
             code = frame.f_code
-            if is_users[code.co_filename]:
+            kind = kind_of_file[code.co_filename]
+            if kind == USER or (kind == LIBRARY and not _only_wraps(code)):
                 stack.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
+            elif code is module_call:
+                stack.append(self._modules.called_in(frame))
             frame = frame.f_back
         self._samples.append((now, self._seen.setdefault(tuple(stack), len(self._seen))))
         return True
@@ -85,12 +106,17 @@ class StackSampler(WindowProbe):
         seen = list(self._seen)
         if not samples:
             return {}
-        lines: dict[Line, int] = {}
-        stacks = [[lines.setdefault(line, len(lines)) for line in _outermost_first(stack)] for stack in seen]
+        module_names = self._modules.names()
+        frames: dict[_Frame, int] = {}
+        stacks = [
+            [frames.setdefault(one, len(frames)) for one in self._frames(stack, module_names)]
+            for stack in seen
+        ]
         start_ns = samples[0][0]
         return {
             "samples": {
-                "lines": [_describe(*line) for line in lines],
+                "lines": [_describe(frame) for frame in frames],
+                "kinds": [frame.kind for frame in frames],
                 "stacks": stacks,
                 "start_ns": start_ns,
                 "time_us": [(now - start_ns) // 1000 for now, _ in samples],
@@ -98,37 +124,57 @@ class StackSampler(WindowProbe):
             }
         }
 
+    def _frames(self, stack: Stack, module_names: dict[ModuleKey, str]) -> Iterator[_Frame]:
+        """The outermost first. A comprehension or generator expression gets its function's name."""
+        caller = _Frame("", "", 0, "")
+        for entry in reversed(stack):
+            if len(entry) == 3:
+                file, line, function = entry
+                name = caller.name if function in _COMPREHENSIONS and caller.file == file else function
+                yield (caller := _Frame(self._kind_of_file[file], file, line, name))
+            elif module_names[entry]:
+                yield _Frame(MODULE, "", 0, module_names[entry])
 
-class _UsersFiles(dict[str, bool]):
-    """Whether each file is the user's own code. A program that is run with `-m` is, even if installed."""
+
+class _FileKinds(dict[str, str]):
+    """USER, LIBRARY, or '' for the files of Python, torch and tracekit.
+
+    A program that is run with `-m` is the user's, even if it is installed.
+    """
 
     def __init__(self) -> None:
-        installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+        self._pythons = sysconfig.get_path("stdlib") + os.sep
+        self._installed = tuple(
+            folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())
+        )
         collectors = _package_folder("tracekit_collectors")
         ours = [collectors, os.path.dirname(torch.__file__), _package_folder("tracekit")]
-        self._libraries = tuple(folder + os.sep for folder in (*installed, *ours) if folder)
+        self._ours = tuple(folder + os.sep for folder in ours if folder)
         program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "parent", None) or ""
         folder = _package_folder(program.partition(".")[0])
         self._program = (folder + os.sep,) if folder and folder not in ours else ()
 
-    def __missing__(self, file: str) -> bool:
-        installed = file.startswith(self._libraries) or "-packages" + os.sep in file
-        generated = file.startswith("<") or "torchinductor_" in file
-        self[file] = file.startswith(self._program) or not (installed or generated)
+    def __missing__(self, file: str) -> str:
+        self[file] = self._kind(file)
         return self[file]
+
+    def _kind(self, file: str) -> str:
+        if file.startswith(self._program):
+            return USER
+        if file.startswith(("<", *self._ours)) or "torchinductor_" in file:
+            return ""
+        if file.startswith(self._installed) or _INSTALL_FOLDER in file:
+            return LIBRARY
+        return "" if file.startswith(self._pythons) else USER
+
+
+def _only_wraps(code: CodeType) -> bool:
+    """Whether it is a decorator's inner function, which passes its arguments on."""
+    return code.co_flags & _WRAPPER_FLAGS == _WRAPPER_FLAGS
 
 
 def _package_folder(name: str) -> str:
     return os.path.dirname(getattr(sys.modules.get(name), "__file__", None) or "")
-
-
-def _outermost_first(stack: Stack) -> list[Line]:
-    """A generator expression, and before Python 3.12 any comprehension, gets its function's name here."""
-    lines: list[Line] = []
-    for file, line, function in reversed(stack):
-        in_callers_body = function in _COMPREHENSIONS and lines and lines[-1][0] == file
-        lines.append((file, line, lines[-1][2] if in_callers_body else function))
-    return lines
 
 
 @functools.lru_cache(maxsize=64)
@@ -137,7 +183,10 @@ def _shown_lines(file: str) -> list[str]:
     return without_literals("".join(linecache.getlines(file)))
 
 
-def _describe(file: str, line: int, function: str) -> list[Any]:
+def _describe(frame: _Frame) -> list[Any]:
     """The trace holds no source. The checksum lets a report show the line only if it has not been edited."""
+    kind, file, line, function = frame
+    if kind != USER:
+        return [file.rpartition(_INSTALL_FOLDER)[2], line, function, 0]
     checksum = line_checksum("".join(_shown_lines(file)[line - 1 : line]))
     return [file.removeprefix(os.getcwd() + os.sep), line, function, checksum]

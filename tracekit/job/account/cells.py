@@ -9,7 +9,7 @@ from tracekit.job.recorded_cells import first_cell, recorded_cells
 from tracekit.model.arrays import sum_by
 from tracekit.model.columns import Array
 from tracekit.model.frames import frame_of
-from tracekit.model.terms import Cause
+from tracekit.model.terms import Cause, Phase
 from tracekit.summary.cells import AMOUNTS
 
 
@@ -40,6 +40,15 @@ def cells(job: Job) -> pd.DataFrame:
     transfer_ns = columns["time_ns"] - bubble_ns - wait_ns
     result["time_ns"] = np.concatenate([transfer_ns, bubble_ns[bubbles], wait_ns[waits]])
     return frame_of(result)
+
+
+@once
+def launched_work(job: Job) -> pd.DataFrame:
+    """The cells of kernels and copies. `forward_ns` and `backward_ns` split their `work_ns` by phase."""
+    rows = cells(job)
+    rows = rows[(rows["work_ns"] > 0) & (rows["cause"] != Cause.COMM_TRANSFER)]
+    backward_ns = rows["work_ns"] * (rows["backward"] | (rows["phase"] == Phase.BACKWARD))
+    return rows.assign(forward_ns=rows["work_ns"] - backward_ns, backward_ns=backward_ns)
 
 
 def _held_ns(job: Job) -> tuple[Array, Array]:

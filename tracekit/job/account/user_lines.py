@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tracekit.job.account.cells import cells
+from tracekit.job.account.cells import launched_work
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job, once
+from tracekit.job.recorded_cells import kernel_keys_of
 from tracekit.model.frames import passing
 from tracekit.model.sites import NO_SITE, Site
-from tracekit.model.terms import Cause, Owner, Phase
-from tracekit.summary.device import KernelKeys
+from tracekit.model.terms import Owner, Phase
 
 _MOST_LINES = 5
 _SMALLEST_SHARE = 0.05  # of the rows' time: a line with less is no place to start looking
@@ -48,7 +48,7 @@ def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime
     by_line = by_line.sort_values(ascending=False, kind="stable") / max(rows["rank"].nunique(), 1)
     smallest = _SMALLEST_SHARE * by_line.clip(lower=0).sum()
     lines = zip(by_line.index, by_line.tolist(), strict=True)
-    known = [LineTime(site, ns) for site, ns in lines if site != NO_SITE and ns > smallest]
+    known = [LineTime(site, ns) for site, ns in lines if site.line and ns > smallest]
     return tuple(known[:_MOST_LINES])
 
 
@@ -58,19 +58,15 @@ def kernel_lines(job: Job) -> pd.DataFrame:
 
     `time_ns` is their duration, hidden or not. `trains` marks a backward pass and the optimizer's step.
     """
-    rows = cells(job)
-    is_work = (rows["work_ns"] > 0) & (rows["cause"] != Cause.COMM_TRANSFER)
-    rows = rows[is_work & passing(rows["line"], lambda line: line != NO_SITE)]
+    rows = launched_work(job)
+    rows = rows[passing(rows["line"], lambda line: line != NO_SITE)]
     trains = (rows["phase"] == Phase.BACKWARD) | (rows["owner"] == Owner.OPTIMIZER)
     return with_kernel_keys(job, rows.assign(time_ns=rows["work_ns"], trains=trains))
 
 
 def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """Rows with a `file` and a `key` in its KernelKeys, and the columns of that key."""
-    keys = [file.summary.kernel_keys for file in job.files]
-    first_key = np.cumsum([0, *map(len, keys)])
-    own_keys = KernelKeys.concat(keys).take(first_key[rows["file"].to_numpy()] + rows["key"].to_numpy())
-    return rows.assign(**own_keys.arrays())
+    return rows.assign(**kernel_keys_of(job, rows).arrays())
 
 
 def with_collective_lines(job: Job, rows: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.job import Job
+from tracekit.job.recorded_cells import operator_runs
 from tracekit.model.arrays import codes_of, find, pick
 from tracekit.model.columns import Array
 from tracekit.model.frames import group_sums, key_codes
@@ -33,7 +34,7 @@ def sums_beside(rows: pd.DataFrame, by: list[str], values: list[str], baseline: 
 
 def operators_beside(job: Job, baseline: Array) -> pd.DataFrame:
     """Each operator's work in each step beside its baseline's, with the time that the differences explain."""
-    work = job.gather("operator_work")
+    work = operator_runs(job)
     rows = sums_beside(work, by=["name", "phase"], values=["calls", "size", "device_ns"], baseline=baseline)
     calls, baseline_calls = rows["calls"], rows["baseline_calls"]
     call_ns, baseline_call_ns = rows["device_ns"] / calls, rows["baseline_device_ns"] / baseline_calls

@@ -23,7 +23,7 @@ FLAME = Table(
     {
         "rank": "The rank.",
         "depth": "0 for the outermost calls. Each call's row follows its caller's.",
-        "name": "The annotation, operator or runtime call; outside any, the owner in brackets.",
+        "name": "The Python frame, module, annotation, operator or runtime call; else the owner in brackets.",
         "offset_us": "Where it begins in a flame graph.",
         "host_us": "Host time with all that it called, less time blocked (and, in a CPU trace, compute).",
         "exposed_us": "Time that the device stood idle meanwhile.",
@@ -48,10 +48,16 @@ class SelfTimes:
 def self_times(activity: Activity) -> SelfTimes:
     activity = activity.in_detail()
     segments = label_segments(activity)
-    stacks = _stacks_of_paths(activity)
-    path = activity.thread.path[segments.piece]
-    stack = np.where(path > 0, path, len(stacks) + segments.owner.astype(int))
-    stacks += [(f"({OWNER_TITLES[owner]})",) for owner in Owner.words()]  # for time outside all calls
+    path, python = activity.thread.path[segments.piece], activity.user_code.stack_at(segments.start)
+    owner = np.where(path > 0, -1, segments.owner)
+    stack, first = group(python, path, owner)
+
+    # The Python frames stand above the calls that the profiler recorded.
+    code, of_path = activity.user_code, _stacks_of_paths(activity)
+    frames = [*(tuple(str(code.frames[frame]) for frame in own) for own in code.stacks), ()]
+    owners = [*((f"({OWNER_TITLES[word]})",) for word in Owner.words()), ()]  # for time outside all calls
+    distinct = zip(python[first].tolist(), path[first].tolist(), owner[first].tolist(), strict=True)
+    stacks = [frames[one] + of_path[calls] + owners[outside] for one, calls, outside in distinct]
 
     spent, exposed = segments.host_time, segments.exposed
     step = np.append(segments.host_step[spent], segments.step[exposed])

@@ -1,77 +1,39 @@
 """Which of the user's code launches the device time?"""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
 
-from tracekit.job.job import Each, Job
-from tracekit.model.activity import Activity
-from tracekit.model.arguments import per_args
-from tracekit.model.arrays import per_name, pick
-from tracekit.model.columns import Array
+from tracekit.job.account.cells import launched_work
+from tracekit.job.job import Job
+from tracekit.model.sites import NO_SITE
 from tracekit.model.table import Table
-from tracekit.model.trace import Argument
-from tracekit.model.vocabulary.frames import frame_site, is_library, is_users, without_install_folder
-from tracekit.summary.attribution import Attribution
-from tracekit.tables.details import averaged, counted
-from tracekit.tables.sums import summed
+from tracekit.summary.attribution import NO_OPERATOR
+from tracekit.tables.details import averaged
 
 SOURCE_LINES = Table(
     "source_lines",
     "Device time by place in the program, communication aside. Means for one chosen rank and counted step.",
     {
-        "source": "The innermost frame outside torch. Most releases give its function's first line.",
-        "operator": "The operator called there, which tells that function's lines apart.",
+        "source": "The line that launched it. Frames from `with_stack` give their function's first line.",
+        "operator": "The operator called there.",
+        "module": "The innermost module that was running, if any.",
         "device_us": "Device time launched there, outside backward.",
         "backward_us": "Device time of its backward.",
         "total_us": "Both together.",
         "share": "Its share of all device time, with a source or without.",
     },
-    "The traces hold no Python frames around operators. Record them with `tracekit collect --stacks`.",
+    "The traces hold no Python stacks. `tracekit collect` samples them, and `--stacks` records every call.",
 )
 
 
-def _is_outside_torch(frame: str) -> bool:
-    return is_users(frame_site(frame)) or is_library(frame_site(frame))
-
-
-def _from_frames(activity: Activity, attribution: Attribution) -> tuple[Array, Array]:
-    every = activity.trace.frames
-    frame, call = attribution.frames_of_work(
-        np.flatnonzero(per_name(activity.names, every.name, _is_outside_torch, bool))
+def source_lines(job: Job) -> pd.DataFrame:
+    rows = averaged(
+        job, launched_work(job), ["line", "operator", "module"], ["work_ns", "forward_ns", "backward_ns"]
     )
-    return per_name(activity.names, pick(every.name, frame), str), call
-
-
-def _from_call_stacks(activity: Activity, attribution: Attribution) -> tuple[Array, Array]:
-    """Old files give each operator its stack as an argument, the innermost frame first."""
-
-    def innermost_of(args: dict[str, Any]) -> str:
-        return without_install_folder(
-            next(filter(_is_outside_torch, str(args.get(Argument.CALL_STACK)).split(";")), "")
-        )
-
-    source = per_args(activity, attribution.args, innermost_of, object)
-    forward = pick(attribution.forward, attribution.launch)
-    call = np.where(forward >= 0, forward, attribution.launch)
-    return pick(source, pick(attribution.nearest(source != ""), call), ""), call
-
-
-def source_rows(activity: Activity) -> pd.DataFrame:
-    attribution = Attribution(activity)
-    source, call = (_from_frames if len(activity.trace.frames) else _from_call_stacks)(activity, attribution)
-    return summed(
-        {"step": attribution.step, "source": source, "operator": attribution.operator_names(call)},
-        device_ns=attribution.duration * ~attribution.in_backward,
-        backward_ns=attribution.duration * attribution.in_backward,
+    rows = rows.assign(
+        source=rows["line"].map(str),
+        operator=rows["operator"].replace("", NO_OPERATOR),
+        device_ns=rows["forward_ns"],
+        total_ns=rows["work_ns"],
+        share=rows["work_ns"] / max(rows["work_ns"].sum(), 1),
     )
-
-
-def source_lines(job: Job, each: Each) -> pd.DataFrame:
-    if not len(rows := counted(job, each, source_rows)):
-        return SOURCE_LINES.frame()
-    rows = averaged(job, rows, ["source", "operator"], ["device_ns", "backward_ns"])
-    rows["total_ns"] = rows["device_ns"] + rows["backward_ns"]
-    rows["share"] = rows["total_ns"] / max(rows["total_ns"].sum(), 1)
-    return SOURCE_LINES.frame(rows[rows["source"] != ""].sort_values("total_ns", ascending=False))
+    return SOURCE_LINES.frame(rows[rows["line"] != NO_SITE].sort_values("total_ns", ascending=False))

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.job.account.cells import launched_work
 from tracekit.job.account.ledger import ledger
 from tracekit.job.counted_steps import device_unseen, per_step
 from tracekit.job.job import Job
+from tracekit.tables.details import averaged
 from tracekit.tables.device.flops import rated
 from tracekit.tables.device.gpu_peaks import Peaks
-from tracekit.tables.device.kernels import counted_runs
 
 _LEAST_COVERED = 0.8  # of the matrix time; with less of it counted, the figure would be off by a quarter
 _MOST_UNRATED = 0.001  # of the FLOPs may lack a peak; so few cannot change the figure as it is printed
@@ -44,9 +45,11 @@ def flop_totals(job: Job, override: Peaks | None = None) -> pd.DataFrame:
     )
 
 
-def compute_shares(job: Job, by: str) -> "pd.Series[float]":
-    """The chosen ranks' compute time, as shares by a column of the `kernels` table; the largest first."""
-    runs, keys = counted_runs(job)
-    by_kernel = job.shown(runs).groupby("kernel")["duration_ns"].sum().to_frame().join(keys)
-    times = by_kernel[by_kernel["class"] != "communication"].groupby(by)["duration_ns"].sum()
-    return (times / max(times.sum(), 1)).sort_values(ascending=False, kind="stable")
+def compute_times(job: Job, by: str) -> pd.DataFrame:
+    """The chosen ranks' kernels and copies by a key of the account: `work_ns` per step, and its `share`.
+
+    The largest comes first. By `operator`, each has its backward with it.
+    """
+    rows = averaged(job, launched_work(job), [by], ["work_ns"]).set_index(by)
+    rows["share"] = rows["work_ns"] / max(rows["work_ns"].sum(), 1)
+    return rows.sort_values("work_ns", ascending=False, kind="stable")

@@ -86,6 +86,7 @@ class Account:
     kernel_keys: KernelKeys
     profiler_cost: ProfilerCost
     work_key: Array  # of each piece of work, its row of `kernel_keys`
+    work_line: Array
     work_cell: Array  # of each piece of work
     gap_cell: Array  # of each piece of work, that of the device's gap before it
     host_entry: Array  # of each segment, equal where the training thread did the same, in a step or not
@@ -124,6 +125,7 @@ def account(activity: Activity) -> Account:
         kernel_keys=keys,
         profiler_cost=cost,
         work_key=key,
+        work_line=pick(code.line, attribution.of_work.stack),
         work_cell=cell_of_entry[work_entry],
         gap_cell=cell_of_entry[gap_entry],
         host_entry=host_entry,

@@ -376,11 +376,11 @@ class Loaded:
 
     @_table(_modules.MODULES)
     def modules(self) -> pd.DataFrame:
-        return _modules.modules(self._job, self._sources.each)
+        return _modules.modules(self._job)
 
     @_table(_source_lines.SOURCE_LINES)
     def source_lines(self) -> pd.DataFrame:
-        return _source_lines.source_lines(self._job, self._sources.each)
+        return _source_lines.source_lines(self._job)
 
     @_table(_flops.FLOPS)
     def flops(self, peaks: Mapping[str, float] | None = None) -> pd.DataFrame:

@@ -5,19 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracekit.errors import TracekitError
-from tracekit.findings.remedy import sentences
-from tracekit.findings.wording import at_site
 from tracekit.job.account.ledger import mean_ns
-from tracekit.job.account.user_lines import costliest_lines, kernel_lines
 from tracekit.job.counted_steps import mean_step_ns
 from tracekit.job.job import Job
 from tracekit.job.soundness import cannot_tell, sound_part
 from tracekit.loaded import Loaded, job_of
 from tracekit.model.step_bounds import WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
+from tracekit.summary.attribution import NO_OPERATOR
 from tracekit.tables.device.gpu_peaks import Peaks
-from tracekit.tables.device.kernels import kernels_by_rank
-from tracekit.tables.device.throughput import compute_shares, flop_totals
+from tracekit.tables.device.throughput import compute_times, flop_totals
 from tracekit.text import shorten
 
 # Of the step. All else together could then gain at most a fifth, so only less or faster compute gains more.
@@ -111,27 +108,14 @@ def compute_bound_text(run: Loaded) -> str:
         return ""
     job = basis_of(run)
     if job.mode == Mode.CPU:
-        leaders = compute_shares(job, "operator").rename(lambda name: f"`{shorten(name, _WIDEST_NAME)}`")
+        times = compute_times(job, "operator")
+        leaders = times["share"].rename(lambda name: f"`{shorten(name or NO_OPERATOR, _WIDEST_NAME)}`")
     else:
-        leaders = compute_shares(job, "class").rename(lambda name: _CLASS_WORDS.get(name, f"{name} kernels"))
+        times = compute_times(job, "kernel_class")
+        leaders = times["share"].rename(lambda name: _CLASS_WORDS.get(name, f"{name} kernels"))
     named = [f"{name} ({part:.0%} of it)" for name, part in leaders.head(1).items()]
     named += [f"{name} ({part:.0%})" for name, part in leaders.iloc[1:_LEADERS].items()]
-    text = f"The job is compute-bound: compute takes {share:.0%} of the step, led by {' and '.join(named)}."
-    return sentences(text, _leading_line_text(job))
-
-
-def _leading_line_text(job: Job) -> str:
-    """Where the user's code calls the leading operator; '' unless one line is known to have most of it."""
-    rows = kernel_lines(job)
-    if not len(rows):
-        return ""
-    operator = compute_shares(job, "operator").index[0]
-    kernels = kernels_by_rank(job)
-    operator_ns = 1000 * kernels[kernels["operator"] == operator].groupby("rank")["per_step_us"].sum().mean()
-    lines = costliest_lines(job, rows[rows["operator"] == operator], "time_ns")
-    if not (operator and lines and lines[0].time_ns > operator_ns / 2):
-        return ""
-    return f"`{shorten(operator, _WIDEST_NAME)}` runs mostly {at_site(lines[0].site)}."
+    return f"The job is compute-bound: compute takes {share:.0%} of the step, led by {' and '.join(named)}."
 
 
 def _compute_share(run: Loaded) -> float:

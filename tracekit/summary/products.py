@@ -65,9 +65,7 @@ def product_rows(activity: Activity, keys: KernelKeys, key: Array, recomputing: 
         device_ns=sum_by(row_code, call_ns, len(first)),
     )
 
-    uncounted = (
-        in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(keys)[key]
-    )
+    uncounted = in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(keys)[key]
     uncounted[rows[flops[row_code[call_code]] > 0]] = False
     known = products.take((products.flops > 0) & (products.device_ns > 0))
     return ProductRows.concat([known, _uncounted_rows(activity.work_step[uncounted], duration[uncounted])])

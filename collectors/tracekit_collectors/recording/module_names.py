@@ -8,6 +8,8 @@ from types import FrameType
 
 import torch
 
+from tracekit_collectors.runtime.frames import without_collections
+
 ModuleKey = tuple[int, str]  # its id and its class, since a module made in every step may reuse an id
 
 # These only wrap the model, and so do the parts of a path that match the pattern.
@@ -22,7 +24,7 @@ class ModuleNames:
 
     def called_in(self, frame: FrameType) -> ModuleKey:
         """`frame` runs `call`. It has only its arguments, so reading its variables keeps no tensor alive."""
-        module = frame.f_locals.get("self")
+        module = without_collections(lambda: frame.f_locals.get("self"))
         key = id(module), type(module).__name__
         if key not in self._seen:
             self._seen[key] = weakref.ref(module) if isinstance(module, torch.nn.Module) else None

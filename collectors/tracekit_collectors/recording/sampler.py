@@ -26,7 +26,7 @@ from tracekit_collectors.protocol.source_code import line_checksum, without_lite
 from tracekit_collectors.recording.gil_turns import GilTurns
 from tracekit_collectors.recording.module_names import ModuleKey, ModuleNames
 from tracekit_collectors.recording.recorder import Rank, WindowProbe
-from tracekit_collectors.runtime.frames import current_frames
+from tracekit_collectors.runtime.frames import stack_of
 from tracekit_collectors.runtime.threads import start_thread
 
 # Each sample takes the GIL from the training thread. At 2 ms that slowed a dispatch-bound step by 3%.
@@ -81,20 +81,19 @@ class StackSampler(WindowProbe):
 
     def _sample(self) -> bool:
         """False once the training thread is gone. No frame is kept, since it would keep tensors alive."""
-        frame = current_frames().get(self._training_thread)
-        if frame is None:
+        frames = stack_of(self._training_thread)
+        if not frames:
             return False
         now = time.time_ns()
         kind_of_file, module_call = self._kind_of_file, self._modules.call
         stack: list[Line | ModuleKey] = []
-        while frame is not None:
+        for frame in frames:
             code = frame.f_code
             kind = kind_of_file[code.co_filename]
             if kind == USER or (kind == LIBRARY and not _only_wraps(code)):
                 stack.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
             elif code is module_call:
                 stack.append(self._modules.called_in(frame))
-            frame = frame.f_back
         self._samples.append((now, self._seen.setdefault(tuple(stack), len(self._seen))))
         return True
 

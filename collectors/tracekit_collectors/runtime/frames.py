@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 _COLLECTION_IS_UNSAFE = sys.version_info[:2] == (3, 11)
 
 
-def _without_collections(read: Callable[[], Result]) -> Result:
+def without_collections(read: Callable[[], Result]) -> Result:
     if not (_COLLECTION_IS_UNSAFE and gc.isenabled()):
         return read()
     gc.disable()
@@ -36,9 +36,9 @@ def _with_callers(frame: FrameType | None) -> list[FrameType]:
 
 def current_frames() -> dict[int, FrameType]:
     """The innermost frame of each thread, by its identifier. It is not safe to follow their `f_back`."""
-    return _without_collections(sys._current_frames)
+    return without_collections(sys._current_frames)
 
 
 def stack_of(thread: int) -> list[FrameType]:
     """The thread's frames, innermost first. Empty if the thread is gone."""
-    return _without_collections(lambda: _with_callers(sys._current_frames().get(thread)))
+    return without_collections(lambda: _with_callers(sys._current_frames().get(thread)))

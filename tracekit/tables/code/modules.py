@@ -26,7 +26,7 @@ MODULES = Table(
 )
 
 
-def modules(job: Job, _: object = None) -> pd.DataFrame:
+def modules(job: Job) -> pd.DataFrame:
     rows = cells(job)
     computing_ns = rows["work_ns"] * (rows["cause"] == Cause.COMPUTE) * (job.mode == Mode.CPU)
     rows = rows.assign(host_ns=(rows["host_ns"] + computing_ns) * ~rows["backward"])

@@ -25,7 +25,7 @@ SOURCE_LINES = Table(
 )
 
 
-def source_lines(job: Job, _: object = None) -> pd.DataFrame:
+def source_lines(job: Job) -> pd.DataFrame:
     rows = averaged(
         job, launched_work(job), ["line", "operator", "module"], ["work_ns", "forward_ns", "backward_ns"]
     )

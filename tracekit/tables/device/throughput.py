@@ -53,7 +53,3 @@ def compute_times(job: Job, by: str) -> pd.DataFrame:
     rows = averaged(job, launched_work(job), [by], ["work_ns"]).set_index(by)
     rows["share"] = rows["work_ns"] / max(rows["work_ns"].sum(), 1)
     return rows.sort_values("work_ns", ascending=False, kind="stable")
-
-
-def compute_shares(job: Job, by: str) -> "pd.Series[float]":
-    return compute_times(job, "kernel_class" if by == "class" else by)["share"]

@@ -1,16 +1,20 @@
-"""One step of 100 ms, in which an operator runs twice before a matrix product."""
+"""Large costs that no rule knows. A step takes 100 ms."""
 
 import pytest
 
 from tests.findings.rules.finding import finding_of, findings_of
+from tests.support import simulator as sim
 from tests.support.handmade import Handmade, load
 from tests.support.sampled import at, places, sampled
+from tests.support.simulated import run_of
+from tracekit.loaded import hotspots_of
 from tracekit.report.overview import verdict
 
 STEP = 100_000
 
 
 def job(folder, operator, each_us, lines=(7, 7), on_gpu=False, function="train"):
+    """An operator runs twice before a matrix product."""
     calls = [(operator, 0, each_us), (operator, each_us, 2 * each_us), ("aten::mm", 2 * each_us, STEP)]
     stacks = [*(at(line, function=function) for line in lines), at(9)]
     samples = [(start + 20, stack) for (_, start, _), stack in zip(calls, stacks, strict=True)]
@@ -46,8 +50,10 @@ def test_ordinary_work_is_no_finding(tmp_path, operator, each_us, lines):
     assert not findings_of(job(tmp_path, operator, each_us, lines), "hotspot")
 
 
-def test_a_compute_bound_job_is_told_the_line_of_its_leading_operator(tmp_path):
-    assert "`aten::mm` runs mostly in `train` (train.py:9)." in verdict(job(tmp_path, "aten::div", 1000))
+def test_a_job_with_no_fault_is_told_its_lines_and_what_that_rests_on(tmp_path):
+    text = verdict(job(tmp_path, "aten::div", 4000))
+    assert "the step goes to train.py:9 (92%), train.py:7 (8%)" in text
+    assert "rests on 1 step without shapes" in text
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
@@ -57,3 +63,42 @@ def test_a_function_that_does_only_side_work_counts_as_a_whole(tmp_path, on_gpu)
     finding = finding_of(run, "hotspot")
     assert "in `log_statistics`" in finding["title"] and "No gradient" in finding["evidence"]
     assert finding["saving_us"] == pytest.approx(20_000, rel=0.01)
+
+
+def products(rank=0, ranks=1, steps=1, extra=lambda step: None):
+    """Line 9 multiplies matrices of side 1,000 for 60 ms. `extra` may give a side, for 40 ms at line 7."""
+    calls, bounds = [], [0]
+    for step in range(steps):
+        start = bounds[-1]
+        calls += [(9, 1000, start, start + 60_000)]
+        calls += [(7, extra(step), start + 60_000, start + STEP)] if extra(step) else []
+        bounds.append(calls[-1][-1])
+    samples = sampled(*((start + 20, at(line)) for line, _, start, _ in calls))
+    trace = Handmade(rank, ranks, "gloo", tracekit={"samples": samples})
+    for _, side, start, end in calls:
+        trace.op("aten::mm", start, end, **{"Input Dims": [[side, side]] * 2, "Input type": ["float"] * 2})
+    return trace.steps(*bounds)
+
+
+def test_a_product_is_held_against_the_rate_of_the_others(tmp_path):
+    """Side 800 is half of line 9's rate or better, and side 400 a tenth: 0.064 of the FLOPs."""
+    assert load(tmp_path / "ordinary", products(extra=lambda _: 800)).findings().empty
+    finding = finding_of(load(tmp_path / "slow", products(extra=lambda _: 400)), "hotspot")
+    assert [line for line, _ in places(finding)] == [7]
+    assert finding["saving_us"] < 40_000 - 0.064 * 60_000 + 100
+    assert "FLOPs and bytes" in finding["evidence"]
+
+
+def test_work_that_only_some_steps_do_is_a_hotspot_however_quick_its_products(tmp_path):
+    run = load(tmp_path, products(steps=5, extra=lambda step: 900 if step in (1, 3) else None))
+    finding = finding_of(run, "hotspot")
+    assert places(finding) == [(7, pytest.approx(2 * 40_000 / 5, rel=0.01))]
+    assert finding["saving_us"] == pytest.approx(2 * 40_000 / 5, rel=0.01)
+
+
+def test_without_rules_a_slow_rank_is_a_hotspot_and_with_them_it_is_claimed_once(tmp_path):
+    run, _ = run_of(sim.Job(sim.DDP(), faults=[sim.SlowHost(80, ranks=[2])]), tmp_path)
+    (found,) = hotspots_of(run).to_dict("records")
+    assert (found["kind"], found["ranks"]) == ("hotspot", [2])
+    assert found["saving_us"] == pytest.approx(80_000, rel=0.05)
+    assert run.findings()["kind"].tolist() == ["straggler"]

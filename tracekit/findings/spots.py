@@ -37,13 +37,7 @@ def whole_account(job: Job) -> pd.DataFrame:
     operator_count = np.bincount(line[pairs], cells["operator"].to_numpy()[pairs] != "")[line]
     is_whole = side_work | ((place > 0) & (operator_count <= _MOST_OPERATORS_IN_LINE))
     spot = codes_of(place, np.where(is_whole, -1, operator))
-    return cells.assign(
-        share=1.0,
-        side_work=side_work,
-        place=place,
-        spot=spot,
-        **({} if "flops" in cells else {"flops": 0.0, "bytes": 0.0}),
-    )
+    return cells.assign(share=1.0, side_work=side_work, place=place, spot=spot)
 
 
 def largest_first(job: Job, cells: pd.DataFrame, spot: Array) -> Iterator[Candidate]:

@@ -31,9 +31,13 @@ def quoted(name: str) -> str:
     return f"`{shorten(name, 70)}`"
 
 
+def file_and_line(site: Site) -> str:
+    return f"{PurePosixPath(site.file).name}:{site.line}"
+
+
 def at_site(site: Site) -> str:
     """The site as it follows a verb: "in `aten::mm`", "between aten::mm and aten::relu"."""
     if site.kind == SiteKind.FRAME:
-        place = f"{PurePosixPath(site.file).name}:{site.line}"
+        place = file_and_line(site)
         return f"at {quoted(place)}" if site.name.startswith("<") else f"in {quoted(site.name)} ({place})"
     return str(site) if site.kind == SiteKind.BETWEEN else f"in {quoted(site.name)}"

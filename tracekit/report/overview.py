@@ -9,8 +9,12 @@ from tracekit.errors import TracekitError
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
+from tracekit.findings.wording import file_and_line
+from tracekit.job.account.cells import cells
 from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.places import line_places
 from tracekit.job.account.unprofiled import Obstacle
+from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import (
     device_unseen,
     job_steps,
@@ -30,6 +34,7 @@ from tracekit.text import duration, numbered, plural, ranges, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
+_LINES_NAMED = 3
 _FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the faster kind"}
 _COMPUTE_MAY_BE_NEEDLESS = "Needless compute, as on padding, would look the same."
 
@@ -52,14 +57,39 @@ def verdict(run: Loaded, *, with_finding: bool = True) -> str:
     if only_warm_up(job):
         return only_warm_up_text(job)
     findings = run.findings()
-    limit = "" if _has_measured_finding(run) else compute_bound_text(run)
-    if not len(findings):
-        doubt = _COMPUTE_MAY_BE_NEEDLESS if limit else ""
-        return sentences(
-            step_time_text(job), limit, _all_clear(job), doubt, _unjudged_ranks_text(run), left_out_text(job)
-        )
-    largest = f"{findings['title'].iloc[0]}." if with_finding else ""
-    return sentences(step_time_text(job), limit, largest, left_out_text(job))
+    largest = f"{findings['title'].iloc[0]}." if with_finding and len(findings) else ""
+    if _has_measured_finding(run):
+        return sentences(step_time_text(job), largest, left_out_text(job))
+    limit = compute_bound_text(run)
+    opening = sentences(step_time_text(job), limit, _lines_text(job))
+    if len(findings):
+        return sentences(opening, largest, left_out_text(job))
+    doubt = _COMPUTE_MAY_BE_NEEDLESS if limit else ""
+    return sentences(
+        opening, _all_clear(job), _basis_text(job), doubt, _unjudged_ranks_text(run), left_out_text(job)
+    )
+
+
+def _lines_text(job: Job) -> str:
+    """The lines that most of the step goes to; '' where the traces name none."""
+    lines = costliest_lines(job, cells(job), "time_ns")[:_LINES_NAMED]
+    named = [f"{file_and_line(line.site)} ({line.time_ns / mean_step_ns(job):.0%})" for line in lines]
+    return f"By line, the step goes to {', '.join(named)}." if named else ""
+
+
+def _basis_text(job: Job) -> str:
+    """What an all-clear rests on."""
+    steps = job_steps(job)
+    counted = (
+        "the trace"
+        if job.step_source == WHOLE_TRACE
+        else plural(steps["key"][steps["counted"]].nunique(), "step")
+    )
+    if not len(line_places(job)):
+        return f"That rests on {counted} with no lines of code, which `tracekit collect` records."
+    if "shapes" not in job.features:
+        return f"That rests on {counted} without shapes, so no operator's speed was checked."
+    return f"That rests on {counted}, with operators held against their FLOPs and bytes."
 
 
 def _has_measured_finding(run: Loaded) -> bool:

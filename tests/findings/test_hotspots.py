@@ -65,7 +65,7 @@ def test_a_function_that_does_only_side_work_counts_as_a_whole(tmp_path, on_gpu)
     assert finding["saving_us"] == pytest.approx(20_000, rel=0.01)
 
 
-def products(rank=0, ranks=1, steps=1, extra=lambda step: None):
+def products(extra, steps=1):
     """Line 9 multiplies matrices of side 1,000 for 60 ms. `extra` may give a side, for 40 ms at line 7."""
     calls, bounds = [], [0]
     for step in range(steps):
@@ -74,18 +74,18 @@ def products(rank=0, ranks=1, steps=1, extra=lambda step: None):
         calls += [(7, extra(step), start + 60_000, start + STEP)] if extra(step) else []
         bounds.append(calls[-1][-1])
     samples = sampled(*((start + 20, at(line)) for line, _, start, _ in calls))
-    trace = Handmade(rank, ranks, "gloo", tracekit={"samples": samples})
+    trace = Handmade(backend="gloo", tracekit={"samples": samples})
     for _, side, start, end in calls:
         trace.op("aten::mm", start, end, **{"Input Dims": [[side, side]] * 2, "Input type": ["float"] * 2})
     return trace.steps(*bounds)
 
 
 def test_a_product_is_held_against_the_rate_of_the_others(tmp_path):
-    """Side 800 is half of line 9's rate or better, and side 400 a tenth: 0.064 of the FLOPs."""
-    assert load(tmp_path / "ordinary", products(extra=lambda _: 800)).findings().empty
-    finding = finding_of(load(tmp_path / "slow", products(extra=lambda _: 400)), "hotspot")
+    """Side 800 has 0.51 of line 9's FLOPs. Side 200 has 0.008 of them, and 0.04 of its bytes."""
+    assert load(tmp_path, products(extra=lambda _: 800)).findings().empty
+    finding = finding_of(load(tmp_path, products(extra=lambda _: 200)), "hotspot")
     assert [line for line, _ in places(finding)] == [7]
-    assert finding["saving_us"] < 40_000 - 0.064 * 60_000 + 100
+    assert finding["saving_us"] == pytest.approx(40_000 - 0.04 * 60_000, rel=0.01)
     assert "FLOPs and bytes" in finding["evidence"]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings.claims import part_of
+from tracekit.job.account.cells import cells as all_cells
 from tracekit.job.job import Job, once
 from tracekit.job.recorded_cells import first_cell
 from tracekit.summary.avoidable.rows import Reason
@@ -21,11 +22,11 @@ def avoidable(job: Job, *reasons: Reason) -> pd.DataFrame:
     return rows[rows["reason"].isin(reasons)]
 
 
-def saved_part(cells: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+def saved_part(job: Job, cells: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """The part of the cells that the rows' `saved_ns` stands for."""
     saved_ns = rows.groupby("cell")["saved_ns"].sum()
     cells = cells[cells.index.isin(saved_ns.index)]
-    whole_ns = np.maximum(cells["work_ns"], cells["host_ns"]) / cells["share"]
+    whole_ns = np.maximum(all_cells(job)["work_ns"], all_cells(job)["host_ns"])[cells.index]
     return part_of(cells, saved_ns[cells.index] / whole_ns)
 
 

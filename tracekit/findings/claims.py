@@ -1,7 +1,7 @@
 """Parts of the account. Each nanosecond is claimed by one finding, so no time is counted twice.
 
-A part is some rows of `cells(job)`, with their index. Its `share` column says how much of each cell it holds,
-and its amounts are scaled to that.
+A part is some rows of `cells(job)`, with their index. Its `share` column says how much it holds of what was
+still unclaimed in each cell, and its amounts are scaled to that.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def without(cells: pd.DataFrame, claim: pd.DataFrame | None) -> pd.DataFrame:
     if claim is None:
         return cells
     claimed = claim["share"].groupby(level=0).sum().reindex(cells.index, fill_value=0)
-    return part_of(cells, 1 - claimed / cells["share"])
+    return part_of(cells, 1 - claimed).assign(share=1.0)
 
 
 def caused_by(cells: pd.DataFrame, *causes: Cause) -> pd.DataFrame:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from tracekit.findings.claims import caused_by, part_of
+from tracekit.findings.claims import caused_by, mean_time_ns, part_of
 from tracekit.findings.spots import whole_account
-from tracekit.job.counted_steps import job_steps, spoiled_steps, weights
+from tracekit.job.counted_steps import job_steps, mean_step_ns, spoiled_steps, weights
 from tracekit.job.job import Job, once
 from tracekit.job.peers.peers import baseline_steps
 from tracekit.job.peers.side_by_side import baseline_rows
@@ -23,6 +23,7 @@ _OWN_WORK = (Cause.COMPUTE, Cause.MEMORY, *HOST_CAUSES)
 _SIMPLE_CLASSES = ("elementwise", "copy", "reduction")
 # Shapes alone make one product or batch a few times slower than another, so only more than this stands out.
 _TIMES_EXPECTED = 5
+_ORDINARY_TRANSFERS = 0.25  # of the step; the healthy jobs of benchmarks/mistakes.py expose up to 20%
 _GOOD_RATE_QUANTILE = 0.75  # of the time in which the device computes; the very best rates come from caches
 
 
@@ -51,24 +52,30 @@ def over_other_steps(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     is_usual = (in_quick_window if job.counted_windows else steps["counted"]).to_numpy()
     cells = caused_by(cells, *_OWN_WORK)
     # Where gradients accumulate, only some steps rightly update the weights.
-    cells = cells[(cells["place"] > 0) & (cells["phase"] != Phase.OPTIMIZER)]
+    cells = cells[cells["phase"] != Phase.OPTIMIZER]
     if not len(cells):
         return cells
-    step = cells["step_index"].to_numpy()
-    line = codes_of(cells["rank"].to_numpy(), cells["place"].to_numpy())
-    by_step = cells["time_ns"].groupby([line, steps["key"].to_numpy()[step]]).sum()
-    usual_keys = np.unique(steps["key"][is_usual])
-    table = by_step.unstack(fill_value=0).reindex(columns=usual_keys, fill_value=0)
-    usual_ns = table.quantile(0.5, axis=1, interpolation="lower").to_numpy()[line]
-    own_ns = cells["time_ns"].groupby([line, step]).transform("sum").to_numpy()
-    return part_of(cells, _share_beyond(own_ns, usual_ns))
+    step, place = cells["step_index"].to_numpy(), cells["place"].to_numpy()
+    rank, key = cells["rank"].to_numpy(), steps["key"].to_numpy()[step]
+
+    def own_and_usual_ns(code: Array) -> tuple[Array, Array]:
+        table = cells["time_ns"].groupby([code, key]).sum().unstack(fill_value=0)
+        usual = table.reindex(columns=np.unique(steps["key"][is_usual]), fill_value=0)
+        own_ns = cells["time_ns"].groupby([code, step]).transform("sum")
+        return own_ns.to_numpy(), usual.quantile(0.5, axis=1, interpolation="lower").to_numpy()[code]
+
+    share = _share_beyond(*own_and_usual_ns(codes_of(rank, place))) * (place > 0)
+    # Samples can give the same work another line in another step, so the whole step must be longer too.
+    step_ns, usual_step_ns = own_and_usual_ns(codes_of(rank))
+    found_ns = np.bincount(step, share * cells["time_ns"])[step]
+    return part_of(cells, share * np.minimum((step_ns - usual_step_ns) / np.maximum(found_ns, 1), 1))
 
 
 def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     """The time that training does not need, or that takes far longer than its FLOPs and bytes should.
 
-    Training needs a model's layers, and the dispatch of their operators. It does not need side work, stalls
-    in Python, or the device's waits for data and transfers. Simple operators move as many bytes as their
+    Training needs a model's layers, the dispatch of their operators, and some transfers. It does not need
+    side work, stalls in Python, or waits for data. Simple operators move as many bytes as their
     line gives them, so their size excuses nothing.
     """
     cells = caused_by(cells, *_OWN_WORK, Cause.COMM_TRANSFER)
@@ -78,8 +85,11 @@ def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
 
     is_dispatch = is_among(cells["owner"].to_numpy(), GENERAL_OWNERS) & (cause == Cause.HOST_DISPATCH)
     is_side_work = cells["side_work"] & ((cause != Cause.COMPUTE) | ~_is_layer(cells))
-    conditions = [is_side_work, is_dispatch, cause != Cause.COMPUTE, is_simple(cells)]
-    return part_of(cells, np.select(conditions, [1, stalled_share(cells), 1, 1], too_slow))
+    is_transfer = cause == Cause.COMM_TRANSFER
+    transfers_stand_out = mean_time_ns(job, cells[is_transfer]) > _ORDINARY_TRANSFERS * mean_step_ns(job)
+    conditions = [is_side_work, is_dispatch, is_transfer, cause != Cause.COMPUTE, is_simple(cells)]
+    shares = [1, stalled_share(cells), transfers_stand_out, 1, 1]
+    return part_of(cells, np.select(conditions, shares, too_slow))
 
 
 def _is_layer(cells: pd.DataFrame) -> Array:

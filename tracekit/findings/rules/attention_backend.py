@@ -23,7 +23,7 @@ LEAVE_FALLBACK = Remedy(
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = avoidable(job, Reason.UNFUSED_ATTENTION, Reason.ATTENTION_FALLBACK)
-    saved = Candidate(job, saved_part(cells, rows), "work_ns")
+    saved = Candidate(job, saved_part(job, cells, rows), "work_ns")
     if not saved.exceeds_noise:
         return []
     time_ns = per_rank(job, rows, "time_ns")[saved.ranks].mean()

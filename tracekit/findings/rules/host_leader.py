@@ -119,7 +119,7 @@ def _python_stall(stalls: Candidate) -> Suspect:
     )
     # A line that trains, such as `trainer.train()`, holds a library's ordinary Python too.
     leading = stalls.cells[stalls.cells["site"] == by_site.index[0]]
-    is_library_call = by_site.index[0].kind == SiteKind.FRAME and not leading["side_work"].any()
+    is_library_call = has_stacks and by_site.index[0].is_python and not leading["side_work"].any()
     return replace(suspect, least_ns=_ordinary_ns(job)) if is_library_call else suspect
 
 

@@ -27,7 +27,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     saved_by_reason = rows.groupby("reason")["saved_ns"].sum().sort_values(ascending=False)
     advised = saved_by_reason[saved_by_reason >= _LEAST_OF_LEADER * saved_by_reason.max()].index
     rows = rows[rows["reason"].isin(advised)]
-    saved = Candidate(job, saved_part(cells, rows), "work_ns")
+    saved = Candidate(job, saved_part(job, cells, rows), "work_ns")
     if not saved.exceeds_noise:
         return []
     ranks = saved.ranks

@@ -4,17 +4,16 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    owned_by,
-)
+from tracekit.findings.claims import caused_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
+from tracekit.model.frames import passing
 from tracekit.model.sites import COMPILATION
-from tracekit.model.terms import Owner
+from tracekit.model.terms import Cause
 from tracekit.text import duration
 
 _MAY_BE_WARM_UP = (
@@ -24,9 +23,9 @@ _MAY_BE_WARM_UP = (
 
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
-    rows = owned_by(cells, Owner.COMPILE)
+    rows = caused_by(cells, Cause.HOST_DISPATCH)
     # The guards that every call of a compiled model checks are no compilation.
-    compiling = Candidate(job, rows[rows["site"] == COMPILATION], "host_ns")
+    compiling = Candidate(job, rows[passing(rows["site"], COMPILATION.__eq__)], "host_ns")
     if not compiling.exceeds_noise:
         return []
     steps = job_steps(job)

@@ -23,7 +23,7 @@ _LEAST_FREE = 0.15
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = avoidable(job, Reason.RECOMPUTATION)
-    repeated, memory = Candidate(job, saved_part(cells, rows)), _fullest(job)
+    repeated, memory = Candidate(job, saved_part(job, cells, rows)), _fullest(job)
     if not repeated.exceeds_noise or (memory and memory.peak > (1 - _LEAST_FREE) * memory.capacity):
         return []
     return [

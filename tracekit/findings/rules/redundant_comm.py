@@ -71,7 +71,7 @@ def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) 
     if not exceeds_noise(job, cost.max()):
         return []
     ranks = worst_first(cost)
-    served = saved_part(cells, serving)
+    served = saved_part(job, cells, serving)
     transfers = spread_over(job, caused_by(cells, Cause.COMM_TRANSFER), rows, "time_ns")
 
     def repair(replay: Replay) -> Edit:

@@ -10,7 +10,6 @@ from tracekit.findings.claims import (
     part_of,
     removed,
     spread_over,
-    without,
 )
 from tracekit.findings.finding import Basis
 from tracekit.findings.rules.cpu_contention import off_core
@@ -95,7 +94,7 @@ def _on_host(job: Job, cells: pd.DataFrame, small: pd.DataFrame, share_of_small:
         return part
     # For each of them, gloo's threads take the training thread's core.
     lost_ns = share_of_small * time_off_core(job)["lost_ns"].to_numpy()
-    return pd.concat([part, off_core(job, without(cells, part), lost_ns)])
+    return pd.concat([part, off_core(job, cells.drop(part.index), lost_ns)])
 
 
 def _typical(small: pd.DataFrame) -> str:

@@ -24,7 +24,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     if time_ns.mean() <= _LEAST_SHARE * mean_step_ns(job):
         return []
     return [
-        Candidate(job, saved_part(cells, rows), "work_ns").named(
+        Candidate(job, saved_part(job, cells, rows), "work_ns").named(
             "host_bound",
             title="The optimizer updates each tensor with many separate operators, for "
             f"{of_step(job, time_ns.mean())}",

@@ -1,5 +1,6 @@
 """A run reduced to what a comparison needs. The JSON report holds it, so a saved report serves as well."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 import msgspec
@@ -21,7 +22,7 @@ from tracekit.loaded import Loaded, job_of
 from tracekit.model.arrays import group, pick
 from tracekit.model.columns import Array
 from tracekit.model.step_bounds import WHOLE_TRACE
-from tracekit.model.terms import COMM_CAUSES, Cause, Mode, Owner, Phase
+from tracekit.model.terms import COMM_CAUSES, Cause, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import without_serial
 from tracekit.summary.attribution import NO_OPERATOR
 from tracekit.tables.device.kernels import counted_runs, kernels_by_step
@@ -92,7 +93,7 @@ def breakdown(run: Loaded) -> Breakdown:
         device_events_missing=cannot_tell(job) or not set(job.shown_ranks) <= set(sound_part(job).ranks),
         counts=counts_of(job),
         core_wait_us=_core_wait_us(job),
-        peak_memory_bytes=_peak_memory_bytes(run, job),
+        peak_memory_bytes=_peak_memory_bytes(job_of(run), job.shown_ranks),
         blind_spots=blind_spots(job),
         left_out=not_compared(job),
         stall_us=stall_us_by_cause(job),
@@ -116,15 +117,14 @@ def _core_wait_us(job: Job) -> float:
     return round(float(by_rank.iloc[:, 1].sum()) / len(job.shown_ranks) / 1000, _DECIMALS)
 
 
-def _peak_memory_bytes(run: Loaded, job: Job) -> float | None:
-    """On a CPU, the profiler counts only what was allocated while it recorded."""
-    if "memory" not in job.features:
-        return None
-    peaks = run.memory_peaks()
-    if job.mode != Mode.CPU:
-        peaks = peaks[peaks["absolute"]]
-    covers_all_ranks = set(job.shown_ranks) <= set(peaks["rank"])
-    return max(float(peaks["peak_bytes"].max()), 0.0) if covers_all_ranks else None
+def _peak_memory_bytes(job: Job, needed_ranks: Collection[int]) -> float | None:
+    """In the chosen steps of the chosen ranks. None if a needed rank recorded no allocations in them."""
+    peaks: dict[int, int] = {}  # by rank
+    for file in (job.files[index] for index in job.shown_files):
+        for step, peak in file.summary.step_peak_bytes.items():
+            if job.chosen_steps is None or step - file.numbers_ahead in job.chosen_steps:
+                peaks[file.rank] = max(peaks.get(file.rank, 0), peak)
+    return float(max(peaks.values())) if set(needed_ranks) <= set(peaks) else None
 
 
 class _Series:

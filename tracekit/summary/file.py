@@ -19,7 +19,7 @@ from tracekit.summary.debug_aids import DebugRows, debug_rows
 from tracekit.summary.device import KernelKeys, KernelRuns, device_split, kernel_runs, stream_times
 from tracekit.summary.features import features
 from tracekit.summary.late_launches import LateLaunches, late_launches
-from tracekit.summary.memory_use import MemoryUse, memory_use
+from tracekit.summary.memory_use import MemoryUse, memory_use, step_peak_bytes
 from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
 from tracekit.summary.needless.rows import Needless, needless
 from tracekit.summary.operator_work import OperatorWork, operator_work
@@ -58,6 +58,7 @@ class Summary:
     avoidable: AvoidableRows
     redundant: RedundantRows
     memory_use: MemoryUse
+    step_peak_bytes: dict[int, int]
     features: frozenset[str]
     needless: Needless | None  # None without inspected steps
 
@@ -96,6 +97,7 @@ def summarise(activity: Activity, account: Account, dataflow: Dataflow | None = 
         avoidable=avoidable,
         redundant=redundant,
         memory_use=memory_use(activity.trace),
+        step_peak_bytes=step_peak_bytes(activity),
         features=features(activity),
         needless=needless(activity, account, dataflow) if dataflow else None,
     )

@@ -1,7 +1,6 @@
 """How much memory is in use, when does it peak, and who holds it then?"""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from tracekit.model.table import Table
 from tracekit.model.terms import Phase
 from tracekit.model.trace import GpuProperty, MemoryEvents
 from tracekit.summary.attribution import Attribution
+from tracekit.summary.memory_use import pools
 from tracekit.tables.details import from_files
 from tracekit.tables.sums import stacked, summed
 
@@ -72,46 +72,6 @@ MEMORY_AT_PEAK = Table(
 )
 
 
-@dataclass
-class _Pool:
-    """The allocations and releases on one device."""
-
-    device: str
-    events: MemoryEvents
-    level: Array  # bytes in use after each event
-    absolute: bool  # whether `level` includes what was allocated before the recording
-    chosen: Array  # the events in the chosen steps
-
-    @property
-    def peak(self) -> int:
-        return int(self.chosen[np.argmax(self.level[self.chosen])])
-
-    @property
-    def reserved(self) -> Array:
-        return np.where(self.events.reserved > 0, self.events.reserved, np.nan)
-
-
-def _pools(activity: Activity, steps: tuple[int, ...] | None) -> Iterator[_Pool]:
-    every, markers = activity.trace.memory, activity.markers
-    codes, first = group(every.device_type, every.device)
-    for code, row in enumerate(first.tolist()):
-        events = every.take(codes == code)
-        on_gpu = every.device_type[row] > 0
-        has_totals = bool((events.allocated >= 0).all())
-        chosen = np.arange(len(events))
-        if steps is not None:
-            step_number = pick(markers.number, markers.index_at(events.time))
-            chosen = chosen[np.isin(step_number, steps)]
-        if len(chosen):
-            yield _Pool(
-                device=f"gpu{every.device[row]}" if on_gpu else "cpu",
-                events=events,
-                level=events.allocated if has_totals else np.cumsum(events.bytes),
-                absolute=has_totals and on_gpu,
-                chosen=chosen,
-            )
-
-
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return stacked(*parts) if parts else pd.DataFrame()
 
@@ -133,7 +93,7 @@ def _allocators(attribution: Attribution, events: MemoryEvents) -> dict[str, Arr
 
 def level_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame:
     parts = []
-    for pool in _pools(activity, steps):
+    for pool in pools(activity, steps):
         rows = pool.chosen
         if len(rows) > 2 * _BUCKETS:
             bucket = np.arange(len(rows)) * _BUCKETS // len(rows)
@@ -151,7 +111,7 @@ def peak_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame
     capacity = {
         f"gpu{one.get('id')}": number_in(GpuProperty.MEMORY_BYTES)(one) for one in activity.trace.info.devices
     }
-    for pool in _pools(activity, steps):
+    for pool in pools(activity, steps):
         event = pool.events.take(slice(pool.peak, pool.peak + 1))
         step = markers.index_at(event.time)[0]
         rows.append(
@@ -171,7 +131,7 @@ def peak_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame
 
 def live_rows(activity: Activity, steps: tuple[int, ...] | None) -> pd.DataFrame:
     attribution, parts = Attribution(activity), []
-    for pool in _pools(activity, steps):
+    for pool in pools(activity, steps):
         if (pool.events.address == -1).any():
             continue
         # A block is live at the peak if the last event at its address until then was an allocation.

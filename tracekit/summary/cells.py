@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import count_before, group, is_among, per_name, pick, previous, strings, sum_by
+from tracekit.model.arrays import count_before, group, is_among, per_name, pick, previous, sum_by
 from tracekit.model.columns import Array, Columns
 from tracekit.model.intervals import Intervals
 from tracekit.model.segments import CAUSE_OF_WORK, Segments, label_segments
@@ -86,7 +86,6 @@ class Account:
     kernel_keys: KernelKeys
     profiler_cost: ProfilerCost
     work_key: Array  # of each piece of work, its row of `kernel_keys`
-    work_line: Array
     work_cell: Array  # of each piece of work
     gap_cell: Array  # of each piece of work, that of the device's gap before it
     host_entry: Array  # of each segment, equal where the training thread did the same, in a step or not
@@ -117,7 +116,7 @@ def account(activity: Activity) -> Account:
     code = activity.user_code
     return Account(
         cells=replace(cells, operator=operator.astype(np.int32)),
-        names=CellNames(code.frames, sites.distinct, strings(operators), code.module_parents()),
+        names=CellNames(code.frames, sites.distinct, operators, code.module_parents()),
         exposed=exposed.merged(exposed.cell),
         attribution=attribution,
         segments=segments,
@@ -125,7 +124,6 @@ def account(activity: Activity) -> Account:
         kernel_keys=keys,
         profiler_cost=cost,
         work_key=key,
-        work_line=pick(code.line, attribution.of_work.stack),
         work_cell=cell_of_entry[work_entry],
         gap_cell=cell_of_entry[gap_entry],
         host_entry=host_entry,

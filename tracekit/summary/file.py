@@ -22,7 +22,6 @@ from tracekit.summary.late_launches import LateLaunches, late_launches
 from tracekit.summary.memory_use import MemoryUse, memory_use, step_peak_bytes
 from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
 from tracekit.summary.needless.rows import Needless, needless
-from tracekit.summary.operator_work import OperatorWork, operator_work
 from tracekit.summary.products import ProductRows, product_rows
 from tracekit.summary.profiler_cost import ProfilerCost
 from tracekit.summary.step_rows import StepRows, step_rows
@@ -46,13 +45,12 @@ class Summary:
     profiler_cost: ProfilerCost
     kernel_keys: KernelKeys
     kernel_runs: KernelRuns
-    operator_work: OperatorWork
     streams: list[dict[str, int]]
     stream_pairs: list[dict[str, int]]
     collectives: CollectiveRows
     groups: dict[str, ProcessGroup]
     microbatches: MicrobatchRows
-    collective_lines: Array  # the Site of each of `collectives`
+    collective_cell: Array  # of each of `collectives`; -1 outside the steps
     copies: CopyRows
     products: ProductRows
     avoidable: AvoidableRows
@@ -85,15 +83,14 @@ def summarise(activity: Activity, account: Account, dataflow: Dataflow | None = 
         profiler_cost=account.profiler_cost,
         kernel_keys=keys,
         kernel_runs=kernel_runs(activity, key),
-        operator_work=operator_work(activity),
         streams=streams,
         stream_pairs=stream_pairs,
         collectives=collectives,
         groups=groups,
         microbatches=microbatch_rows(activity, collectives),
-        collective_lines=activity.user_code.site_of(account.work_line[collectives.work]),
+        collective_cell=account.work_cell[collectives.work],
         copies=copy_rows(activity),
-        products=product_rows(activity, keys, key, recomputed),
+        products=product_rows(activity, account, recomputed),
         avoidable=avoidable,
         redundant=redundant,
         memory_use=memory_use(activity.trace),

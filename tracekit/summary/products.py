@@ -11,7 +11,7 @@ from tracekit.model.intervals import Intervals
 from tracekit.model.terms import Mode, WorkKind
 from tracekit.model.vocabulary.dtypes import precision_name
 from tracekit.model.vocabulary.tensor_cores import multiplies_as_tf32, tensor_cores
-from tracekit.summary.attribution import Attribution
+from tracekit.summary.cells import Account
 from tracekit.summary.device import KernelKeys
 from tracekit.summary.flop_counts import FAMILIES, Count, count
 from tracekit.summary.shapes import Inputs
@@ -35,11 +35,11 @@ class ProductRows(Columns):
     device_ns: Array
 
 
-def product_rows(activity: Activity, keys: KernelKeys, key: Array, recomputing: Intervals) -> ProductRows:
+def product_rows(activity: Activity, account: Account, recomputing: Intervals) -> ProductRows:
     calls, work = activity.calls, activity.work
     duration = work.end - work.start
     in_steps = (activity.work_step >= 0) & (work.kind != WorkKind.COMMUNICATION)
-    counted_call = np.where(in_steps, Attribution(activity).product, -1)
+    counted_call = np.where(in_steps, account.attribution.product, -1)
 
     # First a row for each call, then one for the calls that are alike.
     rows = np.flatnonzero(counted_call >= 0)
@@ -65,7 +65,9 @@ def product_rows(activity: Activity, keys: KernelKeys, key: Array, recomputing: 
         device_ns=sum_by(row_code, call_ns, len(first)),
     )
 
-    uncounted = in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(keys)[key]
+    uncounted = (
+        in_steps & (work.kind == WorkKind.COMPUTE) & _multiplies(account.kernel_keys)[account.work_key]
+    )
     uncounted[rows[flops[row_code[call_code]] > 0]] = False
     known = products.take((products.flops > 0) & (products.device_ns > 0))
     return ProductRows.concat([known, _uncounted_rows(activity.work_step[uncounted], duration[uncounted])])

@@ -10,47 +10,34 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tracekit.job.account.dispatch import host_rows
-from tracekit.job.account.user_lines import kernel_lines
+from tracekit.job.account.cells import cells
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job, once
-from tracekit.model.arrays import group
+from tracekit.model.frames import passing
 from tracekit.model.sites import NO_SITE
-from tracekit.model.terms import Owner
+from tracekit.model.terms import Cause, Owner, Phase
 from tracekit.summary.flop_counts import FAMILIES
 
 _TRAINING_OWNERS = (Owner.AUTOGRAD, Owner.OPTIMIZER, Owner.FSDP, Owner.DDP, Owner.COMPILE)
 _STRAY_SHARE = 0.1  # of a line's time; sampling can give a line a little of its neighbour's work
-_COLUMNS = ["time_ns", "training_ns"]
 
 
 @once
 def line_places(job: Job) -> pd.DataFrame:
     """Indexed by line: its `place` (a Site), and whether it does `side_work`."""
-    host, kernels = host_rows(job), kernel_lines(job)
-    host = host[host["line"] != NO_SITE]
-    kernel_trains = kernels["trains"] | kernels["kernel_class"].isin(FAMILIES)
-    parts = [
-        host.assign(
-            time_ns=host["host_ns"], training_ns=host["host_ns"] * host["owner"].isin(_TRAINING_OWNERS)
-        ),
-        kernels.assign(training_ns=kernels["time_ns"] * kernel_trains),
-    ]
-    rows = pd.concat([part[["step_index", "line", *_COLUMNS]] for part in parts])
-    lines = per_step(job, rows, ["line"], _COLUMNS).set_index("line")
+    rows = cells(job)
+    rows = rows[passing(rows["line"], lambda line: line != NO_SITE)]
+    work_ns = rows["work_ns"] * (rows["cause"] != Cause.COMM_TRANSFER)
+    host_trains = rows["owner"].isin(_TRAINING_OWNERS)
+    work_trains = (rows["phase"] == Phase.BACKWARD) | (rows["owner"] == Owner.OPTIMIZER)
+    work_trains |= rows["kernel_class"].isin(FAMILIES)
+    rows = rows.assign(
+        time_ns=rows["host_ns"] + work_ns, training_ns=rows["host_ns"] * host_trains + work_ns * work_trains
+    )
+    lines = per_step(job, rows, ["line"], ["time_ns", "training_ns"]).set_index("line")
     side_work = lines["training_ns"] <= _STRAY_SHARE * lines["time_ns"]
 
     functions = pd.Series([replace(line, line=0) for line in lines.index], lines.index, dtype=object)
     only_side_work = side_work.groupby(functions, sort=False).transform("all")
     place = np.where(only_side_work, functions, lines.index)
     return pd.DataFrame({"place": place, "side_work": side_work}, lines.index)
-
-
-def with_places(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
-    """Those of the rows whose `line` is known, with the columns of `line_places`."""
-    places = line_places(job)
-    lines = rows["line"].to_numpy()
-    codes, first = group(lines)
-    position = places.index.get_indexer(pd.Index(lines[first]))[codes]
-    known = position >= 0
-    return rows[known].assign(**{name: places[name].to_numpy()[position[known]] for name in places.columns})

@@ -1,26 +1,15 @@
-"""Which lines of the user's own code does some time belong to?
-
-Every table that a rule works from has a `line` column, or gets one here. A rule picks the rows that make up
-its finding, and hands them to `costliest_lines`:
-
-    host time     host_rows(job)                    `host_ns` or `exposed_ns`
-    host syncs    job.gather("syncs")               `blocked_ns` or `refill_ns`
-    kernels       kernel_lines(job)                 `time_ns`
-    collectives   with_collective_lines(job, rows)  any column of `waits(job)`
-"""
+"""Which lines of the user's own code does some time belong to?"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tracekit.job.account.cells import launched_work
 from tracekit.job.counted_steps import per_step
-from tracekit.job.job import Job, once
-from tracekit.job.recorded_cells import kernel_keys_of
-from tracekit.model.frames import passing
+from tracekit.job.job import Job
+from tracekit.job.recorded_cells import first_cell, kernel_keys_of, recorded_cells
+from tracekit.model.arrays import pick
 from tracekit.model.sites import NO_SITE, Site
-from tracekit.model.terms import Owner, Phase
 
 _MOST_LINES = 5
 _SMALLEST_SHARE = 0.05  # of the rows' time: a line with less is no place to start looking
@@ -52,18 +41,6 @@ def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime
     return tuple(known[:_MOST_LINES])
 
 
-@once
-def kernel_lines(job: Job) -> pd.DataFrame:
-    """The cells of kernels and copies whose line is known, with the columns of their KernelKeys.
-
-    `time_ns` is their duration, hidden or not. `trains` marks a backward pass and the optimizer's step.
-    """
-    rows = launched_work(job)
-    rows = rows[passing(rows["line"], lambda line: line != NO_SITE)]
-    trains = (rows["phase"] == Phase.BACKWARD) | (rows["owner"] == Owner.OPTIMIZER)
-    return with_kernel_keys(job, rows.assign(time_ns=rows["work_ns"], trains=trains))
-
-
 def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """Rows with a `file` and a `key` in its KernelKeys, and the columns of that key."""
     return rows.assign(**kernel_keys_of(job, rows).arrays())
@@ -71,5 +48,8 @@ def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
 
 def with_collective_lines(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
     """Some rows of `waits(job)`, with their index, and the line that started each."""
-    lines = np.concatenate([file.summary.collective_lines for file in job.files])
-    return rows.assign(line=lines[rows.index.to_numpy()])
+    own = [file.summary.collective_cell for file in job.files]
+    cell = np.concatenate(
+        [np.where(one >= 0, first + one, -1) for one, first in zip(own, first_cell(job), strict=False)]
+    )
+    return rows.assign(line=pick(recorded_cells(job)["line"].to_numpy(), cell[rows.index], NO_SITE))

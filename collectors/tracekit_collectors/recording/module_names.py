@@ -32,10 +32,10 @@ class ModuleNames:
 
     def names(self) -> dict[ModuleKey, str]:
         """Such as `Llama.layers.3.mlp`; '' for a wrapper."""
-        seen = {key: reference and reference() for key, reference in list(self._seen.items())}
+        seen = {key: reference() if reference else None for key, reference in list(self._seen.items())}
         alive = [one for (_, kind), one in seen.items() if one is not None and kind not in _WRAPPERS]
         paths: dict[int, str] = {}
-        for root in sorted(alive, key=lambda one: -sum(1 for _ in one.modules())):
+        for root in sorted(alive, key=lambda one: -len(list(one.modules()))):
             if id(root) not in paths:
                 paths = {
                     id(one): path for path, one in root.named_modules(prefix=type(root).__name__)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.arguments import number_in, per_args
-from tracekit.model.arrays import group, last_before, max_by, per_name, pick
+from tracekit.model.arrays import group, last_before, marked, max_by, per_name, pick
 from tracekit.model.columns import Array, Columns
 from tracekit.model.nesting import enclosing, innermost, parents
 from tracekit.model.segments import Segments
@@ -43,7 +43,10 @@ class Attribution:
 
     def nearest(self, wanted: Array) -> Array:
         """Each call itself if it is wanted, else the innermost wanted call around it."""
-        return enclosing(self.calls.parent, wanted, np.arange(len(wanted)))
+        calls = self.calls
+        # Only calls on the path of a wanted one need the walk up the tree.
+        may_find = calls.paths.nearest_name(marked(calls.path[wanted], len(calls.paths))) >= 0
+        return enclosing(calls.parent, wanted, np.where(may_find[calls.path], np.arange(len(wanted)), -1))
 
     def host_step(self, call: Array) -> Array:
         return self.activity.markers.index_at(self.calls.start[call])
@@ -153,7 +156,7 @@ class Attribution:
                 del threads[best]
         made_by[self._mismatched_cpp_nodes(made_by)] = -1
         # Forward code that a node runs again is numbered as any forward code is, and stands for itself.
-        forward_began = pick(calls.start, self.nearest(numbered & (maker == 0)))
+        forward_began = pick(calls.start, self.nearest(numbered & (maker == 0) & (self.node >= 0)))
         recomputed = forward_began > pick(calls.start, self.node)
         return np.where(recomputed, -1, pick(made_by, self.node))
 

@@ -29,6 +29,7 @@ RECORDED_STEPS = [13, 14, 15]  # after the default two steps of waiting and one 
 BUDGET_SECONDS = 430
 LAUNCH_SECONDS = 180  # enough for a first compilation
 ENDING_SECONDS = 10
+LATE_RANK = 1  # as in jobs.late_rank
 FAULT_KINDS = ("data_loading", "host_sync", "exposed_copies")  # that a healthy job must not be accused of
 
 
@@ -37,20 +38,30 @@ class Case:
     name: str
     function: str  # in jobs.py
     ranks: int = 1
+    backend: str = "gloo"  # between several ranks. NCCL refuses two ranks on one GPU.
     gpus_needed: int = 0
     finding: str | None = None  # the kind of its injected fault
     stop: bool = False
+
+    @property
+    def plain_label(self):
+        """Cases with the same one share their launch without tracekit."""
+        return f"plain_{self.ranks}_{self.backend}"
 
     @property
     def plain_jobs(self):
         return [self.function, f"{self.function}+fixed"] if self.finding else [self.function]
 
 
+ON_TWO_GPUS = {"ranks": 2, "backend": "nccl", "gpus_needed": 2}
 # The graphs come last: a capture that fails can spoil CUDA for the rest of the process.
 CASES = [
     Case("ddp", "ddp"),
     Case("ddp_two_ranks", "ddp", ranks=2),
     Case("fsdp2", "fsdp2"),
+    Case("ddp_nccl", "ddp", **ON_TWO_GPUS),
+    Case("fsdp2_nccl", "fsdp2", **ON_TWO_GPUS),
+    Case("late_rank_nccl", "late_rank", finding="straggler", **ON_TWO_GPUS),
     Case("slow_loader", "slow_loader", finding="data_loading"),
     Case("item_in_loop", "item_in_loop", gpus_needed=1, finding="host_sync"),
     Case("small_launches", "small_launches", finding="host_bound"),
@@ -58,6 +69,7 @@ CASES = [
     Case("without_set_device", "without_set_device", gpus_needed=2),
     Case("compiled", "compiled"),
     Case("whole_graph", "whole_graph", gpus_needed=1, stop=True),
+    Case("whole_graph_nccl", "whole_graph", stop=True, **ON_TWO_GPUS),
 ]
 
 
@@ -70,13 +82,13 @@ class Runner:
     def seconds_left(self):
         return BUDGET_SECONDS - (time.monotonic() - self.began)
 
-    def launch(self, label, jobs, ranks=1, prefix=()):
+    def launch(self, label, jobs, ranks, backend, prefix=()):
         """Returns what went wrong, or None. The output goes to LABEL.log."""
         if self.seconds_left <= 0:
             return "no time was left"
         print(f"Running {label} ...", file=sys.stderr, flush=True)
         launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] * (ranks > 1)
-        command = [*prefix, sys.executable, *launcher, JOBS_SCRIPT, self.work, label, *jobs]
+        command = [*prefix, sys.executable, *launcher, JOBS_SCRIPT, self.work, label, backend, *jobs]
         log = self.work / f"{label}.log"
         with log.open("w") as output:
             process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
@@ -99,7 +111,7 @@ class Runner:
             *["--stop"] * case.stop,
         ]
         prefix = [sys.executable, "-m", "tracekit", "collect", *options, "--"]
-        return self.launch(case.name, [case.function], case.ranks, prefix)
+        return self.launch(case.name, [case.function], case.ranks, case.backend, prefix)
 
     def results(self, job, label, ranks=1):
         """What each rank of a job wrote. Empty unless all did."""
@@ -107,15 +119,11 @@ class Runner:
         return [json.loads(path.read_text()) for path in paths] if all(map(Path.exists, paths)) else []
 
 
-def plain_label(ranks):
-    return f"plain_{ranks}"
-
-
 def judge(case, runner, on_gpu):
     """Yields the outcomes of one case, whose plain runs are done."""
-    plain = [runner.results(job, plain_label(case.ranks), case.ranks) for job in case.plain_jobs]
+    plain = [runner.results(job, case.plain_label, case.ranks) for job in case.plain_jobs]
     if not all(results and "step_us" in results[0] for results in plain):
-        yield Outcome("runs without tracekit", False, f"see {plain_label(case.ranks)}.log")
+        yield Outcome("runs without tracekit", False, f"see {case.plain_label}.log")
         return
     problem = runner.collect(case)
     complaints = [] if problem else _warnings_in(runner.work / f"{case.name}.log")
@@ -133,15 +141,21 @@ def judge(case, runner, on_gpu):
     yield checks.steps_found(traces, RECORDED_STEPS)
     if on_gpu:
         yield checks.no_kernel_lost(traces)
-        contexts = collected[0]["contexts"]
-        yield Outcome("no stray CUDA context", len(contexts) == 1, f"contexts on GPUs {contexts}")
+        contexts = [rank["contexts"] for rank in collected]
+        no_strays = all(len(gpus) == 1 for gpus in contexts)
+        yield Outcome("no stray CUDA context", no_strays, f"each rank's contexts are on GPUs {contexts}")
+    if case.backend == "nccl":
+        yield checks.collectives_recorded(traces)
 
     run = tracekit.load(runner.work / case.name, cache=False)
     findings, step_us = run.findings(), plain[0][0]["step_us"]
     if case.finding:
         yield checks.fault_found(findings, case.finding)
+        if case.finding == "straggler":
+            yield checks.rank_blamed(findings, LATE_RANK)
         yield checks.gain_predicted(findings, case.finding, step_us, fixed_us=plain[1][0]["step_us"])
-    elif case.ranks == 1:  # Two ranks take turns on the device, and gloo copies their gradients to the host.
+    elif case.ranks == 1 or case.backend == "nccl":
+        # Two ranks on gloo take turns on the device, and copy their gradients to the host.
         yield checks.no_false_finding(findings, FAULT_KINDS)
     if case.ranks == 1:
         yield checks.unprofiled_steps_timed(run, collected[0]["early_step_us"])
@@ -167,13 +181,15 @@ def run_cases(cases, runner):
     """Returns the table's rows: a job's name and an outcome."""
     gpus = count_gpus()
     possible = [case for case in cases if case.gpus_needed <= gpus]
-    for ranks in sorted({case.ranks for case in possible}):
-        jobs = [job for case in possible if case.ranks == ranks for job in case.plain_jobs]
-        runner.launch(plain_label(ranks), jobs, ranks)
+    for label in sorted({case.plain_label for case in possible}):
+        sharing = [case for case in possible if case.plain_label == label]
+        jobs = [job for case in sharing for job in case.plain_jobs]
+        runner.launch(label, jobs, sharing[0].ranks, sharing[0].backend)
     rows = []
     for case in cases:
         if case not in possible:
-            rows.append((case.name, Outcome("all", None, "needs a GPU" if gpus == 0 else "needs two GPUs")))
+            needed = "a GPU" if case.gpus_needed == 1 else "two GPUs"
+            rows.append((case.name, Outcome("all", None, f"needs {needed}")))
             continue
         try:
             for outcome in judge(case, runner, on_gpu=gpus > 0):

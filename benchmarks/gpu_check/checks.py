@@ -78,6 +78,14 @@ def no_kernel_lost(traces):
     return Outcome("no kernel lost", launched > 0 and not lost and even, detail)
 
 
+def collectives_recorded(traces):
+    """All ranks take part in every collective, so each has as many NCCL kernels."""
+    kernels = ([event["name"] for event in events if event.get("cat") == "kernel"] for events in traces)
+    counts = [sum(name.startswith("nccl") for name in names) for names in kernels]
+    passed = len(set(counts)) == 1 and counts[0] > 0
+    return Outcome("collectives recorded", passed, f"NCCL kernels per rank {counts}")
+
+
 def unprofiled_steps_timed(run, own_step_us):
     timed_us = run.host()["unprofiled_step_us"].median()
     detail = f"{timed_us / 1000:.1f} ms by collect, {own_step_us / 1000:.1f} ms by the job's own clock"
@@ -92,6 +100,11 @@ def no_false_finding(findings, absent_kinds):
 def fault_found(findings, kind):
     kinds = findings["kind"].tolist()
     return Outcome(f"first finding is {kind}", kinds[:1] == [kind], _listed(kinds))
+
+
+def rank_blamed(findings, rank):
+    blamed = [int(each) for ranks in findings.loc[findings["kind"] == "straggler", "ranks"] for each in ranks]
+    return Outcome("late rank named", blamed == [rank], f"blamed {blamed}; rank {rank} was late")
 
 
 def gain_predicted(findings, kind, faulty_us, fixed_us):

@@ -1,9 +1,10 @@
 """The training jobs of the check. They know nothing of tracekit.
 
-    python jobs.py WORK_FOLDER LABEL JOB...
+    python jobs.py WORK_FOLDER LABEL BACKEND JOB...
 
 Each job writes its losses and its own step time to WORK_FOLDER/JOB.LABEL.RANK.json. A job is a generator
 that makes one update for each loss that it yields. The first launch sizes the batch to the device.
+BACKEND is for a launch of several ranks: with nccl each has a GPU of its own, and with gloo they share one.
 """
 
 import json
@@ -65,6 +66,15 @@ def ddp(batch_size):
     task = Task(batch_size)
     task.model = nn.parallel.DistributedDataParallel(task.model)
     return task.train()
+
+
+def late_rank(batch_size, fixed=False):
+    is_late = dist.get_rank() == 1 and not fixed
+    updates = ddp(batch_size)
+    while True:
+        if is_late:
+            time.sleep(3 * STEP_MS / 1000)
+        yield next(updates)
 
 
 def fsdp2(batch_size):
@@ -239,16 +249,20 @@ def run(name, batch_size, result_path):
 
 
 def main():
-    work, label, *names = Path(sys.argv[1]), *sys.argv[2:]
+    work, label, backend, *names = Path(sys.argv[1]), *sys.argv[2:]
     torch.set_num_threads(1)
-    if "RANK" in os.environ:  # NCCL refuses two ranks on one GPU.
-        dist.init_process_group("gloo")
+    if "RANK" in os.environ:
+        if backend == "nccl":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group(backend)
     else:
         backend = "nccl" if CUDA and names != ["without_set_device"] else "gloo"
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     machine = work / "machine.json"
-    if not machine.exists():
+    if dist.get_rank() == 0 and not machine.exists():
         machine.write_text(json.dumps(describe_machine()))
+    if dist.get_world_size() > 1:
+        dist.barrier()
     failed = False
     for name in names:
         try:

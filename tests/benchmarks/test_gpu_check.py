@@ -35,6 +35,18 @@ def test_lost_kernels_are_noticed(tmp_path, fault):
     assert checks.no_kernel_lost([checks.complete_events(next(tmp_path.iterdir()))]).passed == (fault is None)
 
 
+@pytest.mark.parametrize(("counts", "passed"), [((2, 2), True), ((2, 1), False), ((0, 0), False)])
+def test_missing_collectives_are_noticed(counts, passed):
+    product, reduction = ({"cat": "kernel", "name": name} for name in ("gemm", "ncclDevKernel_AllReduce"))
+    assert checks.collectives_recorded([[product] + [reduction] * count for count in counts]).passed is passed
+
+
+@pytest.mark.parametrize(("ranks", "passed"), [([1], True), ([0], False), ([0, 1], False)])
+def test_blaming_another_rank_is_noticed(ranks, passed):
+    findings = pd.DataFrame({"kind": ["straggler"], "ranks": [ranks]})
+    assert checks.rank_blamed(findings, 1).passed is passed
+
+
 def test_changed_or_missing_losses_are_noticed():
     plain = [["a", "b", "c"]]
     assert checks.losses_unchanged(plain, [["a", "b"]], stopped=True).passed

@@ -23,6 +23,12 @@ def test_a_save_in_the_background_is_completed(job, how):
     assert not result.told
 
 
+def test_a_save_that_needs_an_absent_rank_is_no_success(job):
+    result = job("deferred_save_without_a_peer", STOP, expect=1)
+    assert "finalised" not in result.stdout
+    assert "not every rank reached the stop" in "".join(result.told)
+
+
 def test_a_signal_handler_runs_while_the_stop_waits(job):
     assert job("preempted_while_stopping", STOP).stdout == "pre-empted\n"
 

@@ -16,7 +16,9 @@ def test_zero(deepspeed, case):
 
 @each_stage
 def test_the_layout_and_settings_are_recorded(deepspeed, case):
-    metadata = deepspeed.collected("zero", **case).traces[0].metadata
+    collected = deepspeed.collected("zero", **case)
+    assert collected.run.layout == (f"ZeRO-{case['stage']} (2)" if case["stage"] else "DP (2)")
+    metadata = collected.traces[0].metadata
     others = dict.fromkeys(("tensor", "pipeline", "context", "expert"), 1)
     assert metadata["layout"] == {"data": 2, "zero_stage": case["stage"], **others}
     settings = metadata["frameworks"]["deepspeed"]
@@ -32,6 +34,9 @@ def test_the_gather_of_updated_parameters_belongs_to_the_update(deepspeed, stage
         step = trace.spans("ProfilerStep#3")[0]
         (update,) = trace.spans("tracekit::optimizer", step)
         assert trace.spans("c10d::_allgather", step) == trace.spans("c10d::_allgather", update) != []
+    collectives = collected.run.collectives().query("step == 3")
+    assert set(collectives.query("kind == 'all_gather'")["phase"]) == {"optimizer"}
+    assert set(collectives["phase"]) == {"backward", "optimizer"}
 
 
 @pytest.mark.parametrize("stage", [0, 2, 3])
@@ -48,3 +53,4 @@ def test_the_pipeline_engine(deepspeed):
     support.assert_unharmed(collected, deepspeed.plain("pipeline", accumulation=4))
     support.assert_steps_are_the_frameworks(collected, 4)
     assert collected.traces[0].metadata["layout"].items() >= {"data": 1, "tensor": 1, "pipeline": 2}.items()
+    assert collected.run.layout == "PP (2)"

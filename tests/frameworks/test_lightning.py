@@ -9,6 +9,7 @@ def test_fit(lightning, accumulation):
     support.assert_unharmed(collected, lightning.plain("fit", accumulation=accumulation))
     support.assert_steps_are_the_frameworks(collected, accumulation)
     support.assert_loading_evaluation_and_saving_are_seen(collected)
+    assert collected.run.layout == "DDP (2)"
     metadata = collected.traces[0].metadata
     assert metadata["layout"] == {"data": 2, "tensor": 1, "pipeline": 1, "zero_stage": 0}
     expected = {"accumulate_grad_batches": accumulation, "precision": "32-true", "async_checkpoint": False}

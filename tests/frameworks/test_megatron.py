@@ -2,20 +2,21 @@ import pytest
 
 from tests.frameworks import support
 
-CASES = [
-    {"accumulation": 1},
-    {"accumulation": 3, "sharded": True},
-    {"accumulation": 1, "tensor": 2},
-    {"accumulation": 3, "pipeline": 2},
-]
+CASES = {
+    "DP (2)": {"accumulation": 1},
+    "ZeRO-1 (2)": {"accumulation": 3, "sharded": True},
+    "TP (2)": {"accumulation": 1, "tensor": 2},
+    "PP (2)": {"accumulation": 3, "pipeline": 2},
+}
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_pretraining(megatron, case):
+@pytest.mark.parametrize(("layout", "case"), CASES.items(), ids=list(CASES))
+def test_pretraining(megatron, layout, case):
     collected = megatron.collected("pretrain", **case)
     support.assert_unharmed(collected, megatron.plain("pretrain", **case))
     support.assert_steps_are_the_frameworks(collected, case["accumulation"])
     support.assert_loading_evaluation_and_saving_are_seen(collected)
+    assert collected.run.layout == layout
     tensor, pipeline = case.get("tensor", 1), case.get("pipeline", 1)
     assert collected.traces[0].metadata["layout"] == {
         "data": 2 // (tensor * pipeline),
@@ -28,7 +29,7 @@ def test_pretraining(megatron, case):
 
 
 def test_the_gather_of_updated_parameters_belongs_to_the_update(megatron):
-    for trace in megatron.collected("pretrain", **CASES[1]).traces:
+    for trace in megatron.collected("pretrain", **CASES["ZeRO-1 (2)"]).traces:
         step = trace.spans("ProfilerStep#3")[0]
         (update,) = trace.spans("tracekit::optimizer", step)
         assert trace.spans("c10d::allgather", step) == trace.spans("c10d::allgather", update) != []

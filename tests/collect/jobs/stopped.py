@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -119,6 +120,19 @@ def async_checkpoint():
     state = {"weights": torch.zeros(6)}
     checkpoint.load(state, checkpoint_id="saved")
     print(state["weights"].tolist())
+
+
+def deferred_save_without_a_peer():
+    """A save that all ranks must finalise together, as Megatron's, and a rank that has left."""
+    from tracekit_collectors.ending import saves
+
+    def work():
+        if dist.get_rank() == 1:
+            sys.exit(0)
+        saves.deferred.append(SimpleNamespace(unfinished=lambda: 1, finish=lambda: print("finalised")))
+        train()
+
+    ranks(2, work)
 
 
 def one_rank_is_left_behind(rank, doing):

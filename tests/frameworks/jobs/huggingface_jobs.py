@@ -1,15 +1,20 @@
-"""The Trainer of transformers, and a loop of Accelerate with PEFT's LoRA, with DDP on gloo."""
+"""The Trainer of transformers, and a loop of Accelerate with PEFT's LoRA, on gloo."""
 
 import os
+import sys
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["DS_ACCELERATOR"] = "cpu"
 
+import deepspeed  # noqa: F401 (Accelerate imports it in every job, where it is installed.)
 import torch
 from accelerate import Accelerator
 from forkserver import serve
 from peft import LoraConfig, get_peft_model
 from training import EVALUATES_AFTER, SAVES_AFTER, UPDATES, Record, on_ranks
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # Use gloo alone, and compile nothing.
 
 
 def _model(lora):
@@ -42,7 +47,8 @@ def trainer(accumulation=1, lora=False, arguments=None):
             "save_steps": SAVES_AFTER,
             "ddp_find_unused_parameters": False,
         }
-        fixed = {"use_cpu": True, "ddp_backend": "gloo", "report_to": "none", "disable_tqdm": True}
+        fixed = {"ddp_backend": "gloo", "report_to": "none", "disable_tqdm": True}
+        fixed["use_cpu"] = "deepspeed" not in (arguments or {})  # It would turn DeepSpeed off.
         settings = TrainingArguments("saved", **fixed, **(defaults | (arguments or {})))
         fitter = RecordingTrainer(_model(lora), settings, train_dataset=_texts(512), eval_dataset=_texts(8))
         fitter.train()

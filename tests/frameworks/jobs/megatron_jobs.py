@@ -66,8 +66,8 @@ class Stage(MegatronModule):
 
 def _build(tensor, pipeline, sharded, fp16):
     _take_the_cpu_for_cuda()
-    # Megatron would spawn this queue's process, which would run the fork server again.
-    filesystem_async._results_queue = multiprocessing.get_context("fork").Manager().Queue()
+    # Megatron would spawn a manager for this queue, which would run the fork server again.
+    filesystem_async._results_queue = multiprocessing.get_context("fork").Queue()
     parallel_state.initialize_model_parallel(tensor, pipeline)
     dtype = torch.half if fp16 else torch.float
     config = TransformerConfig(
@@ -158,7 +158,7 @@ def saves_asynchronously(trouble=None):
         def save():
             request = dist_checkpointing.save(_state(model), "saved", async_sharded_save=True)
             if trouble == "the worker hangs":
-                request = request._replace(async_fn=lambda *_, **__: signal.alarm(10) or signal.pause())
+                request = request._replace(async_fn=lambda *_, **__: signal.alarm(5) or signal.pause())
             queue.schedule_async_request(request)
 
         _train(model, optimizer, 1, save)

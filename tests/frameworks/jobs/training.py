@@ -10,7 +10,7 @@ import torch.multiprocessing as mp
 from torch import nn
 from torch.profiler import record_function
 
-UPDATES = 7
+UPDATES = 9  # enough for the window, and for the two inspected steps after it
 EVALUATES_AFTER, SAVES_AFTER = 4, 5  # updates
 WIDTH = 64
 

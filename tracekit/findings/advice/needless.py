@@ -63,8 +63,8 @@ PAD_TO_LONGEST = Remedy(
 PACK_ROWS = Remedy(
     "Put rows of similar length in a batch, or pack several into one row with attention kept within each.",
     {
-        Framework.HF_TRAINER: "Group the rows by length (`group_by_length`), or pack them with "
-        "`DataCollatorWithFlattening`."
+        Framework.HF_TRAINER: 'Group the rows with `train_sampling_strategy="group_by_length"` (in '
+        "transformers 4, `group_by_length=True`), or pack them with `DataCollatorWithFlattening`."
     },
     caution="Either changes which rows share a step.",
 )

@@ -61,6 +61,14 @@ KEEP_SMALL_PARAMETERS = Remedy(
         "more of the small parameters stay whole on each rank. They take memory there."
     },
 )
+SHARD_SMALL_PARAMETERS = Remedy(
+    "",
+    {
+        Framework.DEEPSPEED: "Small parameters that stay whole on each rank are gathered one by one after "
+        "the update. Lower `stage3_param_persistence_threshold` under `zero_optimization`, so that they "
+        "are gathered together with their module."
+    },
+)
 POST_OPTIMIZER_EVENT = Remedy(
     "After each `optimizer.step()`, record an event and give it to the root module's `set_post_optim_event`."
 )

@@ -6,7 +6,7 @@ from tracekit.findings.advice.exposed import LESS_TENSOR_PARALLEL
 from tracekit.findings.advice.gradients import LARGER_BUCKETS, reduces_by_itself, resized_buckets
 from tracekit.findings.advice.microbatches import fewer_microbatches
 from tracekit.findings.advice.owners import for_owner
-from tracekit.findings.advice.parameters import KEEP_SMALL_PARAMETERS
+from tracekit.findings.advice.parameters import KEEP_SMALL_PARAMETERS, SHARD_SMALL_PARAMETERS
 from tracekit.findings.advice.purposes import Purpose, purposes
 from tracekit.findings.advice.redundant import LOG_PER_EPOCH
 from tracekit.findings.remedy import Remedy, sentences
@@ -47,6 +47,8 @@ def for_small_collectives(job: Job, small: pd.DataFrame, inside_layers: "pd.Seri
         return resized_buckets(job, LARGER_BUCKETS)
     purpose = purposes(job, collective_costs(job))[small.index]
     if zero_stage(job) == 3 and most(purpose == Purpose.SHARDED_PARAMETERS.name):
+        if not most(small["phase"].isin((Phase.FORWARD, Phase.BACKWARD))):
+            return SHARD_SMALL_PARAMETERS.for_job(job)
         return sentences(KEEP_SMALL_PARAMETERS.for_job(job), fewer_microbatches(job))
     by_buckets = purpose.isin((Purpose.GRADIENTS.name, Purpose.UPDATED_PARAMETERS.name))
     if reduces_by_itself(job) and most(by_buckets & ~(small["size_bytes"] < _SMALLEST_BUCKET_BYTES)):

@@ -61,6 +61,11 @@ def has_own_memory(tensor: Any) -> bool:
     )
 
 
+def local_part(tensor: Any) -> Any:
+    """A DTensor's own shard; any other tensor as it is."""
+    return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
+
+
 def inside_function_transform() -> bool:
     return torch._C._functorch.peek_interpreter_stack() is not None
 

@@ -1,8 +1,10 @@
 """The fork server of the collector's tests, with all their scenarios."""
 
 import gpus
+import inspected
 import interrupted
 import loops
+import needless
 import parallel
 import profiling
 import stopped
@@ -18,6 +20,8 @@ SCENARIOS = {
     **vars(profiling),
     **vars(stopped),
     **vars(trouble),
+    **{f"inspected.{name}": value for name, value in vars(inspected).items()},
+    **{f"needless.{name}": value for name, value in vars(needless).items()},
     "watched_job": watched.watched_job,
 }
 

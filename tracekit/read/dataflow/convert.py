@@ -17,6 +17,11 @@ ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 _BUILT_IN_NODE = re.compile(r".*Backward(Backward)?\d+\Z|torch::autograd::|struct torch::autograd::")
 _REDUCER = re.compile(r"torch(::|\.)distributed(::|\.ddp\.)reducer::")
 _KEEPS_GRADIENT = re.compile(r"aten::(detach|add_?|clone|copy_|new_empty_strided|mul|div_?)\Z")
+_DDP_WITHOUT_A_SPAN = (
+    "c10d::allreduce_",
+    "aten::div_",
+)  # The second averages a gradient that is in its bucket.
+_AUTOCAST_TYPES = ("c10::BFloat16", "c10::Half")
 _SCALAR_TYPES = ("double", "long int", "long", "long long", "bool", "c10::complex<double>")
 _FLOAT = re.compile(r"\d\.\d|\de-\d")
 # A native call's arguments may be temporaries, which no variable holds. They come from the latest operators.
@@ -182,9 +187,20 @@ class _Converter:
         if effect != Effect.VIEW and (context.opaque or compiled or not ours):
             effect = max(effect, Effect.VISIBLE)
 
+        if effect == Effect.VISIBLE and node.tells_values:  # as in `x * float(loss)`
+            self._numbers = markers.UNKNOWN_NUMBERS
+        is_number = effect == Effect.VARYING and self._wraps_a_number(node)
+        if is_number:
+            effect, node.inputs = Effect.PURE, []
+
         given, inner = node.inputs, list(node.other_reads.values())
         if node.has_wrappers:
             given, inner = given + inner, []
+        elif effect < Effect.VISIBLE:
+            # Beyond its arguments, it can reach only autocast's cached weights. The rest are temporaries that
+            # a kernel allocated unseen, where a freed tensor was.
+            inner = [view for view in inner if view.dtype in _AUTOCAST_TYPES]
+            node.writes = [view for view in node.writes if any(view.address == one.address for one in given)]
         numbers = [view for view in given if storages.may_be_a_number(view) and view not in node.writes]
         operator = Operator(
             name=node.name if ours else "",
@@ -194,7 +210,7 @@ class _Converter:
             inputs=storages.tensors(view for view in given if view not in numbers),
             other_reads=storages.tensors(view for view in inner + numbers if not storages.is_a_number(view)),
             writes=storages.tensors(dict.fromkeys(node.writes)),
-            arguments=self._argument_code(node, has_numbers=bool(numbers))
+            arguments=self._argument_code(node, has_numbers=is_number or bool(numbers))
             if ours and not context.node
             else -1,
             node=context.node,
@@ -212,6 +228,11 @@ class _Converter:
             self._made_by.update(dict.fromkeys(node.sequences, len(flow.operators)))
         flow.operators.append(operator)
 
+    def _wraps_a_number(self, node: Node) -> bool:
+        """`torch.tensor(10000.0)` at a line of the user's."""
+        is_scalar = node.name == "aten::lift_fresh" and not any(view.shape for view in node.inputs)
+        return is_scalar and self._place >= 0 and not self._flow.places[self._place].in_library
+
     def _argument_code(self, node: Node, *, has_numbers: bool) -> int:
         """The trace rounds a float to six places, so that is known no better than a wrapped number."""
         text = repr(node.values)
@@ -224,8 +245,7 @@ class _Converter:
 
 
 def _role(node: Node, context: _Context) -> Role:
-    if context.node.endswith(ACCUMULATE_GRAD) and node.name == "c10d::allreduce_":
-        return (
-            Role.REDUCES if context.role == Role.NONE else Role.NONE
-        )  # Inside the function, it is a hook's.
+    if context.node.endswith(ACCUMULATE_GRAD) and node.name in _DDP_WITHOUT_A_SPAN:
+        is_a_hooks = context.role == Role.ACCUMULATES
+        return Role.NONE if is_a_hooks else Role.REDUCES
     return context.role if _KEEPS_GRADIENT.match(node.name) else Role.NONE

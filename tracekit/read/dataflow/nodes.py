@@ -22,6 +22,7 @@ _NODE_END = re.compile(rb"\s*\},?\s*\Z")
 _LONGEST_LIST = 4096  # The observer leaves out the rest of a longer one.
 _UNDEFINED = "Tensor(nullptr"
 _NO_STORAGE = 0  # the address of a sparse or vmapped tensor
+_PYTHON_DISPATCH = ("PythonSubclass", "PythonDispatchMode")
 _EXPOSES = "aten::resolve_conj"  # what `tolist` and `numpy` call, where it is outermost
 _MAKES_NEW_VALUES = re.compile(r"aten::(empty|new_empty|lift_fresh|resize_)")
 
@@ -186,6 +187,7 @@ def _apply_schema(node: Node, text: str, arguments: list[list[View]], *, returns
 
 def _fold(node: Node, inner: list[Node]) -> None:
     given = {view.address for view in node.inputs}
+    node.has_wrappers |= any(child.has_wrappers or child.name in _PYTHON_DISPATCH for child in inner)
     for child in inner:
         node.sequences += child.sequences
         node.effect = max(node.effect, child.effect)

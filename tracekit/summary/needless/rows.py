@@ -54,15 +54,17 @@ def wastes(flow: Dataflow) -> tuple[list[Wastes], list[Padding]]:
     to_longest, to_none, paddings = padded_work(flow)
     left = np.ones(len(flow.operators))
     layers = []
-    for found in (
-        unused(flow, live),
-        uncached_generation(flow),
-        repeated(flow, live),
-        unread_rows(flow, live),
-    ):
+    verdicts = [unused(flow, live), uncached_generation(flow), repeated(flow, live), unread_rows(flow, live)]
+    for found in verdicts if _trains(flow) else [uncached_generation(flow)]:
         layers.append(_of_the_rest(found, left))
         left[list(found)] -= [waste.share for waste in layers[-1].values()]
     return [*layers, _of_the_rest(to_longest, left), _of_the_rest(to_none, left)], paddings
+
+
+def _trains(flow: Dataflow) -> bool:
+    """A loop that updates nothing is a benchmark, whose whole point is work that nothing reads."""
+    parameters = {*flow.parameters, *flow.trained}
+    return any(not parameters.isdisjoint(flow.storages(operator.writes)) for operator in flow.operators)
 
 
 def _of_the_rest(found: Wastes, left: Array) -> Wastes:

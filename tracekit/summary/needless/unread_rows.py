@@ -99,10 +99,11 @@ class _Demand:
                     and _picks_whole_rows(view, flow.tensors[reader.creates[0]])
                 ):
                     share, key = flow.tensors[reader.creates[0]].elements / made.elements, (view, index)
-                elif is_plain and share == 1 and _goes_by_row(name, reader):
-                    (share, further), key = self.of(reader, followers, depth + 1), (view, index)
-                    followers.append(index)
-                    picker = picker or further
+                elif is_plain and _goes_by_row(name, reader):
+                    wanted, further = self.of(reader, followers, depth + 1)
+                    if wanted < 1:
+                        share, key, picker = share * wanted, (view, index), picker or further
+                        followers.append(index)
                 shares[key] = share
                 picker = picker or (reader if share < 1 else None)
         return min(sum(shares.values()), 1), picker

@@ -22,6 +22,16 @@ _MOST_POSITIONS = 1 << 20  # in one batch of tokens
 _SAMPLED_ELEMENTS = 4096  # of each input, for the hash
 _MOST_SAMPLES = 32  # per step
 _LEAST_HASHED = 16  # elements
+_COPIED_TYPES = (
+    torch.bool,
+    torch.uint8,
+    torch.int32,
+    torch.int64,
+    torch.half,
+    torch.bfloat16,
+    torch.float,
+    torch.double,
+)
 _PADDING_MASKS = ("key_padding_mask", "src_key_padding_mask", "tgt_key_padding_mask")  # True means padding.
 _ATTENTION_MASKS = ("attention_mask", "decoder_attention_mask")  # Zero means padding.
 MASK_NAMES = frozenset({*_PADDING_MASKS, *_ATTENTION_MASKS})
@@ -41,6 +51,7 @@ class Batches:
         self._copies: list[_Copy] = []
         self._samples: list[list[Any]] = [[] for _ in range(markers.STEPS)]
         self._bytes = 0
+        self._from_device = False  # whether some copies may still be under way
         self._last_mask: tuple[int, ...] | None = None
 
     def model_called(self, inputs: Iterable[Any]) -> None:
@@ -50,8 +61,8 @@ class Batches:
             return
         with torch_compat.outside_modes(), torch_compat.operators_unrecorded():
             for tensor in tensors_in(inputs):
-                if len(samples) < _MOST_SAMPLES and _can_copy(tensor) and not tensor.requires_grad:
-                    samples.append(_sample(tensor))
+                if len(samples) < _MOST_SAMPLES and _can_copy(tensor) and _is_data(tensor):
+                    samples.append(self._to_host(_sample(tensor)))
 
     def model_returned(self) -> None:
         self._last_mask = None
@@ -82,13 +93,18 @@ class Batches:
             if is_full or tensor.numel() > _MOST_POSITIONS:
                 return
             with torch_compat.operators_unrecorded():
-                values = tensor.detach().to("cpu", non_blocking=True, copy=True)
+                values = self._to_host(tensor)
         inspection.mark(markers.BATCH, len(self._copies), tensor)
         self._bytes += size
         self._copies.append(_Copy(kind, self.step, values, special, table))
 
+    def _to_host(self, tensor: Any) -> Any:
+        self._from_device |= tensor.is_cuda
+        return tensor.detach().to("cpu", non_blocking=True, copy=True)
+
     def notes(self) -> dict[str, Any]:
-        synchronize_gpus()
+        if self._from_device:
+            synchronize_gpus()
         with torch_compat.outside_modes():
             return {"batches": _counted(self._copies), "hashes": list(map(_hash, self._samples))}
 
@@ -98,18 +114,20 @@ def _can_copy(tensor: Any) -> bool:
         inspection.has_own_memory(tensor)
         and tensor.numel() > 0
         and tensor.device.type in ("cpu", "cuda")
-        and not (tensor.is_quantized or capturing_graph() or inspection.inside_function_transform())
+        and tensor.dtype in _COPIED_TYPES
+        and not (capturing_graph() or inspection.inside_function_transform())
     )
+
+
+def _is_data(tensor: Any) -> bool:
+    """Not an activation or a weight. Real images need gradients for a gradient penalty."""
+    return bool(tensor.is_leaf) and not isinstance(tensor, torch.nn.Parameter)
 
 
 def _sample(tensor: Any) -> Any:
     """Evenly spread elements. An odd stride does not keep to one column."""
     stride = tensor.numel() // _SAMPLED_ELEMENTS | 1
-    return (
-        tensor.detach()
-        .take(torch.arange(0, tensor.numel(), stride, device=tensor.device))
-        .to("cpu", non_blocking=True)
-    )
+    return tensor.detach().take(torch.arange(0, tensor.numel(), stride, device=tensor.device))
 
 
 def _hash(samples: list[Any]) -> str:

@@ -18,7 +18,9 @@ from tracekit_collectors.runtime.local_variables import local_variables
 from tracekit_collectors.torch_api import inspection, torch_compat
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size)
-_PURE_BUILTINS = frozenset({"abs", "isinstance", "len", "max", "min", "pow", "range", "round", "super"})
+_PURE_BUILTINS = frozenset(
+    {"abs", "bool", "float", "int", "isinstance", "len", "max", "min", "pow", "range", "round", "super"}
+)
 _PURE_MODULES = ("torch", "math")
 _GIVES_VALUES = frozenset({"item", "tolist", "numpy", "initial_seed", "seed"})
 _LOADS_VARIABLE = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
@@ -82,6 +84,8 @@ def _chains_by_line(code: CodeType) -> dict[int, list[Chain]]:
         if instruction.opname.startswith(_LOADS_VARIABLE):
             chains += [(one,) for one in (name if isinstance(name, tuple) else (name,))]
             in_chain = True
+        elif instruction.opname == "MAKE_FUNCTION":  # a comprehension, whose names are not this code's
+            chains.append((instruction.opname,))
         elif instruction.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
             in_chain = False
         elif name in _GIVES_VALUES:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import gc
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, starmap, tee
+from itertools import chain, compress, starmap
 from typing import Any
 
 import torch
@@ -21,7 +22,9 @@ _MOST_ITEMS = 10_000
 
 def mark_tensors(name: str, tensors: Iterable[Any]) -> None:
     with torch_compat.outside_modes():
-        plain = [tensor for tensor in tensors if inspection.has_own_memory(tensor)]
+        plain = [
+            tensor for tensor in map(inspection.local_part, tensors) if inspection.has_own_memory(tensor)
+        ]
     for first in range(0, max(len(plain), 1), _PER_MARKER):
         inspection.mark(name, *plain[first : first + _PER_MARKER])
 
@@ -105,5 +108,9 @@ def _all_tensors() -> list[Any]:
     while pending:
         kinds.add(kind := pending.pop())
         pending += kind.__subclasses__()
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(kinds.__contains__, map(type, again))))
+    objects: list[Any] = []
+    tensors: list[Any] = []
+    fill = map(objects.extend, starmap(gc.get_objects, [()]))
+    sift = map(tensors.append, compress(objects, map(kinds.__contains__, map(type, objects))))
+    deque(chain(fill, sift, starmap(objects.clear, [()])), maxlen=0)
+    return tensors

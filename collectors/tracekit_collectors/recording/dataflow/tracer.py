@@ -30,7 +30,7 @@ from tracekit_collectors.torch_api import inspection
 _MOST_VISITS = 2000
 _CHECK_SECONDS = 0.05  # between two looks at the limits
 _TAKES_ADDRESS = frozenset({"data_ptr", "const_data_ptr", "untyped_storage", "numpy"})
-_CANNOT_SEE_TENSORS = frozenset({*sys.stdlib_module_names, "torch", "numpy"})
+_CANNOT_SEE_TENSORS = frozenset({*getattr(sys, "stdlib_module_names", ()), "torch", "numpy"})
 # torch's own functions that matter: the observer cannot describe nested tensors, or see into a graph.
 _UNSEEN = frozenset(
     {"replay", "nested_tensor", "_nested_tensor_from_mask", "_nested_tensor_from_tensor_list"}
@@ -160,6 +160,8 @@ class Tracer:
             inspection.RUNS_COMPILED_GRAPH: (self._graph_called, self._graph_returned),
             inspection.COMPILES: (lambda *_: self._give_up("torch.compile compiled in them"), None),
             ("torch/profiler/profiler.py", "register_callback"): (self._observer_wanted, None),
+            ("torch/cuda/graphs.py", "capture_begin"): (self._capture_began, None),
+            ("torch/cuda/graphs.py", "replay"): (lambda *_: inspection.mark(markers.UNSEEN), None),
             ("torch/utils/data/dataloader.py", "__next__"): (self._loader_called, None),
             ("torch/nn/functional.py", "embedding"): (self._embedding_called, None),
             ("torch/nn/functional.py", "cross_entropy"): (self._loss_called, None),
@@ -282,7 +284,7 @@ class Tracer:
         if name not in _WATCHED and _defining_package(function) in _CANNOT_SEE_TENSORS:
             return
         if name == "capture_begin":
-            self._give_up("a CUDA graph was captured in them")
+            self._capture_began(frame, None)
         elif name in _UNSEEN:
             inspection.mark(markers.UNSEEN)
         elif issubclass(type(owner), torch.Tensor):
@@ -301,6 +303,9 @@ class Tracer:
                 own = object.__getattribute__(value, "__dict__")
                 values += [own.get(name) for name in names]
         return [*tensors_in(values), *self._results.values()]
+
+    def _capture_began(self, _frame: FrameType, _: Any) -> None:
+        self._give_up("a CUDA graph was captured in them")
 
     def _observer_wanted(self, _frame: FrameType, _: Any) -> None:
         self._give_up("the script uses torch's execution trace observer")

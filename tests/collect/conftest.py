@@ -17,3 +17,9 @@ def bare_job(tmp_path_factory):
     server = ForkServer(tmp_path_factory, hooked=False)
     yield server
     server.close()
+
+
+@pytest.fixture
+def inspecting(monkeypatch):
+    """Scenarios inspect two steps after their window, as under `tracekit collect`."""
+    monkeypatch.setattr(ForkServer, "inspects", True)

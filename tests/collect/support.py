@@ -84,6 +84,8 @@ class ForkServer:
     With `hooked`, that process starts as any under `tracekit collect` does, and this class plays the parent.
     """
 
+    inspects = False  # Inspecting adds to the time of every scenario, so a test asks for it.
+
     def __init__(self, folders, hooked, script=JOBS / "scenarios.py"):
         self._folders, self._hooked = folders, hooked
         search_path = os.pathsep.join(filter(None, [str(JOBS), os.environ.get("PYTHONPATH")]))
@@ -99,7 +101,8 @@ class ForkServer:
         )
 
     def __call__(self, scenario, /, options=None, environment=None, folder=None, expect=0, **arguments):
-        folder, options, told = folder or self._folders.mktemp(scenario), Options(**(options or {})), []
+        folder, told = folder or self._folders.mktemp(scenario), []
+        options = Options(**{"inspect": self.inspects} | (options or {}))
         publisher = (
             Publisher(folder / "profilers", options, [scenario], told.append) if self._hooked else None
         )

@@ -9,6 +9,8 @@ import pytest
 from tests.collect.support import manifest_of
 from tests.collect.test_needless import dataflow_of, wasted_products
 
+pytestmark = pytest.mark.usefixtures("inspecting")
+
 
 def rank_zero(result):
     return manifest_of(result.output)["ranks"]["0"]

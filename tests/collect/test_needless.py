@@ -38,6 +38,9 @@ HEALTHY = [
 ]
 
 
+pytestmark = pytest.mark.usefixtures("inspecting")
+
+
 def dataflow_of(result):
     return read_dataflow(next(result.output.glob("iteration_*/rank0_trace.json.gz")))
 
@@ -118,3 +121,21 @@ def test_ranks_with_the_same_batch(job, data):
     assert found["ranks"].tolist() == ([[0, 1]] if data == "the same" else [])
     for sites in found["sites"]:
         assert "duplicate_data" in [comment_at(site["line"]) for site in sites]
+
+
+def test_the_time_is_that_of_the_same_calls_in_the_timed_steps(job):
+    before, after = (job("needless.one_large_head", wasteful=wasteful) for wasteful in (True, False))
+    events = before.trace.document["traceEvents"]
+    large = [one for one in events if one["name"] == "aten::linear" and [1024] in one["args"]["Input Dims"]]
+    run = tracekit.load(before.output, steps=[3, 4, 5])
+    (saving_us,) = run.whatif(remove="unused_compute")["saving_us"]
+    assert saving_us == pytest.approx(sum(one["dur"] for one in large) / 3, rel=0.05)
+    assert "for unused results" in tracekit.compare(before.output, after.output).verdict
+    assert "train the model" in run.verdict
+
+    (path,) = before.output.rglob("*.dataflow")
+    path.write_bytes(path.read_bytes()[:-20])
+    damaged = tracekit.load(before.output)
+    assert "rank0_trace.dataflow is damaged" in " ".join(damaged.warnings()["message"])
+    with pytest.raises(tracekit.TracekitError, match="needs inspected steps"):
+        damaged.whatif(remove="padding")

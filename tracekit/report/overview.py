@@ -28,6 +28,7 @@ from tracekit.loaded import Loaded, job_of
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
 from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
+from tracekit.report.needless import unchecked_text, useful_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
 from tracekit.tables.host.host import profiling_slowdown
 from tracekit.text import duration, numbered, plural, ranges, rank_list
@@ -36,7 +37,6 @@ _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
 _LINES_NAMED = 3
 _FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the faster kind"}
-_COMPUTE_MAY_BE_NEEDLESS = "Needless compute, as on padding, would look the same."
 
 
 def check_chosen(run: Loaded) -> None:
@@ -59,12 +59,12 @@ def verdict(run: Loaded, *, with_finding: bool = True) -> str:
     findings = run.findings()
     largest = f"{findings['title'].iloc[0]}." if with_finding and len(findings) else ""
     if _has_measured_finding(run):
-        return sentences(step_time_text(job), largest, left_out_text(job))
+        return sentences(step_time_text(job), largest, useful_text(job), left_out_text(job))
     limit = compute_bound_text(run)
     opening = sentences(step_time_text(job), limit, _lines_text(job))
     if len(findings):
-        return sentences(opening, largest, left_out_text(job))
-    doubt = _COMPUTE_MAY_BE_NEEDLESS if limit else ""
+        return sentences(opening, largest, useful_text(job) or unchecked_text(job), left_out_text(job))
+    doubt = useful_text(job) or unchecked_text(job)
     return sentences(
         opening, _all_clear(job), _basis_text(job), doubt, _unjudged_ranks_text(run), left_out_text(job)
     )
@@ -137,6 +137,8 @@ def _doubt_about_steps(job: Job) -> str:
 
 def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
+    if pd.isna(finding["saving_us"]):
+        return "leaves the step as long as it is"
     job = basis_of(run)
     amount = (
         f"{duration(finding['saving_us'])} ({1000 * finding['saving_us'] / max(mean_step_ns(job), 1):.0%})"
@@ -156,6 +158,7 @@ def other_warnings(run: Loaded) -> list[str]:
 def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     """What was read, how much it got done, and how much profiling slowed it."""
     limit = compute_bound_text(run) if _has_measured_finding(run) else ""
+    limit = sentences(limit, unchecked_text(job_of(run))) if limit else ""
     return sentences(_run_line(run), throughput_text(run, given), limit, profiler_line(run))
 
 

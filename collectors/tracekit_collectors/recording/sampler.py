@@ -7,25 +7,26 @@ torch, and the modules that were called. docs/host.md describes the metadata.
 
 from __future__ import annotations
 
-import functools
 import inspect
-import linecache
-import os
-import site
-import sys
-import sysconfig
 import threading
 import time
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-
-from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 from tracekit_collectors.recording.gil_turns import GilTurns
 from tracekit_collectors.recording.module_names import ModuleKey, ModuleNames
 from tracekit_collectors.recording.recorder import Rank, WindowProbe
+from tracekit_collectors.recording.user_lines import (
+    COMPREHENSIONS,
+    LIBRARY,
+    MODULE,
+    USER,
+    FileKinds,
+    Frame,
+    Line,
+    described,
+)
 from tracekit_collectors.runtime.frames import stack_of
 from tracekit_collectors.runtime.threads import start_thread
 
@@ -37,28 +38,17 @@ REST_FACTOR = 150
 LONGEST_REST_SECONDS = 0.02
 # Some 200 KB of metadata. A longer window keeps every other sample.
 MOST_SAMPLES = 20_000
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 _WRAPPER_FLAGS = inspect.CO_NESTED | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_INSTALL_FOLDER = "-packages" + os.sep
-USER, LIBRARY, MODULE = "user", "library", "module"
 
-Line = tuple[str, int, str]  # the file, the line's number and the function
 Stack = tuple["Line | ModuleKey", ...]  # the innermost frame first
-
-
-class _Frame(NamedTuple):
-    kind: str
-    file: str
-    line: int
-    name: str
 
 
 class StackSampler(WindowProbe):
     def __init__(self, rank: Rank) -> None:
         self._training_thread = threading.get_ident()
         self._interval = INTERVAL_SECONDS
-        self._kind_of_file = _FileKinds()
+        self._kind_of_file = FileKinds()
         self._modules = ModuleNames()
         self._samples: list[tuple[int, int]] = []  # the wall clock in nanoseconds, and a code in `_seen`
         self._seen: dict[Stack, int] = {}
@@ -106,7 +96,7 @@ class StackSampler(WindowProbe):
         if not samples:
             return {}
         module_names = self._modules.names()
-        frames: dict[_Frame, int] = {}
+        frames: dict[Frame, int] = {}
         stacks = [
             [frames.setdefault(one, len(frames)) for one in self._frames(stack, module_names)]
             for stack in seen
@@ -114,7 +104,7 @@ class StackSampler(WindowProbe):
         start_ns = samples[0][0]
         return {
             "samples": {
-                "lines": [_describe(frame) for frame in frames],
+                "lines": [described(frame) for frame in frames],
                 "kinds": [frame.kind for frame in frames],
                 "stacks": stacks,
                 "start_ns": start_ns,
@@ -123,69 +113,18 @@ class StackSampler(WindowProbe):
             }
         }
 
-    def _frames(self, stack: Stack, module_names: dict[ModuleKey, str]) -> Iterator[_Frame]:
+    def _frames(self, stack: Stack, module_names: dict[ModuleKey, str]) -> Iterator[Frame]:
         """The outermost first. A comprehension or generator expression gets its function's name."""
-        caller = _Frame("", "", 0, "")
+        caller = Frame("", "", 0, "")
         for entry in reversed(stack):
             if len(entry) == 3:
                 file, line, function = entry
-                name = caller.name if function in _COMPREHENSIONS and caller.file == file else function
-                yield (caller := _Frame(self._kind_of_file[file], file, line, name))
+                name = caller.name if function in COMPREHENSIONS and caller.file == file else function
+                yield (caller := Frame(self._kind_of_file[file], file, line, name))
             elif module_names[entry]:
-                yield _Frame(MODULE, "", 0, module_names[entry])
-
-
-class _FileKinds(dict[str, str]):
-    """USER, LIBRARY, or '' for the files of Python, torch and tracekit.
-
-    A program that is run with `-m` is the user's, even if it is installed.
-    """
-
-    def __init__(self) -> None:
-        self._pythons = sysconfig.get_path("stdlib") + os.sep
-        self._installed = tuple(
-            folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())
-        )
-        collectors = _package_folder("tracekit_collectors")
-        ours = [collectors, os.path.dirname(torch.__file__), _package_folder("tracekit")]
-        self._ours = tuple(folder + os.sep for folder in ours if folder)
-        program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "parent", None) or ""
-        folder = _package_folder(program.partition(".")[0])
-        self._program = (folder + os.sep,) if folder and folder not in ours else ()
-
-    def __missing__(self, file: str) -> str:
-        self[file] = self._kind(file)
-        return self[file]
-
-    def _kind(self, file: str) -> str:
-        if file.startswith(self._program):
-            return USER
-        if file.startswith(("<", *self._ours)) or "torchinductor_" in file:
-            return ""
-        if file.startswith(self._installed) or _INSTALL_FOLDER in file:
-            return LIBRARY
-        return "" if file.startswith(self._pythons) else USER
+                yield Frame(MODULE, "", 0, module_names[entry])
 
 
 def _only_wraps(code: CodeType) -> bool:
     """Whether it is a decorator's inner function, which passes its arguments on."""
     return code.co_flags & _WRAPPER_FLAGS == _WRAPPER_FLAGS
-
-
-def _package_folder(name: str) -> str:
-    return os.path.dirname(getattr(sys.modules.get(name), "__file__", None) or "")
-
-
-@functools.lru_cache(maxsize=64)
-def _shown_lines(file: str) -> list[str]:
-    """A short password could be worked out from the checksum of a line that held it."""
-    return without_literals("".join(linecache.getlines(file)))
-
-
-def _describe(frame: _Frame) -> list[Any]:
-    """The trace holds no source. The checksum lets a report show the line only if it has not been edited."""
-    kind, file, line, function = frame
-    if kind != USER:
-        return [file.rpartition(_INSTALL_FOLDER)[2], line, function, 0]
-    checksum = line_checksum("".join(_shown_lines(file)[line - 1 : line]))
-    return [file.removeprefix(os.getcwd() + os.sep), line, function, checksum]

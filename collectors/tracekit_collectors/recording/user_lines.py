@@ -9,23 +9,32 @@ import site
 import sys
 import sysconfig
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_INSTALL_FOLDER = "-packages" + os.sep
+USER, LIBRARY, MODULE = "user", "library", "module"
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 Line = tuple[str, int, str]  # the file, the line's number and the function
 Stack = tuple[Line, ...]  # the user's frames, the innermost first
 
 
-def user_stack(frame: FrameType | None, is_users: UsersFiles) -> Stack:
+class Frame(NamedTuple):
+    kind: str
+    file: str
+    line: int
+    name: str
+
+
+def user_stack(frame: FrameType | None, kind_of_file: FileKinds) -> Stack:
     stack = []
     while frame is not None:
         code = frame.f_code
-        if is_users[code.co_filename]:
+        if kind_of_file[code.co_filename] == USER:
             stack.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
         frame = frame.f_back
     return tuple(stack)
@@ -40,39 +49,52 @@ class LineTable:
         return [self._lines.setdefault(line, len(self._lines)) for line in _outermost_first(stack)]
 
     def described(self) -> list[list[Any]]:
-        return [_describe(*line) for line in self._lines]
-
-
-class UsersFiles(dict[str, bool]):
-    """Whether each file is the user's own code. A program that is run with `-m` is, even if installed."""
-
-    def __init__(self) -> None:
-        installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        collectors = _package_folder("tracekit_collectors")
-        ours = [collectors, os.path.dirname(torch.__file__), _package_folder("tracekit")]
-        self._libraries = tuple(folder + os.sep for folder in (*installed, *ours) if folder)
-        program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "parent", None) or ""
-        folder = _package_folder(program.partition(".")[0])
-        self._program = (folder + os.sep,) if folder and folder not in ours else ()
-
-    def __missing__(self, file: str) -> bool:
-        installed = file.startswith(self._libraries) or "-packages" + os.sep in file
-        generated = file.startswith("<") or "torchinductor_" in file
-        self[file] = file.startswith(self._program) or not (installed or generated)
-        return self[file]
-
-
-def _package_folder(name: str) -> str:
-    return os.path.dirname(getattr(sys.modules.get(name), "__file__", None) or "")
+        return [described(Frame(USER, *line)) for line in self._lines]
 
 
 def _outermost_first(stack: Stack) -> list[Line]:
     """A generator expression, and before Python 3.12 any comprehension, gets its function's name here."""
     lines: list[Line] = []
     for file, line, function in reversed(stack):
-        in_callers_body = function in _COMPREHENSIONS and lines and lines[-1][0] == file
+        in_callers_body = function in COMPREHENSIONS and lines and lines[-1][0] == file
         lines.append((file, line, lines[-1][2] if in_callers_body else function))
     return lines
+
+
+class FileKinds(dict[str, str]):
+    """USER, LIBRARY, or '' for the files of Python, torch and tracekit.
+
+    A program that is run with `-m` is the user's, even if it is installed.
+    """
+
+    def __init__(self) -> None:
+        self._pythons = sysconfig.get_path("stdlib") + os.sep
+        self._installed = tuple(
+            folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())
+        )
+        collectors = _package_folder("tracekit_collectors")
+        ours = [collectors, os.path.dirname(torch.__file__), _package_folder("tracekit")]
+        self._ours = tuple(folder + os.sep for folder in ours if folder)
+        program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "parent", None) or ""
+        folder = _package_folder(program.partition(".")[0])
+        self._program = (folder + os.sep,) if folder and folder not in ours else ()
+
+    def __missing__(self, file: str) -> str:
+        self[file] = self._kind(file)
+        return self[file]
+
+    def _kind(self, file: str) -> str:
+        if file.startswith(self._program):
+            return USER
+        if file.startswith(("<", *self._ours)) or "torchinductor_" in file:
+            return ""
+        if file.startswith(self._installed) or _INSTALL_FOLDER in file:
+            return LIBRARY
+        return "" if file.startswith(self._pythons) else USER
+
+
+def _package_folder(name: str) -> str:
+    return os.path.dirname(getattr(sys.modules.get(name), "__file__", None) or "")
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,7 +103,10 @@ def _shown_lines(file: str) -> list[str]:
     return without_literals("".join(linecache.getlines(file)))
 
 
-def _describe(file: str, line: int, function: str) -> list[Any]:
+def described(frame: Frame) -> list[Any]:
     """The trace holds no source. The checksum lets a report show the line only if it has not been edited."""
+    kind, file, line, function = frame
+    if kind != USER:
+        return [file.rpartition(_INSTALL_FOLDER)[2], line, function, 0]
     checksum = line_checksum("".join(_shown_lines(file)[line - 1 : line]))
     return [file.removeprefix(os.getcwd() + os.sep), line, function, checksum]

@@ -344,3 +344,14 @@ def nested():
     while True:
         torch.nested.as_nested_tensor([head(batch()), head(batch())[:2]]).relu().to_padded_tensor(0).tolist()
         yield 0
+
+
+def one_large_head(wasteful):
+    """Both layers run from one line, so only their order tells them apart in the trace."""
+    layers = [nn.Linear(256, 1024), nn.Linear(256, 8)]
+    optimizer = torch.optim.SGD(layers[1].parameters(), lr=0.01)
+    for _ in range(8):
+        x = torch.randn(512, 256)
+        outputs = [one(x) for one in layers[not wasteful :]]  # cause: UNREAD_RESULT
+        outputs[-1].mean().backward()
+        optimizer.step()

@@ -102,11 +102,13 @@ class Batches:
         self._from_device |= tensor.is_cuda
         return tensor.detach().to("cpu", non_blocking=True, copy=True)
 
-    def notes(self) -> dict[str, Any]:
+    def counted(self) -> dict[str, Any]:
+        """Members for the notes. It drops the copies."""
+        copies, samples, self._copies, self._samples = self._copies, self._samples, [], []
         if self._from_device:
             synchronize_gpus()
-        with torch_compat.outside_modes():
-            return {"batches": _counted(self._copies), "hashes": list(map(_hash, self._samples))}
+        with torch_compat.outside_modes(), torch_compat.operators_unrecorded():
+            return {"batches": _counted(copies), "hashes": list(map(_hash, samples))}
 
 
 def _can_copy(tensor: Any) -> bool:

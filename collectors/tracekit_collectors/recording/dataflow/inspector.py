@@ -149,10 +149,11 @@ class Inspector:
 
     def _finish(self, tracer: Tracer) -> None:
         tracer.stop()
+        batches = tracer.batches.counted()  # Its copies must be gone before the living tensors are marked.
         tracer.holdings.mark_end()
         self._stop()
         with open(self._stem + markers.NOTES_SUFFIX, "w", encoding="utf-8") as file:
-            json.dump({"first_step": self._first_step, **_notes(tracer)}, file)
+            json.dump({"first_step": self._first_step, **_notes(tracer), **batches}, file)
         self._status.fields["dataflow"] = {"stem": os.path.basename(self._stem)}
 
 
@@ -178,5 +179,4 @@ def _notes(tracer: Tracer) -> dict[str, Any]:
         "lines": lines.described(),
         "modules": list(tracer.modules),
         "replicas": tracer.replicas,
-        **tracer.batches.notes(),
     }

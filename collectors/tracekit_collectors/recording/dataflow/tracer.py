@@ -21,7 +21,7 @@ from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.recording.dataflow.batches import MASK_NAMES, Batches
 from tracekit_collectors.recording.dataflow.numbers import Numbers
 from tracekit_collectors.recording.dataflow.tensors import Holdings, mark_tensors, tensors_in, with_gradients
-from tracekit_collectors.recording.user_lines import Stack, UsersFiles, user_stack
+from tracekit_collectors.recording.user_lines import USER, FileKinds, Stack, user_stack
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.local_variables import local_variables
 from tracekit_collectors.torch_api import inspection
@@ -65,7 +65,7 @@ class Tracer:
         self._check, self._give_up = check, give_up
         self._next_check = 0.0
         self._numbers: Numbers | None = Numbers()
-        self._is_users = UsersFiles()
+        self._kind_of_file = FileKinds()
         self._names: dict[int, str] = {}  # by the module's identity
         self._calls: list[_Call] = []
         self._awaits_first_layer = False
@@ -83,7 +83,7 @@ class Tracer:
         frame: FrameType | None = sys._getframe()
         self._mark(sys._getframe(), markers.UNKNOWN_NUMBERS)
         while frame is not None:
-            if self._is_users[frame.f_code.co_filename]:
+            if self._is_users(frame.f_code):
                 self._handlers[frame.f_code] = self._handlers_for(frame.f_code)
                 frame.f_trace = self._local
             frame = frame.f_back
@@ -152,7 +152,7 @@ class Tracer:
 
     def _handlers_for(self, code: CodeType) -> tuple[Handler | None, Handler | None] | None:
         """What to do when the function is called, and when it returns."""
-        if self._is_users[code.co_filename]:
+        if self._is_users(code):
             return None, self._function_returned
         known: dict[tuple[str, str], tuple[Handler, Handler | None]] = {
             inspection.RUNS_MODULE: (self._module_called, self._module_returned),
@@ -174,10 +174,13 @@ class Tracer:
 
     # Places.
 
+    def _is_users(self, code: CodeType) -> bool:
+        return self._kind_of_file[code.co_filename] == USER
+
     def _mark(self, frame: FrameType, numbers: int) -> None:
         module = self._calls[-1].number if self._calls else -1
-        in_library = not self._is_users[frame.f_code.co_filename]
-        place = Place(user_stack(frame, self._is_users), module, self._compiled > 0, in_library)
+        in_library = not self._is_users(frame.f_code)
+        place = Place(user_stack(frame, self._kind_of_file), module, self._compiled > 0, in_library)
         inspection.mark(markers.AT, self.places.setdefault(place, len(self.places)), numbers)
 
     def _is_followed(self, frame: FrameType) -> bool:
@@ -207,7 +210,7 @@ class Tracer:
         if caller is None:
             return
         numbers = markers.UNKNOWN_NUMBERS
-        if self._numbers and self._is_users[caller.f_code.co_filename]:
+        if self._numbers and self._is_users(caller.f_code):
             numbers = self._numbers.at_line(caller)
         elif self._numbers and self._calls:
             numbers = self._numbers.in_module(self._calls[-1].module(), (), caller)

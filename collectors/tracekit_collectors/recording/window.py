@@ -120,7 +120,9 @@ class Window:
 
     def free(self) -> None:
         """torch's profiler refers to itself, so its events would wait for a garbage collection."""
-        self._profiler.profiler.kineto_results = None
+        inner = self._profiler.profiler
+        inner.kineto_results = None
+        inner.entered = False  # Without its results, a later `profile` block would take it for a running one.
         return_freed_memory()
 
     def disarm(self) -> None:

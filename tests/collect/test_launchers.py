@@ -74,7 +74,7 @@ def test_spawn_as_a_module_under_a_shell_ends_with_a_verdict(tmp_path):
     assert [trace.iterations_by_step() for trace in traces_in(tmp_path / "my traces")] == [
         one_each(3, 4, 5)
     ] * 2
-    assert done.stdout.startswith("Step "), done.stderr
+    assert done.stdout.startswith("The job failed with exit status 7") and "\nStep " in done.stdout
     assert done.stderr.endswith("next: tracekit analyze 'my traces'\n")
 
 

@@ -29,7 +29,7 @@ class Candidate:
         means = means_by_rank(job, cells, [amount, "profiler_ns"])
         self._profiler_ns = pd.Series(means["profiler_ns"], job.ranks)
         # All of that cost is taken off, since what the device hid of it still used up the host's lead.
-        self.by_rank = (means[amount] - self._profiler_ns).clip(lower=0)
+        self.by_rank = (pd.Series(means[amount], job.ranks) - self._profiler_ns).clip(lower=0)
         self.ranks = worst_first(self.by_rank)
         self.time_ns = float(self.by_rank[self.ranks].mean())
         self.worst_ns = float(self.by_rank.max())
@@ -73,7 +73,7 @@ class Candidate:
 
     def named(self, kind: str, **fields: Any) -> Suspect:
         """A suspect that claims these cells, and whose repair removes them. `fields` give the rest."""
-        measured = {
+        measured: dict[str, Any] = {
             "ranks": self.ranks,
             "sites": self.sites,
             "named_ns": self.time_ns,

@@ -1,5 +1,7 @@
 """What a cell is held against. Each comparison returns the part of the cells that exceeds what is usual."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -81,14 +83,16 @@ def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     cells = caused_by(cells, *_OWN_WORK, Cause.COMM_TRANSFER)
     cause = cells["cause"].to_numpy()
     is_sized = (cells["flops"] > 0) | (_is_plain(cells) & (cells["bytes"] > 0))
-    too_slow = is_sized * _share_beyond(cells["work_ns"].to_numpy(), expected_ns(job, cells))
+    too_slow: Array = is_sized.to_numpy() * _share_beyond(
+        cells["work_ns"].to_numpy(), expected_ns(job, cells)
+    )
 
     is_dispatch = is_among(cells["owner"].to_numpy(), GENERAL_OWNERS) & (cause == Cause.HOST_DISPATCH)
     is_side_work = cells["side_work"] & ((cause != Cause.COMPUTE) | ~_is_layer(cells))
     is_transfer = cause == Cause.COMM_TRANSFER
     transfers_stand_out = mean_time_ns(job, cells[is_transfer]) > _ORDINARY_TRANSFERS * mean_step_ns(job)
     conditions = [is_side_work, is_dispatch, is_transfer, cause != Cause.COMPUTE, is_simple(cells)]
-    shares = [1, stalled_share(cells), transfers_stand_out, 1, 1]
+    shares: list[Any] = [1, stalled_share(cells), transfers_stand_out, 1, 1]
     return part_of(cells, np.select(conditions, shares, too_slow))
 
 

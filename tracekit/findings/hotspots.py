@@ -74,7 +74,12 @@ def _in_some_steps(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 
 
 def _costly(job: Job, cells: pd.DataFrame) -> list[Suspect]:
-    return [hotspot(spot, *_why_and_advice(spot)) for spot in large_spots(job, over_cost(job, cells))]
+    """Where samples are sparse, one cost is split between its line and that line's callers. It is joined."""
+    by_leader: dict[str, list[pd.DataFrame]] = {}
+    for spot in large_spots(job, over_cost(job, cells)):
+        by_leader.setdefault(_shares_by_name(spot).index[0], []).append(spot.cells)
+    spots = [Candidate(job, pd.concat(parts)) for parts in by_leader.values()]
+    return [hotspot(spot, *_why_and_advice(spot)) for spot in spots]
 
 
 def _why_and_advice(spot: Candidate) -> tuple[str, str]:
@@ -128,8 +133,10 @@ def _shares_by_name(spot: Candidate) -> "pd.Series[float]":
     keys = ["operator", "backward", "cause", "owner"]
     rows = per_step(spot.job, spot.cells, keys, ["time_ns"])
     names = [_name(*key) for key in zip(*(rows[key] for key in keys), strict=True)]
-    by_name = rows["time_ns"].groupby(names).sum().sort_values(ascending=False, kind="stable")
-    return by_name / by_name.sum()
+    by_name: pd.Series[float] = (
+        rows["time_ns"].groupby(names).sum().sort_values(ascending=False, kind="stable")
+    )
+    return by_name / float(by_name.sum())
 
 
 def _name(operator: str, backward: bool, cause: int, owner: int) -> str:

@@ -7,13 +7,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate, worst_first
-from tracekit.findings.claims import (
-    caused_by,
-    owned_by,
-    part_of,
-    removed,
-    sum_by_step,
-)
+from tracekit.findings.claims import caused_by, owned_by, part_of, removed, sum_by_step
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import Remedy, sentences

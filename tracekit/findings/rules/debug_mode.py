@@ -6,11 +6,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import (
-    caused_by,
-    mean_time_ns,
-    part_of,
-)
+from tracekit.findings.claims import caused_by, mean_time_ns, part_of
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import Remedy

@@ -4,9 +4,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    caused_by,
-)
+from tracekit.findings.claims import caused_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step

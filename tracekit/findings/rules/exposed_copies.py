@@ -4,9 +4,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    caused_by,
-)
+from tracekit.findings.claims import caused_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.spots import is_large

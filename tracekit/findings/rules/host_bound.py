@@ -6,11 +6,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    caused_by,
-    mean_time_ns,
-    removed,
-)
+from tracekit.findings.claims import caused_by, mean_time_ns, removed
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import sentences

@@ -7,13 +7,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    caused_by,
-    mean_time_ns,
-    owned_by,
-    part_of,
-    without,
-)
+from tracekit.findings.claims import caused_by, mean_time_ns, owned_by, part_of, without
 from tracekit.findings.comparisons import GENERAL_OWNERS, stalled_share
 from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import sentences

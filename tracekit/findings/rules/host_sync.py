@@ -5,9 +5,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
-from tracekit.findings.claims import (
-    owned_by,
-)
+from tracekit.findings.claims import owned_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Suspect

@@ -5,12 +5,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import (
-    caused_by,
-    part_of,
-    removed,
-    spread_over,
-)
+from tracekit.findings.claims import caused_by, part_of, removed, spread_over
 from tracekit.findings.finding import Basis
 from tracekit.findings.rules.cpu_contention import off_core
 from tracekit.findings.suspect import Settings, Suspect

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.claims import (
-    owned_by,
-)
+from tracekit.findings.claims import owned_by
 from tracekit.findings.remedy import sentences
 from tracekit.findings.wording import at_site, quoted
 from tracekit.job.account.ledger import cause_times

@@ -19,7 +19,7 @@ FINDINGS = Table(
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
         "`stuck_host`. Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
-        "saving_us": "By how much the mean step would shrink; null for a hang.",
+        "saving_us": "By how much the mean step would shrink; null for a hang and for `duplicate_data`.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
         "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
         "trace. In the order, an estimate counts a third.",

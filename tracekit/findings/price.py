@@ -1,5 +1,6 @@
 """What fixing each suspect would save, by replay where that can tell."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
@@ -132,13 +133,20 @@ def _with_saving(suspect: Suspect, saving_ns: float) -> Suspect:
 
 
 def _largest_first(found: list[Suspect]) -> list[Suspect]:
-    """A ceiling overstates its fix, so it follows a replayed setting for a fault with a higher ceiling."""
+    """By saving, but a less certain saving follows a more certain one for a fault that costs more.
+
+    That is a ceiling beside a replayed setting, and an estimate beside a cost that was measured.
+    """
     with_a_setting = [one for one in found if one.settings and one.basis == Basis.REPLAY]
+    measured = [one for one in found if one.basis != Basis.ESTIMATE and math.isfinite(one.named_ns)]
 
     def place(one: Suspect) -> tuple[float, bool, float]:
-        rivals = with_a_setting if one.basis == Basis.BOUND else []
-        ahead_ns = [rival.saving_ns for rival in rivals if rival.bound_ns > one.saving_ns]
-        weight = _WEIGHT_OF_ESTIMATE if one.basis == Basis.ESTIMATE else 1
-        return -min([weight * one.saving_ns, *ahead_ns]), bool(ahead_ns), -one.saving_ns
+        weighed_ns, ahead = one.saving_ns, []
+        if one.basis == Basis.ESTIMATE:
+            weighed_ns *= _WEIGHT_OF_ESTIMATE
+            ahead = [rival for rival in measured if rival.named_ns > weighed_ns]
+        elif one.basis == Basis.BOUND:
+            ahead = [rival for rival in with_a_setting if rival.bound_ns > weighed_ns]
+        return -min([weighed_ns, *(rival.saving_ns for rival in ahead)]), bool(ahead), -one.saving_ns
 
     return sorted(found, key=place)

@@ -20,7 +20,7 @@ from tracekit.job.account.user_lines import with_kernel_keys
 from tracekit.job.counted_steps import mean_step_ns, per_rank, per_step
 from tracekit.job.job import Job
 from tracekit.model.sites import Site, SiteKind
-from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner
+from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.host_time import makes_many_views
 from tracekit.text import duration
 
@@ -156,7 +156,9 @@ def _costly_calls(leader: Candidate) -> list[Suspect]:
         return [_named(leader, at_site(site), rate, _FEWER_PIECES)]
     if call_ns > _SLOW_CALL_NS and site.kind == SiteKind.OPERATOR:
         return [_named(leader, at_site(site), rate, _CALL_LESS)]
-    if calls < _FEWEST_CALLS_IN_LOOP:  # A few ordinary calls lead only because the host does little else.
+    # A few ordinary calls lead only because the host does little else. Autograd's loops are not the user's.
+    own_calls = leader.cells[~leader.cells["phase"].isin((Phase.BACKWARD, Phase.OPTIMIZER))]
+    if per_rank(job, own_calls, "calls").max() < _FEWEST_CALLS_IN_LOOP:
         return []
     commonest = quoted(str(_means(leader, "operator", "calls").index[0]))
     is_tiny = len(caused_by(leader.cells, Cause.COMPUTE))

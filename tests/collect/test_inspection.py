@@ -75,7 +75,7 @@ def test_stop_waits_for_them(job, inspect, steps):
         ("cProfile", "Python profiler"),
         ("a capture", "CUDA graph"),
         ("a failure", "ZeroDivisionError"),
-        ("slowness", "longer than"),
+        ("slowness", "cost more than"),
         ("the end", "ended"),
     ],
 )

@@ -114,6 +114,6 @@ def _break(by):
     from tracekit_collectors.recording.dataflow import inspector, tracer
 
     if by == "slowness":
-        inspector.LEAST_SECONDS = inspector.MOST_STEPS = 0
+        inspector.LEAST_SECONDS, inspector.MOST_STEPS = 0, -2
     else:
         tracer.Tracer._module_called = lambda *_: 1 / 0

@@ -21,7 +21,7 @@ def causing_lines(
     """For each wasted operator, that line, and then its own line if that is another."""
     total: Counter[tuple[bool, tuple[int, ...]]] = Counter()
     needed: Counter[tuple[bool, tuple[int, ...]]] = Counter()
-    does_more = set()
+    does_more: set[tuple[bool, tuple[int, ...]]] = set()
     for index, operator in enumerate(flow.operators):
         if is_judged(operator) and index not in neutral and (not operator.node or operator.forward >= 0):
             stack = flow.place_of(operator).stack

@@ -111,7 +111,8 @@ def _causing_lines(flow: Dataflow, shape: tuple[int, int]) -> tuple[int, ...]:
     """The tokenizer's line, the line that gave the rows their length, and the one that takes the batch."""
     batches = [one for one in flow.batches if (one.rows, one.length) == shape and one.kind != "positions"]
     batch = next((one for one in batches if one.kind in ("tokens", "padding_idx")), batches[0])
-    origin, storage = (), batch.storage
+    origin: tuple[int, ...] = ()
+    storage = batch.storage
     for operator in reversed(flow.operators[: batch.operator]):
         if operator.effect != Effect.VIEW and storage in flow.storages(operator.creates):
             origin = flow.place_of(operator).stack[-1:]

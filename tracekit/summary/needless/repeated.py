@@ -18,7 +18,8 @@ def repeated(flow: Dataflow, live: Liveness) -> Wastes:
     alike = _equal_operators(flow)
     reusable = _reusable(flow, {index for same in alike if len(same) > 1 for index in same})
     has_backward = {index for index, operator in enumerate(flow.operators) if operator.differentiated}
-    found, originals = {}, set()
+    found: dict[int, Why] = {}
+    originals = set()
     for same in alike:
         own = [one for one in same if is_judged(flow.operators[one]) and live.needed[one] and one in reusable]
         if not own:

@@ -24,9 +24,9 @@ class TimedCalls:
     def __init__(self, activity: Activity, flow: Dataflow) -> None:
         calls, names = activity.calls, activity.names
         inspected = defaultdict(list)
-        for index, operator in enumerate(flow.operators):
-            if operator.step == 0 and operator.name:
-                inspected[operator.name, NODE_PREFIX + operator.node if operator.node else ""].append(index)
+        for index, known_one in enumerate(flow.operators):
+            if known_one.step == 0 and known_one.name:
+                inspected[known_one.name, known_one.node and NODE_PREFIX + known_one.node].append(index)
         known = {name for name, _ in inspected}
         is_operator = calls.named(lambda name: name in known or name.startswith("aten::"))
         is_outermost = is_operator & (calls.paths.nearest_name(is_operator)[calls.paths.parent] < 0)

@@ -24,7 +24,7 @@ def unread_rows(flow: Dataflow, live: Liveness) -> Wastes:
             for storage in set(flow.storages(operator.inputs, operator.other_reads, operator.writes)):
                 readers[storage].append(index)
     demand = _Demand(flow, live, readers)
-    found = {}
+    found: Wastes = {}
     for index, operator in enumerate(flow.operators):
         if operator.name in PRODUCTS and is_judged(operator) and not operator.node and live.needed[index]:
             found |= _of_product(flow, demand, index)

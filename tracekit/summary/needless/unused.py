@@ -81,7 +81,7 @@ def _has_unread_half(flow: Dataflow, live: Liveness, operator: Operator) -> bool
 
 def _with_weights_apart(flow: Dataflow, found: Wastes, busy_nodes: set[int]) -> Wastes:
     """Where a node is needed for its input's gradient, no `detach` can spare it that of its weights."""
-    idle_reads = set()  # what the nodes that are not needed at all are given
+    idle_reads: set[int] = set()  # what the nodes that are not needed at all are given
     for index in sorted(found, reverse=True):
         operator = flow.operators[index]
         if found[index].why != Why.DISCARDED_BACKWARD:

@@ -24,9 +24,9 @@ from tracekit_collectors.torch_api import inspection, torch_compat
 from tracekit_collectors.torch_api.devices import capturing_graph
 from tracekit_collectors.torch_api.execution_trace import ExecutionTrace, ObserverInUse
 
-# The inspection is given up when it has taken as long as this many usual steps, or this long if that is more.
+# The inspection is given up when it has added this many usual steps, or taken this long if that is more.
 MOST_STEPS = 6
-LEAST_SECONDS = 5.0
+LEAST_SECONDS = 10.0
 # Or when its file has this size, at some 500,000 operators. The observer's memory grows far more slowly.
 MOST_BYTES = 512 << 20
 _ENDED_EARLY = "the job ended before they did"
@@ -76,7 +76,7 @@ class Inspector:
     def _begin(self) -> None:
         self._thread = threading.get_ident()
         usual_seconds = self._last_ends[1] - self._last_ends[0] if len(self._last_ends) > 1 else math.inf
-        self._deadline = time.monotonic() + max(MOST_STEPS * usual_seconds, LEAST_SECONDS)
+        self._deadline = time.monotonic() + max((markers.STEPS + MOST_STEPS) * usual_seconds, LEAST_SECONDS)
         self._status.fields["dataflow"] = {"problem": _ENDED_EARLY}
         try:
             if obstacle := _obstacle():
@@ -134,7 +134,7 @@ class Inspector:
 
     def _check_limits(self) -> None:
         if time.monotonic() > self._deadline:
-            self.interrupt(f"they took longer than {MOST_STEPS} usual steps")
+            self.interrupt(f"they cost more than {MOST_STEPS} usual steps")
         elif self.running and os.path.getsize(self._stem + markers.OPERATORS_SUFFIX) > MOST_BYTES:
             self.interrupt("they have too many operators")
 

@@ -62,7 +62,7 @@ class Numbers:
             (type(module), position, *(value for value in values if type(value) in (int, float)))
         )
 
-    def _code(self, key: Hashable) -> int:
+    def _code(self, key: Any) -> int:
         if len(self._codes) >= _MOST_CODES:
             return self._codes.get(key, UNKNOWN_NUMBERS)
         return self._codes.setdefault(key, len(self._codes))
@@ -116,7 +116,7 @@ def _value(chain: Chain, variables: Mapping[str, Any], frame: FrameType) -> Hash
     return _described(value)
 
 
-def _described(value: Any, *, may_nest: bool = True) -> Hashable:
+def _described(value: Any, *, may_nest: bool = True) -> Any:
     kind = type(value)
     if kind in _PLAIN:
         return (kind, value)

@@ -6,6 +6,7 @@ Python's trace and profile functions see all this without a hook or a patch that
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import time
@@ -328,7 +329,12 @@ def _nothing(_frame: FrameType, _: Any) -> None:
 
 def _masks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The call's arguments that have the name of a mask."""
-    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    names = code.co_varnames[1 : code.co_argcount] if code else ()
-    given = (*zip(names, args), *kwargs.items())  # noqa: B905
+    module_class: Any = type(module)
+    given = (*zip(_argument_names(module_class), args), *kwargs.items())  # noqa: B905
     return {name: value for name, value in given if name in MASK_NAMES}
+
+
+@functools.lru_cache(maxsize=256)
+def _argument_names(module_class: Any) -> tuple[str, ...]:
+    code = getattr(inspect.unwrap(inspect.getattr_static(module_class, "forward")), "__code__", None)
+    return tuple(code.co_varnames[1 : code.co_argcount]) if code else ()

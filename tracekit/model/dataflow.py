@@ -14,6 +14,7 @@ from tracekit.model.sites import Site, SiteKind
 
 FORMAT = "tracekit-dataflow"
 VERSION = 1
+NODE_PREFIX = "autograd::engine::evaluate_function: "  # of a backward node's span
 
 Index = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 

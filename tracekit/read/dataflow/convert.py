@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from tracekit.model.dataflow import Dataflow, Effect, Operator, Role, Tensor
+from tracekit.model.dataflow import NODE_PREFIX, Dataflow, Effect, Operator, Role, Tensor
 from tracekit.read.dataflow.nodes import Node, View, effect_when_outermost, outermost_nodes
 from tracekit_collectors.protocol import dataflow as markers
 
-NODE_PREFIX = "autograd::engine::evaluate_function: "
 ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
 _BUILT_IN_NODE = re.compile(r".*Backward(Backward)?\d+\Z|torch::autograd::|struct torch::autograd::")
 _REDUCER = re.compile(r"torch(::|\.)distributed(::|\.ddp\.)reducer::")

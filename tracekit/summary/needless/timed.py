@@ -11,8 +11,7 @@ import numpy as np
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import count_until, group, pick
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import Dataflow, Effect
-from tracekit.read.dataflow.convert import NODE_PREFIX
+from tracekit.model.dataflow import NODE_PREFIX, Dataflow, Effect
 
 # A loop may run a little longer in one step. With counts further apart than this, the steps are not alike.
 _MOST_UNEQUAL = 1.5

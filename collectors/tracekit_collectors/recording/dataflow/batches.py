@@ -171,7 +171,7 @@ def _is_positions(values: Any) -> bool:
 
 def _extends(tokens: Any, before: Any) -> bool:
     """Whether each row is the earlier one with one more token."""
-    return torch.equal(tokens[:, :-1], before)
+    return bool(torch.equal(tokens[:, :-1], before))
 
 
 def _real_tokens(tokens: Any, padding_idx: int | None) -> tuple[str, Any]:

@@ -98,7 +98,7 @@ def _chains_by_line(code: CodeType) -> dict[int, list[Chain]]:
     }
 
 
-def _value(chain: Chain, variables: Mapping[str, Any], frame: FrameType) -> Hashable:
+def _value(chain: Chain, variables: Mapping[str, Any], frame: FrameType) -> Any:
     """Looks only into dicts, so that none of the script's code runs."""
     name, *attributes = chain
     value = variables.get(name, frame.f_globals.get(name, _MISSING))

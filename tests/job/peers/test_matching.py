@@ -15,7 +15,7 @@ MESH = Pipeline(2, 4, dp=2, tp=2, annotated=False)
 @pytest.mark.parametrize("layout", [DDP(4), HSDP(4), MESH], ids=repr)
 @pytest.mark.parametrize("shift", [{0: 700.0}, {3: -40_000.0, 2: 3.6e9}], ids=str)
 def test_waits_are_right_whatever_the_clocks(tmp_path, arguments, layout, shift):
-    recording = Recording(collective_args=arguments, clock_offset_us=shift)
+    recording = Recording(collective_args=arguments, clock_offset_us=shift, gpus_per_host=1)
     run, truth = run_of(
         Job(layout, SMALL, [SlowGpu(1.5, ranks=[1])], jitter=0.03, recording=recording), tmp_path
     )

@@ -27,7 +27,6 @@ def write(host, folder):
         "deviceProperties": [{"id": events.device, "name": "Simulated GPU", "numSms": 132}],
         "distributedInfo": _distributed_info(host),
         "tracekit": ours,
-        **_host_name(host),
         "record_shapes": 1,
         "displayTimeUnit": "ms",
         "baseTimeNanoseconds": BASE_TIME_NS,
@@ -38,12 +37,6 @@ def write(host, folder):
     path = folder / (trace["traceName"] + (".gz" if job.recording.gzip else ""))
     path.write_bytes(gzip.compress(text, compresslevel=3, mtime=0) if job.recording.gzip else text)
     return path
-
-
-def _host_name(host):
-    """Ranks with different clocks are on different hosts."""
-    offsets = host.job.recording.clock_offset_us
-    return {"host_name": f"node{host.rank}" if host.rank in offsets else "node"} if offsets else {}
 
 
 def _distributed_info(host):

@@ -8,7 +8,7 @@ os.environ["DS_ACCELERATOR"] = "cpu"
 
 import deepspeed  # noqa: F401 (Accelerate imports it in every job, where it is installed.)
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 from forkserver import serve
 from peft import LoraConfig, get_peft_model
 from training import EVALUATES_AFTER, SAVES_AFTER, UPDATES, Record, on_ranks
@@ -48,7 +48,11 @@ def trainer(accumulation=1, lora=False, arguments=None):
             "ddp_find_unused_parameters": False,
         }
         fixed = {"ddp_backend": "gloo", "report_to": "none", "disable_tqdm": True}
-        fixed["use_cpu"] = "deepspeed" not in (arguments or {})  # It would turn DeepSpeed off.
+        if "deepspeed" in (arguments or {}):  # `use_cpu` would turn it off, so we choose gloo another way.
+            choose = PartialState._prepare_backend
+            PartialState._prepare_backend = lambda state, _cpu, *others: choose(state, True, *others)
+        else:
+            fixed["use_cpu"] = True
         settings = TrainingArguments("saved", **fixed, **(defaults | (arguments or {})))
         fitter = RecordingTrainer(_model(lora), settings, train_dataset=_texts(512), eval_dataset=_texts(8))
         fitter.train()

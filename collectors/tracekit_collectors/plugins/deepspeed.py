@@ -43,15 +43,22 @@ def _settings(engine: Any) -> dict[str, Any]:
     }
 
 
+def _tensor_degree(engine: Any) -> int:
+    if engine.pipeline_parallelism:  # Its "model parallel" group also spans the stages.
+        return int(engine.grid.get_slice_parallel_world_size())
+    automatic = engine.autotp_size() if hasattr(engine, "autotp_size") else 1
+    return int(max(engine.mp_world_size, automatic))
+
+
 def _layout(engine: Any) -> dict[str, int]:
-    automatic_tensor = engine.autotp_size() if hasattr(engine, "autotp_size") else 1
     layout = {
-        "data": engine.dp_world_size,
-        "tensor": max(engine.mp_world_size, automatic_tensor),
+        "tensor": _tensor_degree(engine),
         "pipeline": engine.num_stages if engine.pipeline_parallelism else 1,
         "context": getattr(engine, "sequence_parallel_size", 1),
         "zero_stage": int(engine.zero_optimization_stage()),
     }
+    if engine.dp_world_size is not None:  # It is None with Ulysses' sequence parallelism.
+        layout["data"] = engine.dp_world_size
     if not engine.has_moe_layers:  # Each layer of experts has a degree of its own.
         layout["expert"] = 1
     return layout

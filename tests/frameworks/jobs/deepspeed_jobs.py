@@ -13,6 +13,9 @@ from torch import nn
 from training import EVALUATES_AFTER, SAVES_AFTER, UPDATES, Record, layers, on_ranks, samples
 
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # Use gloo alone, and compile nothing.
+# DeepSpeed refuses fp16 on a CPU that would be slow at it.
+deepspeed.get_accelerator().is_fp16_supported = lambda: True
+deepspeed.get_accelerator().supported_dtypes = lambda: [torch.float, torch.bfloat16, torch.half]
 
 
 def zero(stage, accumulation=1, overflows=(), config=None):

@@ -56,7 +56,8 @@ def waiting_words(job: Job) -> str:
 def _hidden_by_waiting(job: Job, dispatch: pd.DataFrame) -> list[Suspect]:
     """The devices may be busy waiting for a straggler, with their hosts too slow to feed them anyway."""
     host, device_ns = Candidate(job, dispatch, "host_ns"), mean_ns(job, Cause.COMPUTE, Cause.MEMORY)
-    if not (len(slow_step_indices(job)) and exceeds_noise(job, host.time_ns - device_ns)):
+    straggler_idles = len(slow_step_indices(job)) and exceeds_noise(job, mean_ns(job, Cause.HOST_DISPATCH))
+    if not (straggler_idles and exceeds_noise(job, host.time_ns - device_ns)):
         return []
     title = (
         f"The CPU needs {duration(host.time_ns / 1000)} to launch a step that the GPU computes in "

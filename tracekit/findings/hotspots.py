@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from tracekit.findings.candidate import Candidate
@@ -15,6 +16,7 @@ from tracekit.findings.wording import at_site, if_only_once, of_step, quoted
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job
 from tracekit.job.peers.slow_ranks import slow_step_indices
+from tracekit.model.sites import NO_SITE
 from tracekit.model.terms import CAUSE_WORDS, HOST_CAUSES, OWNER_TITLES, Cause, Mode, Owner
 from tracekit.text import rank_list
 
@@ -78,8 +80,15 @@ def _costly(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     by_leader: dict[str, list[pd.DataFrame]] = {}
     for spot in large_spots(job, over_cost(job, cells)):
         by_leader.setdefault(_shares_by_name(spot).index[0], []).append(spot.cells)
-    spots = [Candidate(job, pd.concat(parts)) for parts in by_leader.values()]
+    spots = [Candidate(job, _at_own_lines(pd.concat(parts))) for parts in by_leader.values()]
     return [hotspot(spot, *_why_and_advice(spot)) for spot in spots]
+
+
+def _at_own_lines(cells: pd.DataFrame) -> pd.DataFrame:
+    """A line that only calls the model is not named where the line inside the model is known."""
+    if cells["calls_model"].all():
+        return cells
+    return cells.assign(line=np.where(cells["calls_model"], np.array([NO_SITE], object), cells["line"]))
 
 
 def _why_and_advice(spot: Candidate) -> tuple[str, str]:

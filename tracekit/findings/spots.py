@@ -24,7 +24,7 @@ _MOST_OPERATORS_IN_LINE = 8
 def whole_account(job: Job) -> pd.DataFrame:
     """All cells as a part of the account, with `side_work`, and a code for their `place` and their `spot`.
 
-    A spot is a place in the user's code as a whole. Where that calls a model, it is one operator there.
+    A spot is a place in the user's code as a whole. Where that `calls_model`, it is one operator there.
     """
     cells, places = all_cells(job), line_places(job)
     line, first = group(key_codes(cells["line"].array))
@@ -37,7 +37,7 @@ def whole_account(job: Job) -> pd.DataFrame:
     operator_count = np.bincount(line[pairs], cells["operator"].to_numpy()[pairs] != "")[line]
     is_whole = side_work | ((place > 0) & (operator_count <= _MOST_OPERATORS_IN_LINE))
     spot = codes_of(place, np.where(is_whole, -1, operator))
-    return cells.assign(share=1.0, side_work=side_work, place=place, spot=spot)
+    return cells.assign(share=1.0, side_work=side_work, place=place, spot=spot, calls_model=~is_whole)
 
 
 def largest_first(job: Job, cells: pd.DataFrame, spot: Array) -> Iterator[Candidate]:

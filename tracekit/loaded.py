@@ -14,7 +14,8 @@ from tracekit.errors import TracekitError
 from tracekit.execution.sources import Sources
 from tracekit.execution.watched import Watched
 from tracekit.findings import registry
-from tracekit.findings.finding import FINDINGS, findings_table
+from tracekit.findings.finding import ENDING_KINDS, FINDINGS, findings_table
+from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
 from tracekit.hta_bridge import trace_analysis
 from tracekit.job import windows as _windows
@@ -200,13 +201,16 @@ class Loaded:
 
     @_table(FINDINGS)
     def findings(self) -> pd.DataFrame:
+        crash = [_crash.finding(self._watched.crash)] if self._watched.crash else []
+        if self._hang is not None or self._traced is None:
+            return findings_table([*crash, *([_hang.finding(self._hang)] if self._hang else [])])
+
         def find() -> pd.DataFrame:
             job = sound_part(self._job)
-            return findings_table(() if only_warm_up(job) else registry.findings(job, self._replay_of))
+            of_steps = () if only_warm_up(job) else registry.findings(job, self._replay_of)
+            return findings_table([*crash, *of_steps])
 
-        if self._hang is not None or self._traced is None:
-            return findings_table([_hang.finding(self._hang)] if self._hang else ())
-        return self._job.remembered("findings", lambda: cached(self, "findings", find))
+        return self._job.remembered(f"findings {crash}", lambda: cached(self, "findings", find))
 
     @_table(WARNINGS)
     def warnings(self) -> pd.DataFrame:
@@ -447,6 +451,12 @@ def without_hang(run: Loaded) -> Loaded:
     traced = copy(run)
     traced._hang = None
     return traced
+
+
+def step_findings_of(run: Loaded) -> pd.DataFrame:
+    """The findings, less those on how the job ended."""
+    findings = run.findings()
+    return findings[~findings["kind"].isin(ENDING_KINDS)]
 
 
 def hotspots_of(run: Loaded) -> pd.DataFrame:

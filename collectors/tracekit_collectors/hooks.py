@@ -19,7 +19,7 @@ from tracekit_collectors.ending import stopping
 from tracekit_collectors.plugins import registry as plugins
 from tracekit_collectors.process import current, optional
 from tracekit_collectors.protocol.options import Options
-from tracekit_collectors.recording import settings, transfers
+from tracekit_collectors.recording import failures, settings, transfers
 from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.imports import when_imported
@@ -61,6 +61,8 @@ def stop(*, failed: bool) -> None:
     """The end of a `tracekit.profile` block."""
     for stopper in stopping.under_way:
         stopper.lift_deadline()
+    if failed:
+        shielded(optional("the exception", failures.unwinding))
     if session := current():
         shielded(partial(session.finish, ending=failed))
 
@@ -75,7 +77,8 @@ def _install() -> None:
     if not all(hasattr(profiler, name) for name in (torch_compat.PREPARE_TRACE, torch_compat.START_TRACE)):
         raise RuntimeError(f"we cannot see torch {torch.__version__} start a profiler, and two at once crash")
     atexit.register(shielded, process.exiting)
-    patch(os, "_exit", process.exiting)  # How forked workers leave, without atexit.
+    patch(os, "_exit", process.exiting_at_once)  # How forked workers leave, without atexit.
+    patch(sys, "exit", optional("the exit", failures.exit_called))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=process.before_fork,
@@ -108,6 +111,8 @@ def _install() -> None:
     patch(torch.serialization, "save", calls.torch_save, torch)
 
     installers: dict[str, Callable[[Any], None]] = {
+        "subprocess": _install_polling,
+        "multiprocessing.popen_fork": _install_polling,
         "torch.autograd.profiler_legacy": lambda module: _give_way_to(getattr(module, "profile", None)),
         "torch.distributed.distributed_c10d": _install_c10d,
         "torch.distributed.device_mesh": _install_mesh,
@@ -120,6 +125,10 @@ def _install() -> None:
     }
     for module, install in installers.items():
         when_imported(module, partial(shielded, optional(f"the calls of {module}", install)))
+
+
+def _install_polling(module: Any) -> None:
+    patch(module.Popen, "poll", optional("how a rank ended", afterwards(process.child_polled)))
 
 
 def _install_cuda_graphs() -> None:

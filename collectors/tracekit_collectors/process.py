@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tracekit_collectors.ending import stopping
+from tracekit_collectors.ending import reaped, stopping
 from tracekit_collectors.ending.fatal_signals import FATAL
 from tracekit_collectors.protocol.options import Options
-from tracekit_collectors.recording import settings
+from tracekit_collectors.recording import failures, settings
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.session import Session
 from tracekit_collectors.torch_api import distributed
@@ -45,6 +45,16 @@ def failed(error: Exception) -> None:
 def exiting(*_: Any) -> None:
     if session := current():
         session.finish(ending=True)
+
+
+def exiting_at_once(args: Any, kwargs: Any) -> None:
+    optional("the exit", failures.exit_called)(args, kwargs)
+    exiting()
+
+
+def child_polled(child: Any) -> None:
+    if _session is not None:
+        reaped.polled(_session.staging, child)
 
 
 def optional(what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,6 +104,7 @@ def default_group_changes(args: Any, kwargs: Any) -> Callable[[bool], None] | No
     session = current()
     if argument(args, kwargs, 0, "pg") is None:
         if session is not None:
+            session.status.attempt("the exception", failures.unwinding)
             session.interrupt()
             if session.stopper is not None:
                 session.stopper.group_ends()

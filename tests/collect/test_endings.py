@@ -1,8 +1,11 @@
-"""A real gloo job that pauses for longer than the watchdog allows, goes on, and then fails."""
+"""Real gloo jobs that fail: after a pause that is longer than the watchdog allows, or by a crash."""
 
 import subprocess
 import sys
 
+import pytest
+
+from tests.collect.support import JOBS, PYTHON, collect
 from tests.collect.watching import json_of
 from tests.support.command import TRACEKIT
 
@@ -48,3 +51,46 @@ def test_a_job_that_fails_after_a_pause_did_not_hang(tmp_path):
     assert "and then went on. Rank 1 was in train.py:13." in report["verdict"]
     kinds = {finding["kind"] for finding in report["findings"]}
     assert kinds and "hang" not in kinds
+
+
+def line_of(fault):
+    lines = (JOBS / "crashing.py").read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {fault}"))
+
+
+def crash_in(folder):
+    report = json_of("analyze", folder)
+    crash = report["findings"][0]
+    assert (crash["kind"], crash["ranks"], crash["saving_us"]) == ("crash", [1], None)
+    assert crash["title"] in report["verdict"]
+    return crash
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "says"),
+    [
+        ("bad_value", 8, "raised ValueError"),
+        ("bad_row", 1, "raised KeyError"),
+        ("too_large", 0, "ran out of memory and raised RuntimeError"),
+    ],
+)
+def test_the_rank_that_raised_is_named_with_its_line_and_without_its_message(job, fault, step, says):
+    ended = job("crashing_job", fault=fault, fault_step=step, expect=1)
+    crash = crash_in(ended.output)
+    assert crash["title"] == f"Rank 1 failed first: it {says} at crashing.py:{line_of(fault)}"
+    assert crash["sites"][0]["line"] == line_of(fault)
+    files = [path for path in ended.output.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
+
+
+def test_spawn_passes_on_the_signal(job):
+    ended = job("crashing_job", fault="killed", fault_step=1, expect=1)
+    assert crash_in(ended.output)["title"] == "Rank 1 failed first: it was killed by SIGKILL"
+
+
+def test_torchrun_passes_on_the_signal(tmp_path):
+    torchrun = [PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
+    ended = collect(tmp_path, "--", *torchrun, JOBS / "crashing.py", "killed", start_new_session=True)
+    assert ended.returncode == 1, ended.stderr
+    assert "Rank 1 failed first: it was killed by SIGKILL." in " ".join(ended.stdout.split())
+    assert "exit status 1" not in ended.stdout and crash_in(tmp_path / "profilers")["cause"] == "signal"

@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from tracekit.errors import TracekitError
+from tracekit.job.hang.activity import may_be_communicating
 from tracekit.job.hang.roots import Cause, Standstill, standstill
 from tracekit.job.hang.sentences import pause_text, title
 from tracekit.job.history.change import Change
 from tracekit.job.history.changes import changes_that_matter
+from tracekit.job.history.crash import Crash, Way, crash_of
 from tracekit.job.history.ending import Ending, Outcome
 from tracekit.job.history.series import Series, series_of
 from tracekit.model.snapshot import Condition, Snapshot
@@ -50,6 +52,21 @@ class Watched:
         self.standstill = None if has_ended else found
         # One that the job got past, after which no step ended. The step log shows the others.
         self.last_pause = found if has_ended and found is not None and found.is_hang else None
+        self.crash = self._crash()
+
+    def _crash(self) -> Crash | None:
+        """Beside a hang, only one that led to it. A job that hangs often ends by a timeout or a kill."""
+        status = self.ending.status if self.ending else 0
+        crash = crash_of(self.ranks, status)
+        if self.hang is None:
+            return crash if status else None
+        if crash is None or not set(crash.ranks) & set(self.hang.root_ranks):
+            return None
+        first, rank = crash.first, self.ranks[crash.first.rank]
+        if first.way == Way.LEFT_EARLY or (rank.has_stalled and not first.exception):
+            return None
+        reports = [other.stall.time for other in self.ranks.values() if other.stall]
+        return crash if max(reports, default=0.0) - first.time > live.OUTLIVED_SECONDS else None
 
     def _has_ended(self, still: Standstill) -> bool:
         """Whether the job went on from there. A rank withdraws its report only when a step ends."""
@@ -61,7 +78,15 @@ class Watched:
         # A rank that waits in a collective also gets past it by a timeout.
         if any(root.cause not in (Cause.MISSING_RANK, Cause.STUCK_HOST) for root in still.roots):
             return False
-        last_report = max((rank.stall.time for rank in self.ranks.values() if rank.stall), default=0.0)
+        # A peer that stands elsewhere, say until a slow process has exited, does not miss the rank's calls.
+        last_report = max(
+            (
+                rank.stall.time
+                for number, rank in self.ranks.items()
+                if rank.stall and (number in still.waits or may_be_communicating(still.snapshots[number]))
+            ),
+            default=0.0,
+        )
         return all(_got_past(self.ranks.get(rank), last_report) for rank in still.root_ranks)
 
     def __bool__(self) -> bool:
@@ -72,7 +97,7 @@ class Watched:
         """Changes whenever the evidence does, for the keys of cached reports."""
         beats = [(rank.heartbeat.time, rank.has_stalled, rank.process) for rank in self.ranks.values()]
         hang = title(self.hang) if self.hang else ""
-        return repr((beats, self.is_over, self.ending, self._dumps, hang, self.warnings))
+        return repr((beats, self.is_over, self.ending, self.crash, self._dumps, hang, self.warnings))
 
     @property
     def hang(self) -> Standstill | None:

@@ -17,9 +17,10 @@ FINDINGS = Table(
         "cause": "For a straggler, the kind that the fault would have on all ranks, or `extra_work` for "
         "work that only it does. For a hang, "
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
-        "`stuck_host`. Else the same as `kind`.",
+        "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
+        "`communication`. Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
-        "saving_us": "By how much the mean step would shrink; null for a hang and for `duplicate_data`.",
+        "saving_us": "By how much the mean step would shrink; null for a hang, a crash and `duplicate_data`.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
         "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
         "trace. In the order, an estimate counts a third.",
@@ -31,6 +32,10 @@ FINDINGS = Table(
     },
     "Nothing would save 3% of the step, or events are missing so that the traces cannot tell.",
 )
+
+
+# These are about how the job ended, and say nothing of its steps.
+ENDING_KINDS = ("crash", "hang")
 
 
 class Basis(Enum):

@@ -75,6 +75,20 @@ class ProcessNote(msgspec.Struct):
     time: float  # when it was first seen so
 
 
+class Failure(msgspec.Struct):
+    time: float
+    frames: list[tuple[str, int, str]]
+    exception: str = ""  # its type; empty if the script asked to exit
+    reason: str = ""  # one of those in `protocol.live`, or empty
+    status: int = 0  # of that exit
+
+
+class Reaped(msgspec.Struct):
+    time: float  # when the launcher saw that the process had ended
+    status: int  # negative for a signal
+    outlived: bool  # whether the launcher saw it alive after another rank had failed
+
+
 class _Transfer(msgspec.Struct):
     direction: str
     group: str | None
@@ -112,6 +126,8 @@ class LiveRank:
     stall: Stall | None
     held_gil: str  # what faulthandler wrote; empty unless the GIL is being held
     process: ProcessNote | None
+    failure: Failure | None = None
+    reaped: Reaped | None = None
 
     @property
     def has_stalled(self) -> bool:
@@ -153,8 +169,15 @@ def live_rank(folder: Path) -> LiveRank | None:
     held_gil = ""
     with suppress(OSError):
         held_gil = (folder / live.HELD_GIL).read_text("utf-8", errors="replace")
-    stall = read_record(folder / live.STALL, Stall)
-    return LiveRank(folder, heartbeat, stall, held_gil, read_record(folder / live.PROCESS, ProcessNote))
+    return LiveRank(
+        folder,
+        heartbeat,
+        read_record(folder / live.STALL, Stall),
+        held_gil,
+        read_record(folder / live.PROCESS, ProcessNote),
+        read_record(folder / live.FAILURE, Failure),
+        read_record(folder / live.EXIT, Reaped),
+    )
 
 
 def requests_of(job_folder: Path) -> list[Request]:
@@ -199,7 +222,7 @@ def _snapshot(number: int, rank: LiveRank, last_report: float, is_over: bool) ->
     return replace(
         snapshot,
         dump=_saved_dump(rank.folder, stall),
-        threads=tuple(Thread(thread.name, _stack(thread.frames)) for thread in stall.threads),
+        threads=tuple(Thread(thread.name, stack_from(thread.frames)) for thread in stall.threads),
         stalled_s=stall.stalled_s,
         still_s=stall.still_s or 0.0,
         evaluating=stall.evaluating,
@@ -247,7 +270,7 @@ def _saved_dump(folder: Path, stall: Stall) -> Dump:
     return Dump(tuple(operations), groups, dumps[0].counters if len(dumps) == 1 else {})
 
 
-def _stack(frames: list[tuple[str, int, str]]) -> tuple[Site, ...]:
+def stack_from(frames: list[tuple[str, int, str]]) -> tuple[Site, ...]:
     return tuple(Site(SiteKind.FRAME, function, file, line) for file, line, function in frames)
 
 
@@ -267,4 +290,4 @@ def _faulthandler_threads(text: str, trainer: str) -> tuple[Thread, ...]:
         if thread == trainer
         or not any(COLLECTOR_FILE.search(file) for file, _, _ in frames_by_thread[thread])
     ]
-    return tuple(Thread(f"thread {thread}", _stack(frames_by_thread[thread])) for thread in threads)
+    return tuple(Thread(f"thread {thread}", stack_from(frames_by_thread[thread])) for thread in threads)

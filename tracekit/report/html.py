@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from tracekit import __version__
+from tracekit.findings.finding import ENDING_KINDS
 from tracekit.job.quality import SIMULATED
 from tracekit.job.soundness import can_replay
 from tracekit.loaded import TABLES, Loaded, has_traces, job_of
@@ -67,8 +68,8 @@ def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     environment.filters["prose"] = prose_html
     sections = {name: list(filter(None, parts)) for name, parts in _sections(run)}
     findings = [
-        row | {"saving": "", "page": "hang"}
-        if row["kind"] == "hang"
+        row | {"saving": "", "page": row["kind"]}
+        if row["kind"] in ENDING_KINDS
         else row | {"saving": overview.saving_text(run, row), "page": evidence(run, row).page}
         for row in run.findings().to_dict("records")
     ]

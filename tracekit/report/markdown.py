@@ -1,5 +1,6 @@
 """The report as Markdown, for a ticket or a pull request."""
 
+from tracekit.findings.finding import ENDING_KINDS
 from tracekit.loaded import Loaded
 from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.markdown_text import prose, table_markdown
@@ -20,7 +21,7 @@ def report_markdown(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     if findings:
         blocks.append("## Findings")
     for number, finding in enumerate(findings, 1):
-        saving = "" if finding["kind"] == "hang" else f": a fix {overview.saving_text(run, finding)}"
+        saving = "" if finding["kind"] in ENDING_KINDS else f": a fix {overview.saving_text(run, finding)}"
         blocks.append(
             f"{number}. **{prose(finding['title'])}** (`{finding['kind']}`){saving}.\n"
             f"   - {prose(finding['evidence'])}\n   - Fix: {prose(finding['advice'])}"

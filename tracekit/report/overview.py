@@ -24,7 +24,7 @@ from tracekit.job.counted_steps import (
 )
 from tracekit.job.job import Job
 from tracekit.job.soundness import cannot_tell, sound_part
-from tracekit.loaded import Loaded, job_of
+from tracekit.loaded import Loaded, job_of, step_findings_of
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
 from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
@@ -56,7 +56,7 @@ def verdict(run: Loaded, *, with_finding: bool = True) -> str:
         return f"{step_time_text(job)} Events are missing, so the traces cannot tell what is slow."
     if only_warm_up(job):
         return only_warm_up_text(job)
-    findings = run.findings()
+    findings = step_findings_of(run)
     largest = f"{findings['title'].iloc[0]}." if with_finding and len(findings) else ""
     if _has_measured_finding(run):
         return sentences(step_time_text(job), largest, useful_text(job), left_out_text(job))
@@ -94,7 +94,7 @@ def _basis_text(job: Job) -> str:
 
 def _has_measured_finding(run: Loaded) -> bool:
     """If so, the verdict is about that finding, and being compute-bound is said with the throughput."""
-    return bool((run.findings()["saving_basis"] != Basis.ESTIMATE.value).any())
+    return bool((step_findings_of(run)["saving_basis"] != Basis.ESTIMATE.value).any())
 
 
 def _unjudged_ranks_text(run: Loaded) -> str:

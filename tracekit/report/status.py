@@ -9,7 +9,7 @@ from tracekit.execution.watched import Watched
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import state_of
 from tracekit.job.history.changes import headline
-from tracekit.job.history.ending import ending_text
+from tracekit.job.history.ending import crash_text, ending_text
 from tracekit.model.table import Table
 from tracekit.read.live import LiveRank
 from tracekit.report.json_values import SCHEMA_VERSION, records
@@ -76,7 +76,9 @@ def _notes(watched: Watched, now: float) -> list[str]:
     elif watched.standstill is not None:
         notes.append(sentences.pause_text(watched.standstill))
     if watched.ending is not None:
-        notes.append(ending_text(watched.ending))
+        notes.append(ending_text(watched.ending, watched.crash))
+    elif watched.crash is not None:
+        notes.append(crash_text(watched.crash))
     stale = {n: rank.heartbeat.step for n, rank in watched.ranks.items() if not rank.step_is_known(now)}
     if stale:
         notes.append(

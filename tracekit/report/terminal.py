@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.loaded import Loaded, cached, job_of
+from tracekit.findings.finding import ENDING_KINDS
+from tracekit.loaded import Loaded, cached, job_of, watched_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.cells import heading
@@ -29,11 +30,13 @@ def verdict_text(run: Loaded, width: int = 80) -> str:
     if not whole_run.rests_on_traces(run):
         return whole_run_text.short_text(run, width)
     lines = [wrap(paragraph, width) for paragraph in whole_run.verdict_paragraphs(run)]
+    if watched_of(run).crash is not None:  # Its fix follows, and the steps can wait.
+        del lines[1:]
     for finding in run.findings().head(1).to_dict("records"):
-        saving = overview.saving_text(run, finding)
         lines.append(line_text(run, finding, width, indent="  "))
-        lines.append(wrap(f"Fix: {finding['advice']} The fix {saving}.", width))
-    return "\n".join(filter(None, [*lines, wrap(overview.profiler_line(run), width)]))
+        lines.append(wrap(f"Fix: {_fix(run, finding)}", width))
+    cost = "" if watched_of(run).crash else overview.profiler_line(run)
+    return "\n".join(filter(None, [*lines, wrap(cost, width)]))
 
 
 def report_text(run: Loaded, paths: Sequence[str], width: int = 80, given: Given = NOTHING_GIVEN) -> str:
@@ -71,14 +74,18 @@ def _findings(run: Loaded, width: int) -> str:
 
 def _in_full(run: Loaded, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
     """What is slow, the evidence, where, what to do, and what that gains."""
-    fix = f"{finding['advice']} The fix {overview.saving_text(run, finding)}."
     lines = [
         wrap(f"{finding['title']} ({_kind(finding)}).", width, f"{number}. "),
         wrap(finding["evidence"], width, "   "),
         line_text(run, finding, width),
-        wrap(fix, width, "   Fix: ", "   "),
+        wrap(_fix(run, finding), width, "   Fix: ", "   "),
     ]
     return "\n".join(filter(None, lines))
+
+
+def _fix(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
+    saving = "" if finding["kind"] in ENDING_KINDS else f" The fix {overview.saving_text(run, finding)}."
+    return f"{finding['advice']}{saving}"
 
 
 def _in_brief(run: Loaded, number: int, finding: Mapping[Hashable, Any], width: int) -> str:

@@ -10,10 +10,10 @@ from tracekit.diff.comparison import Compared
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import TRAINING_THREADS
 from tracekit.job.history.changes import history_text, were_typical
-from tracekit.job.history.ending import end_of_hang_text, ending_text
+from tracekit.job.history.ending import crash_text, end_of_hang_text, ending_text
 from tracekit.job.history.series import PART_COLUMNS
 from tracekit.job.soundness import cannot_tell
-from tracekit.loaded import Loaded, difference_of, hang_of, has_traces, job_of, watched_of
+from tracekit.loaded import Loaded, difference_of, hang_of, has_traces, job_of, step_findings_of, watched_of
 from tracekit.report import overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
 from tracekit.text import duration, plural
@@ -33,11 +33,13 @@ def verdict(run: Loaded) -> str:
 def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
     """How the job ended if not well; then its steps; then a pause that no step followed."""
     ending, pause = watched_of(run).ending, watched_of(run).last_pause
+    crash = watched_of(run).crash
     if (hang := hang_of(run)) is not None:
+        cause = [crash_text(crash)] if crash else []
         end = [end_of_hang_text(ending)] if ending else []
-        return [f"{sentences.opening(hang)} {sentences.title(hang)}", *end]
+        return [*cause, f"{sentences.opening(hang)} {sentences.title(hang)}", *end]
     return [
-        *([ending_text(ending)] if ending else []),
+        *([ending_text(ending, crash)] if ending else []),
         *_on_steps(run, with_finding=with_finding),
         *([sentences.past_pause_text(pause)] if pause else []),
     ]
@@ -56,7 +58,7 @@ def _on_steps(run: Loaded, *, with_finding: bool) -> list[str]:
     windows = difference_of(run)
     changed = [change_from_baseline(run, windows.baseline, windows.slow)] if windows else []
     has_missed_a_change = any(not all(map(change.holds, steps)) for change in watched.changes[:1])
-    shows_nothing = not len(run.findings()) and not cannot_tell(job_of(run))
+    shows_nothing = not len(step_findings_of(run)) and not cannot_tell(job_of(run))
     if shows_nothing and watched.ending is not None:
         recorded = (
             f"The steps that were recorded before that take {duration(run.typical_step_us)}. "

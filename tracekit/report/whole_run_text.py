@@ -26,10 +26,11 @@ def short_text(run: Loaded, width: int) -> str:
 
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
     lines = []
-    for hang in run.findings().to_dict("records"):
-        title = f"{hang['title']}. " if with_title else ""
-        lines.append(wrap(f"hang ({hang['cause']}): {title}{hang['evidence']}", width, "1. "))
-        lines.append(wrap(hang["advice"], width, "   Fix: ", "   "))
+    for number, finding in enumerate(run.findings().to_dict("records"), 1):
+        title = f"{finding['title']}. " if with_title else ""
+        text = f"{finding['kind']} ({finding['cause']}): {title}{finding['evidence']}"
+        lines.append(wrap(text, width, f"{number}. "))
+        lines.append(wrap(finding["advice"], width, "   Fix: ", "   "))
     return "\n".join(lines)
 
 

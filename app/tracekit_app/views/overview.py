@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from tracekit.findings.finding import ENDING_KINDS
 from tracekit.loaded import Loaded, hang_of
 from tracekit.model.table import Table
 from tracekit.report import overview, whole_run
@@ -67,7 +68,7 @@ def _finding(run: Loaded, number: int, finding: dict[Hashable, Any]) -> None:
         if lines := site_lines(whole, finding):
             text.code("\n".join(lines), language=None)
         text.markdown(f"**Fix:** {prose(finding['advice'])}")
-        if finding["kind"] == "hang":
+        if finding["kind"] in ENDING_KINDS:
             return
         gain.markdown(f"**A fix {overview.saving_text(whole, finding)}**")
         page, settings = evidence(run, finding)

@@ -22,6 +22,16 @@ HELD_GIL = "held-gil"  # the stacks that faulthandler writes. It is empty unless
 DUMP_SUFFIX = ".dump"  # of the flight recorder's pickles, one per backend
 REQUEST = "request"  # the latest window that was asked for, as JSON; written by `capture` or `--watch`
 PROCESS = "process"  # written by the parent, as JSON, if it finds the process dead or stopped
+FAILURE = "failure"  # the type and frames of the exception with which the rank left, or its exit, as JSON
+EXIT = "exit"  # written by the launcher, as JSON, if the process ended with a status other than 0
+
+# What an exception's message is reduced to.
+OUT_OF_MEMORY, LOST_PEER, TIMEOUT = "out_of_memory", "lost_peer", "timeout"
+
+
+def staged_exit(host: str, pid: int) -> str:
+    """The name that a launcher gives to EXIT in the staging folder, since it knows only the process."""
+    return f"{pid}-{host}.{EXIT}"
 
 
 class RankFolder:

@@ -17,6 +17,7 @@ from typing import Any
 
 from tracekit_collectors.protocol.live import LIVE_SUFFIX, REQUEST, STATE, RankFolder
 from tracekit_collectors.protocol.step_log import Row, StepLog
+from tracekit_collectors.recording.failures import Failures
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
 from tracekit_collectors.recording.watchdog import Watchdog
@@ -51,6 +52,7 @@ class Monitor(StepObserver):
         rank.status.fields["live"] = os.path.basename(rank.status.stem + LIVE_SUFFIX)
         self._log = StepLog(self._folder) if options.step_log else None
         self._watchdog = Watchdog(rank, self._folder) if options.watchdog else None
+        self._failures = Failures(self._folder)
         self._canary = GilCanary(self._folder) if options.watchdog and can_have_canary() else None
         rank.status.fields["canary"] = self._canary and self._canary.native_id
         self._began_at = time.perf_counter()
@@ -98,12 +100,18 @@ class Monitor(StepObserver):
         if self._canary is not None:
             self._canary.close()
         self._tick(ended=True)
+        self._failures.close()
         self._folder.close()
 
     def _tick(self, *, ended: bool) -> None:
         """Each task is tried whatever became of the others, and again next time: a full disk may clear."""
         watching = (self._close_watchdog,) if ended else (self._read_request, self._check_for_stall)
-        for task in (self._log_steps, *watching, partial(self._write_state, ended)):
+        for task in (
+            self._log_steps,
+            self._failures.look_for_uncaught,
+            *watching,
+            partial(self._write_state, ended),
+        ):
             try:
                 task()
             except Exception as error:
@@ -116,6 +124,7 @@ class Monitor(StepObserver):
         if not noted:
             return
         epoch_offset = time.time() - time.perf_counter()
+        self._failures.step_ended(noted[-1][0].ended_at + epoch_offset)
         # Nothing marks the start of the first step, nor of the first after the numbers start over.
         rows = [
             _row(step, previous, seconds, evaluated, epoch_offset)

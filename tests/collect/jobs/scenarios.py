@@ -1,5 +1,6 @@
 """The fork server of the collector's tests, with all their scenarios."""
 
+import crashing
 import gpus
 import inspected
 import interrupted
@@ -22,6 +23,7 @@ SCENARIOS = {
     **vars(trouble),
     **{f"inspected.{name}": value for name, value in vars(inspected).items()},
     **{f"needless.{name}": value for name, value in vars(needless).items()},
+    "crashing_job": crashing.crashing_job,
     "watched_job": watched.watched_job,
 }
 

@@ -218,11 +218,13 @@ def past_pause_text(still: Standstill) -> str:
     text = (
         f"The job paused for at least {length} after {plural(longest.step or 0, 'step')}, and then went on."
     )
-    first = still.root_ranks[0]
-    if (site := site_of(still, first)) is None:
-        return text
-    there = [rank for rank in still.root_ranks if site_of(still, rank) == site]
-    return f"{text} {_ranks_that(there, 'was', 'were')} in {short_place(site)}."
+    # The reports may be of pauses that followed each other, so they are told in their order.
+    ranks_at: dict[str, list[int]] = defaultdict(list)
+    for snapshot in sorted(stalled, key=lambda one: one.stalled_s or 0.0):
+        if snapshot.rank in still.root_ranks and (site := site_of(still, snapshot.rank)):
+            ranks_at[short_place(site)].append(snapshot.rank)
+    places = [f"{_ranks_that(ranks, 'was', 'were')} in {place}." for place, ranks in ranks_at.items()]
+    return " ".join([text, *places[:_PLACES_NAMED]])
 
 
 def evidence(still: Standstill) -> str:

@@ -4,7 +4,10 @@ import signal
 from dataclasses import dataclass
 from enum import Enum
 
-from tracekit.text import plural
+from tracekit.job.hang.activity import short_place
+from tracekit.job.history.crash import Crash, Departure, Way
+from tracekit.text import plural, rank_list, shorten
+from tracekit_collectors.protocol.live import OUT_OF_MEMORY, TIMEOUT
 
 _SIGNAL_NAMES = {int(number): number.name for number in signal.Signals}
 _SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the signal that killed its command.
@@ -26,14 +29,14 @@ class Ending:
     @property
     def is_from_outside(self) -> bool:
         """Whether something other than the job's own code may have ended it."""
-        return self.outcome != Outcome.FAILED or bool(_signal_name(self.status))
+        return self.outcome != Outcome.FAILED or bool(signal_name(self.status))
 
 
-def _signal_name(status: int) -> str:
+def signal_name(status: int) -> str:
     return _SIGNAL_NAMES.get(-status if status < 0 else status - _SHELL_SIGNAL_BASE, "")
 
 
-def ending_text(ending: Ending) -> str:
+def ending_text(ending: Ending, crash: Crash | None) -> str:
     """The verdict's first sentences."""
     when = ""
     if ending.steps_done == 0:
@@ -44,8 +47,38 @@ def ending_text(ending: Ending) -> str:
         return f"The job was interrupted{when}."
     if ending.outcome == Outcome.VANISHED:
         return f"The job fell silent{when}, and left no exit status. It was probably killed with `collect`."
-    also = ", and in `dmesg` for the OOM killer" if _signal_name(ending.status) == "SIGKILL" else ""
+    if crash is not None and not (crash.is_alone and crash.first.status == ending.status < 0):
+        hides_signal = crash.first.way == Way.SIGNAL and not signal_name(
+            ending.status
+        )  # as torchrun's 1 does
+        how = "crashed" if hides_signal else _failure(ending.status)
+        return f"The job {how}{when}. {crash_text(crash)}"
+    also = ", and in `dmesg` for the OOM killer" if signal_name(ending.status) == "SIGKILL" else ""
     return f"The job {_failure(ending.status)}{when}. Look in its log for the cause{also}."
+
+
+def crash_text(crash: Crash) -> str:
+    first = crash.first
+    who = rank_list(crash.ranks or [first.rank]).capitalize()
+    if first.way == Way.COMMUNICATION:
+        what = "timed out" if first.reason == TIMEOUT else "lost a peer"
+        return f"{who} {what} in a collective{place_text(first)}. Nothing shows which rank is to blame."
+    if first.way == Way.LEFT_EARLY:
+        return f"{who} left the job while other ranks still had collectives to run."
+    if first.way == Way.VANISHED:
+        doubt = " Nothing shows which of them was first." if len(crash.ranks) > 1 else ""
+        return f"{who} ended without an exception, as a killed process does.{doubt}"
+    if first.way == Way.EXCEPTION:
+        what = f"raised {shorten(first.exception, 60)}"
+        what = f"ran out of memory and {what}" if first.reason == OUT_OF_MEMORY else what
+    else:
+        what = _failure(first.status) if first.way == Way.SIGNAL else f"exited with status {first.status}"
+    subject = "The training process" if crash.is_alone else f"{who} failed first: it"
+    return f"{subject} {what}{place_text(first)}."
+
+
+def place_text(departure: Departure) -> str:
+    return f" at {short_place(departure.site)}" if departure.site else ""
 
 
 def end_of_hang_text(ending: Ending) -> str:
@@ -58,7 +91,7 @@ def end_of_hang_text(ending: Ending) -> str:
 
 
 def _failure(status: int) -> str:
-    name = _signal_name(status)
+    name = signal_name(status)
     if status < 0:
         return f"was killed by {name or f'signal {-status}'}"
     return f"failed with exit status {status}" + (f" ({name})" if name else "")

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tracekit.read.collected.staging import StagedJob
 from tracekit.read.live import LIVE, LiveRank, live_rank
+from tracekit_collectors.protocol.live import EXIT, staged_exit
 
 # A job that is over sooner and leaves no trace, as in a test suite, gets no folder of its own.
 SHORTEST_JOB_SECONDS = 2.0
@@ -30,6 +32,16 @@ class LiveFolders:
         }
         return {rank: path for rank, path in paths.items() if rank not in self._placed and path.is_dir()}
 
+    def take_exits(self) -> None:
+        """Gives each rank's folder what its launcher has noted of its end."""
+        folders = self._placed | self.staged()
+        for number, folder in folders.items():
+            status = self.job.ranks[number]
+            noted = self._staging / staged_exit(status["host"], status["pid"])
+            if noted.exists() and (rank := live_rank(folder)) and rank.heartbeat.pid == status["pid"]:
+                with suppress(OSError):
+                    noted.rename(folder / EXIT)
+
     def are_due(self, *, however_short: bool = False) -> bool:
         """Not before the first step, since the script may want to create the output folder itself."""
         staged = self.staged()
@@ -38,7 +50,12 @@ class LiveFolders:
         for number, rank in ((number, live_rank(path)) for number, path in staged.items()):
             if rank is not None:
                 has_lasted = rank.heartbeat.time - self.job.ranks[number]["began"] >= SHORTEST_JOB_SECONDS
-                if rank.has_stalled or (rank.heartbeat.step > 0 and (has_lasted or however_short)):
+                has_failed = however_short and (rank.failure is not None or rank.reaped is not None)
+                if (
+                    rank.has_stalled
+                    or has_failed
+                    or (rank.heartbeat.step > 0 and (has_lasted or however_short))
+                ):
                     return True
         return False
 

@@ -111,6 +111,7 @@ class Mover:
     def _place_live(self, job: StagedJob, *, however_short: bool = False) -> LiveFolders:
         """Moves the ranks' live folders to the job's, once they have something to show."""
         live = self._live.setdefault(job.key, LiveFolders(job, self._staging.path, self._tell))
+        live.take_exits()
         if live.are_due(however_short=however_short):
             with suppress(OSError), folder.locked(self._output):  # The traces' own warning covers this.
                 live.place(self._manifests.update(job, job.ranks)[0])

@@ -22,6 +22,7 @@ from tracekit.findings.rules import (
     exposed_comm,
     exposed_copies,
     gc_pause,
+    gil_contention,
     host_bound,
     host_leader,
     host_sync,
@@ -54,6 +55,7 @@ Rule = Callable[[Job, pd.DataFrame], list[Suspect]]  # It is given the cells tha
 # Causes stand before their symptoms: each rule sees only what those above it leave.
 RULES: tuple[Rule, ...] = (
     cpu_contention.find,
+    gil_contention.find,
     recompiles.find,
     straggler.find,
     uneven_work.find,

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from tracekit.model.arrays import group, strings
-from tracekit.model.collector_notes import Count, noted
+from tracekit.model.collector_notes import Count, NotedLine, noted, site_of
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.stacks import Stack
@@ -18,7 +18,7 @@ _LAYER_NUMBER = re.compile(r"(?<=\.)\d+\b")
 
 
 class _Recorded(msgspec.Struct):
-    lines: list[tuple[str, Count, str, Count]]  # file, line, function, checksum of the line's text
+    lines: list[NotedLine]
     stacks: list[list[Count]]
     start_ns: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
     time_us: list[Count]
@@ -32,6 +32,10 @@ class _Recorded(msgspec.Struct):
             and max(self.stack, default=-1) < len(self.stacks)
             and all(line < len(self.lines) for stack in self.stacks for line in stack)
         )
+
+
+class _WithLines(msgspec.Struct):
+    lines: list[NotedLine]
 
 
 _NONE = _Recorded(lines=[], stacks=[], start_ns=0, time_us=[], stack=[])
@@ -61,6 +65,12 @@ class Samples:
         code, first = group(sites)
         same = first[code].tolist()
         return sites, [tuple(same[frame] for frame in stack) for stack in self.stacks]
+
+
+def sampled_lines(info: TraceInfo) -> list[Site]:
+    """Those of the training thread, of the threads that held the GIL, and of the loader's workers."""
+    sections = (noted(info, key, _WithLines) for key in ("samples", "gil", "workers"))
+    return [site_of(line) for section in sections if section for line in section.lines]
 
 
 def samples_of(info: TraceInfo) -> Samples:

@@ -14,6 +14,7 @@ _KINDS_BY_PAGE = {
         "data_loading",
         "debug_mode",
         "gc_pause",
+        "gil_contention",
         "host_bound",
         "host_sync",
         "recompiles",

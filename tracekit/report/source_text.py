@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracekit.loaded import Loaded, has_traces, job_of
-from tracekit.model.samples import samples_of
+from tracekit.model.samples import sampled_lines
 from tracekit.text import duration, printable, shorten
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 
@@ -68,7 +68,7 @@ def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
 
 
 def _checksum(run: Loaded, site: Mapping[str, Any]) -> int | None:
-    lines = (line for file in job_of(run).files for line in samples_of(file.summary.info).lines)
+    lines = (line for file in job_of(run).files for line in sampled_lines(file.summary.info))
     return next((one.checksum for one in lines if (one.file, one.line) == (site["file"], site["line"])), None)
 
 

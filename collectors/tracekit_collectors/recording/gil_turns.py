@@ -10,7 +10,8 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from contextlib import suppress
+
+from tracekit_collectors.runtime.thread_times import cpu_ns
 
 _SHORT_INTERVAL_SECONDS = 0.0005
 _LATE_SECONDS = 0.001  # Waking takes a tenth of this, unless the GIL is held.
@@ -20,10 +21,10 @@ _COMPETING_SHARE = 0.1
 
 
 class GilTurns:
-    """Built on the training thread. Shortens the switch interval from the first late sample until `end`."""
+    """Shortens the switch interval from the first late sample until `end`."""
 
-    def __init__(self) -> None:
-        self._training_thread = threading.current_thread()
+    def __init__(self, sampled_thread: threading.Thread) -> None:
+        self._sampled_thread = sampled_thread
         self._usual_interval = sys.getswitchinterval()
         self._may_shorten = sys.platform == "linux"
         self._shortened = self._ended = False
@@ -53,8 +54,6 @@ class GilTurns:
         """The CPU time of the job's other Python threads."""
         seconds = 0.0
         for thread in threading.enumerate():
-            if thread.native_id and thread is not self._training_thread and "tracekit-" not in thread.name:
-                # Linux's clock for a thread. `pthread_getcpuclockid` crashes if the thread has just ended.
-                with suppress(OSError):
-                    seconds += time.clock_gettime(~thread.native_id << 3 | 6)
+            if thread.native_id and thread is not self._sampled_thread and "tracekit-" not in thread.name:
+                seconds += cpu_ns(thread.native_id) / 1e9
         return seconds

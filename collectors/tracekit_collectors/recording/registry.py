@@ -6,6 +6,7 @@ from tracekit_collectors.recording.cpu_use import CpuUse
 from tracekit_collectors.recording.debug_modes import DebugModes
 from tracekit_collectors.recording.device_memory import DeviceMemory
 from tracekit_collectors.recording.frameworks import FrameworkSettings
+from tracekit_collectors.recording.loader_workers import LoaderWorkers
 from tracekit_collectors.recording.monitor import Monitor
 from tracekit_collectors.recording.profiler_cost import ProfilerCost
 from tracekit_collectors.recording.recorder import StepObserver, WindowProbe
@@ -16,6 +17,7 @@ WINDOW_PROBES: list[type[WindowProbe]] = [
     ProfilerCost,
     DebugModes,
     DeviceMemory,
+    LoaderWorkers,
     CpuUse,
     StackSampler,
 ]

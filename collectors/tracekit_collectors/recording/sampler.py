@@ -15,8 +15,9 @@ from types import CodeType
 from typing import Any
 
 from tracekit_collectors.recording.gil_turns import GilTurns
+from tracekit_collectors.recording.gil_waits import GilWaits
 from tracekit_collectors.recording.module_names import ModuleKey, ModuleNames
-from tracekit_collectors.recording.recorder import Rank, WindowProbe
+from tracekit_collectors.recording.recorder import EndedStep, Rank, WindowProbe
 from tracekit_collectors.recording.user_lines import (
     COMPREHENSIONS,
     LIBRARY,
@@ -53,28 +54,35 @@ class StackSampler(WindowProbe):
         self._samples: list[tuple[int, int]] = []  # the wall clock in nanoseconds, and a code in `_seen`
         self._seen: dict[Stack, int] = {}
         self._stopped = False
-        self._turns = GilTurns()
+        self._turns = GilTurns(threading.current_thread())
+        self._gil_waits = GilWaits(self._kind_of_file)
         if rank.options.lines:
             start_thread("sampler", self._run)
 
     def _run(self) -> None:
         began, taken = time.thread_time(), 0
-        self._turns.sleep(self._interval)
-        while not self._stopped and self._sample():
+        self._gil_waits.look(0, [])
+        while True:
+            seconds_per_sample = (time.thread_time() - began) / taken if taken else 0
+            rest = max(self._interval, min(REST_FACTOR * seconds_per_sample, LONGEST_REST_SECONDS))
+            rest = min(rest, self._gil_waits.longest_rest)
+            self._turns.sleep(rest)
+            if self._stopped or not self._sample(rest):
+                return
             taken += 1
             if len(self._samples) >= MOST_SAMPLES:
                 self._samples = self._samples[::2]
                 self._interval *= 2
-            seconds_per_sample = (time.thread_time() - began) / taken
-            rest = min(REST_FACTOR * seconds_per_sample, LONGEST_REST_SECONDS)
-            self._turns.sleep(max(self._interval, rest))
+            if self._gil_waits.found:
+                self._turns.end()  # A short switch interval would hide what the other thread costs.
 
-    def _sample(self) -> bool:
+    def _sample(self, rested_seconds: float) -> bool:
         """False once the training thread is gone. No frame is kept, since it would keep tensors alive."""
         frames = stack_of(self._training_thread)
         if not frames:
             return False
         now = time.time_ns()
+        self._gil_waits.look(rested_seconds, frames)
         kind_of_file, module_call = self._kind_of_file, self._modules.call
         stack: list[Line | ModuleKey] = []
         for frame in frames:
@@ -86,6 +94,9 @@ class StackSampler(WindowProbe):
                 stack.append(self._modules.called_in(frame))
         self._samples.append((now, self._seen.setdefault(tuple(stack), len(self._seen))))
         return True
+
+    def step_ended(self, step: EndedStep) -> None:
+        self._gil_waits.step_numbers.append(step.number)
 
     def stop(self) -> dict[str, Any]:
         # The thread is not joined: it ends by itself after its sleep, and this may run in a signal handler.
@@ -103,6 +114,7 @@ class StackSampler(WindowProbe):
         ]
         start_ns = samples[0][0]
         return {
+            **self._gil_waits.metadata(),
             "samples": {
                 "lines": [described(frame) for frame in frames],
                 "kinds": [frame.kind for frame in frames],
@@ -110,7 +122,7 @@ class StackSampler(WindowProbe):
                 "start_ns": start_ns,
                 "time_us": [(now - start_ns) // 1000 for now, _ in samples],
                 "stack": [code for _, code in samples],
-            }
+            },
         }
 
     def _frames(self, stack: Stack, module_names: dict[ModuleKey, str]) -> Iterator[Frame]:

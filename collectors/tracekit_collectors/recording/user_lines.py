@@ -40,6 +40,18 @@ def user_stack(frame: FrameType | None, kind_of_file: FileKinds) -> Stack:
     return tuple(stack)
 
 
+def innermost_line(stack: list[FrameType], kind_of_file: FileKinds) -> Frame | None:
+    """Of the user's code, or else of a library, or else of any. `stack` has the innermost frame first."""
+    if not stack:
+        return None
+    kinds = [kind_of_file[frame.f_code.co_filename] for frame in stack]
+    depth = next((kinds.index(kind) for kind in (USER, LIBRARY) if kind in kinds), 0)
+    names = (frame.f_code.co_name for frame in stack[depth:])
+    function = next((name for name in names if name not in COMPREHENSIONS), "")
+    code = stack[depth].f_code
+    return Frame(kinds[depth], code.co_filename, stack[depth].f_lineno or code.co_firstlineno, function)
+
+
 class LineTable:
     def __init__(self) -> None:
         self._lines: dict[Line, int] = {}

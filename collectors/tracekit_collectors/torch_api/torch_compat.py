@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -197,6 +197,25 @@ MODULE_CALL = "_call_impl"  # the function that runs a module's forward
 
 def loader_iterator_class() -> Any:
     return getattr(torch.utils.data.dataloader, "_BaseDataLoaderIter", None)
+
+
+# In `worker_signal_handling`. A worker calls the first, and its loader the others.
+WORKER_BEGINS, WORKERS_STARTED, WORKERS_ENDED = (
+    "_set_worker_signal_handlers",
+    "_set_worker_pids",
+    "_remove_worker_pids",
+)
+
+
+def worker_signal_handling() -> Any:
+    return sys.modules.get("torch.utils.data._utils.signal_handling")
+
+
+def frames_of_fetch(stack: list[FrameType]) -> list[FrameType]:
+    """The part of a worker's stack, innermost first, that makes a batch. Empty while it waits for a task."""
+    names = [frame.f_code.co_name for frame in stack]
+    depth = names.index("_worker_loop") if "_worker_loop" in names else 0
+    return stack[:depth] if depth and names[depth - 1] == "fetch" else []
 
 
 def _recorder_functions(suffix: str) -> dict[str, Any]:

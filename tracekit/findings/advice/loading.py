@@ -31,8 +31,8 @@ MORE_LOADER_WORKERS = Remedy(
         Framework.HF_TRAINER: "The loader's workers cannot keep up, so raise `dataloader_num_workers`{now}.",
         Framework.MEGATRON: "The loader's workers cannot keep up, so raise `--num-workers`{now}.",
     },
-    caution="If no core is free, make each sample cheaper to read and decode instead.",
 )
+_IF_NO_CORE_IS_FREE = "If no core is free, make each sample cheaper to read and decode instead."
 PINNED_BATCHES = Remedy(
     "Also pass `pin_memory=True`, and copy batches with `non_blocking=True`.",
     {
@@ -71,7 +71,7 @@ BALANCE_EXPERTS = Remedy(
 )
 
 
-def for_loader(job: Job) -> str:
+def for_loader(job: Job, *, cores_are_free: bool = False) -> str:
     settings = job.noted("settings")
     has_workers = "loader_workers" in job.features or settings.get("loader_workers")
     # Older releases of torchtitan use torch's DataLoader.
@@ -81,5 +81,7 @@ def for_loader(job: Job) -> str:
     workers = MORE_LOADER_WORKERS if has_workers else START_LOADER_WORKERS
     unpinned = "pageable_upload" in job.features and not settings.get("pin_memory")
     return sentences(
-        workers.for_job(job, now=now(job, "loader_workers")), PINNED_BATCHES.for_job(job) if unpinned else ""
+        workers.for_job(job, now=now(job, "loader_workers")),
+        _IF_NO_CORE_IS_FREE if has_workers and not cores_are_free else "",
+        PINNED_BATCHES.for_job(job) if unpinned else "",
     )

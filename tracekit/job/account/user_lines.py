@@ -34,9 +34,14 @@ class LineTime(NamedTuple):
 def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime, ...]:
     """The lines with the most of `column`. The rows also have `line`, `rank` and `step_index`."""
     by_line = per_step(job, rows, ["line"], [column]).set_index("line")[column]
-    by_line = by_line.sort_values(ascending=False, kind="stable") / max(rows["rank"].nunique(), 1)
-    smallest = _SMALLEST_SHARE * by_line.clip(lower=0).sum()
-    lines = zip(by_line.index, by_line.tolist(), strict=True)
+    by_line = by_line / max(rows["rank"].nunique(), 1)
+    return leading_lines(dict(zip(by_line.index, by_line.tolist(), strict=True)))
+
+
+def leading_lines(ns_by_line: dict[Site, float]) -> tuple[LineTime, ...]:
+    """The few that are worth a look, the costliest first."""
+    smallest = _SMALLEST_SHARE * sum(max(ns, 0) for ns in ns_by_line.values())
+    lines = sorted(ns_by_line.items(), key=lambda item: -item[1])
     known = [LineTime(site, ns) for site, ns in lines if site.line and ns > smallest]
     return tuple(known[:_MOST_LINES])
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.account.cpu_use import time_off_core
+from tracekit.job.account.gil_waits import gil_wait_ns
 from tracekit.job.counted_steps import job_steps, mean_step_ns
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
@@ -101,8 +102,17 @@ def slow_step_indices(job: Job) -> Array:
     if job.mode != Mode.CPU:
         slow |= _often_far_behind(job)
     slow &= steps["counted"].to_numpy()
+    slow &= ~_held_up_by_a_thread(job, slow)
     rank_total_ns = (slowness_ns(job) * slow * steps["weight"]).groupby(steps["rank"]).transform("sum")
     return np.flatnonzero(slow & (rank_total_ns >= _SHARE_OF_WORST * rank_total_ns.max()))
+
+
+def _held_up_by_a_thread(job: Job, slow: Array) -> Array:
+    """All steps of each rank that is slow mostly for its waits for the GIL, which are `gil_contention`'s."""
+    rank, wait_ns = job_steps(job)["rank"], gil_wait_ns(job)
+    more_wait_ns = pd.Series((wait_ns - wait_ns[baseline_steps(job)]) * slow).groupby(rank).transform("sum")
+    excess_ns = pd.Series(_unexcused_ns(job) * slow).groupby(rank).transform("sum")
+    return np.asarray(more_wait_ns > excess_ns / 2)
 
 
 def _steadily_slow(job: Job) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tracekit.findings import advice
 from tracekit.findings.remedy import sentences
+from tracekit.findings.wording import at_site
 from tracekit.job.account.cpu_use import cpu_use, ranks_sharing_cores, time_off_core
 from tracekit.job.account.loader_workers import WorkerUse, worker_use
 from tracekit.job.account.user_lines import LineTime, leading_lines
@@ -30,6 +31,11 @@ class SlowWorkers(NamedTuple):
     sites: tuple[LineTime, ...]  # the wait, shared out among the workers' lines; empty if those are not why
     evidence: str
     advice: str
+
+    @property
+    def place(self) -> str:
+        """The end of a title."""
+        return f". The workers spend the most time {at_site(self.sites[0].site)}" if self.sites else ""
 
 
 def slow_workers(job: Job, ranks: list[int], wait_ns: float) -> SlowWorkers | None:

@@ -8,6 +8,7 @@ from tracekit.findings.claims import owned_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
+from tracekit.findings.slow_workers import slow_workers
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import at_site, of_step
 from tracekit.job.job import Job
@@ -24,17 +25,23 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     in_process, sites = "loader_in_process" in job.features, loading.sites
     idle_ns = Candidate(job, loading.cells).time_ns
     has_leader = in_process and sites and sites[0].time_ns > loading.time_ns / 2
+    place = f", mostly {at_site(sites[0].site)}" if has_leader else ""
+    fix = sentences(advice.for_loader(job), _NEEDED_EACH_TIME if has_leader else "")
+    workers = slow_workers(job, loading.ranks, loading.time_ns) if "loader_workers" in job.features else None
+    if workers:
+        place, sites, fix = workers.place, workers.sites or sites, workers.advice
     return [
         loading.named(
             "data_loading",
-            title=f"The training loop waits for its data loader for {of_step(job, loading.time_ns)}"
-            + (f", mostly {at_site(sites[0].site)}" if has_leader else ""),
+            title=f"The training loop waits for its data loader for {of_step(job, loading.time_ns)}{place}",
             evidence=sentences(
                 "Batches are loaded without workers." if in_process else "",
                 f"Training stands still for {duration(idle_ns / 1000)} of that time.",
+                workers.evidence if workers else "",
                 loading.profiler_note,
             ),
-            advice=sentences(advice.for_loader(job), _NEEDED_EACH_TIME if has_leader else ""),
+            advice=fix,
+            sites=sites,
             # Workers take all the loading off the thread. More of them may be too few still.
             basis=Basis.BOUND if "loader_workers" in job.features else Basis.REPLAY,
             why_more="all ranks wait for whichever loader is slowest in a step",

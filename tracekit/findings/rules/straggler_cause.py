@@ -8,11 +8,12 @@ import pandas as pd
 from tracekit.findings import advice
 from tracekit.findings.claims import owned_by
 from tracekit.findings.remedy import sentences
+from tracekit.findings.slow_workers import slow_workers
 from tracekit.findings.wording import at_site, quoted
 from tracekit.job.account.ledger import cause_times
 from tracekit.job.account.syncs import chosen_syncs
 from tracekit.job.account.user_lines import LineTime, costliest_lines
-from tracekit.job.counted_steps import job_steps
+from tracekit.job.counted_steps import job_steps, per_rank
 from tracekit.job.job import Job
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
 from tracekit.job.peers.peers import baseline_steps
@@ -98,9 +99,15 @@ def _compared(job: Job, culprits: Culprits, by_step_ns: Array, on_what: str) -> 
 
 def _named_fault(job: Job, cause: str, culprits: Culprits) -> Explanation:
     owner, their = NAMED_FAULTS[cause], culprits.their
+    excess_cells, workers = owned_by(culprits.excess, owner), None
     if cause == "data_loading":
+        workers = slow_workers(
+            job, culprits.ranks, per_rank(job, excess_cells, "host_ns")[culprits.ranks].mean()
+        )
         doing, on_what = f"{culprits.they('waits', 'wait')} for data", "waiting for the data loader"
-        fix = sentences(f"Check {their} storage and data shard.", advice.for_loader(job))
+        fix = sentences(
+            f"Check {their} storage and data shard.", workers.advice if workers else advice.for_loader(job)
+        )
     elif cause == "gc_pause":
         doing, on_what = f"{culprits.they('collects', 'collect')} garbage", "in garbage collection"
         fix = advice.for_gc(job)
@@ -108,10 +115,13 @@ def _named_fault(job: Job, cause: str, culprits: Culprits) -> Explanation:
         doing, on_what = f"{culprits.they('saves', 'save')} a checkpoint", "saving"
         fix = advice.for_checkpoint(job)
     return Explanation(
-        reason=f"while {doing}",
-        evidence=_compared(job, culprits, host_ns_by_owner(job)[:, owner], on_what),
+        reason=f"while {doing}{workers.place if workers else ''}",
+        evidence=sentences(
+            _compared(job, culprits, host_ns_by_owner(job)[:, owner], on_what),
+            workers.evidence if workers else "",
+        ),
         advice=fix,
-        sites=costliest_lines(job, owned_by(culprits.excess, owner), "host_ns"),
+        sites=workers.sites if workers and workers.sites else costliest_lines(job, excess_cells, "host_ns"),
     )
 
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 STATUS_SUFFIX = ".status"
+LOADER_WORKER = "DataLoader worker"  # its name among the threads of a stalled rank
 # An error's text goes into the manifest, and some of torch's hold a whole C++ stack.
 LONGEST_ERROR = 500
 MOST_NOTES = 10  # More warnings from one rank would not be read.

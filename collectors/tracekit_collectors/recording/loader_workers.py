@@ -1,7 +1,8 @@
 """Samples the DataLoader's workers during a window, so that a wait for data gets the line that is slow.
 
-Each worker has a thread of ours that sleeps on a Unix socket. While its rank is connected, the thread sends
-samples, one line of JSON each. The socket is in Linux's abstract namespace, so it leaves no file behind.
+Each worker has a thread of ours that sleeps on a Unix socket. Its rank connects and asks for samples, which
+come as lines of JSON until it hangs up, or in a stall for one stack. The socket is in Linux's abstract
+namespace, so it leaves no file behind.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from tracekit_collectors.recording.gil_turns import GilTurns
@@ -27,6 +29,8 @@ from tracekit_collectors.torch_api import torch_compat
 
 INTERVAL_SECONDS = 0.01
 _CREDENTIALS = struct.Struct("iII")  # of a socket's other end: its process, user and group
+_SAMPLES, _STACK = b"s", b"k"  # what a rank can ask for
+_ANSWER_SECONDS = 1.0  # for all workers together; one that holds its GIL never answers
 _READ_BYTES = 1 << 20  # more than a socket holds
 
 wanted: list[bool] = []  # The hooks' gate: empty unless lines are sampled.
@@ -62,27 +66,47 @@ def _serve(worker: threading.Thread) -> None:
         listener.bind(_address(os.getpid()))
         listener.listen()
         while True:
-            with listener.accept()[0] as connection, suppress(OSError):
-                if _peer(connection)[1] == os.geteuid():
-                    _send_samples(connection, worker)
+            start_thread("sampler", _answer, listener.accept()[0], worker)
+
+
+def _answer(connection: socket.socket, worker: threading.Thread) -> None:
+    with suppress(Exception), connection:
+        connection.settimeout(None)
+        request = connection.recv(1) if _peer(connection)[1] == os.geteuid() else b""
+        if request == _SAMPLES:
+            _send_samples(connection, worker)
+        elif request == _STACK:
+            _send(
+                connection,
+                [
+                    (one.f_code.co_filename, one.f_lineno or 0, one.f_code.co_name)
+                    for one in _fetching(worker)
+                ],
+            )
+
+
+def _fetching(worker: threading.Thread) -> list[FrameType]:
+    return torch_compat.frames_of_fetch(stack_of(worker.ident or 0))
+
+
+def _send(connection: socket.socket, value: Any) -> None:
+    connection.sendall(json.dumps(value).encode() + b"\n", socket.MSG_NOSIGNAL)
 
 
 def _send_samples(connection: socket.socket, worker: threading.Thread) -> None:
     """Until the rank hangs up. In a step of many seconds the socket fills, and we pause until it is read."""
-    connection.settimeout(None)
     kind_of_file, turns = FileKinds(), GilTurns(worker)
     native_id = os.getpid()  # After a fork, `worker.native_id` may still be the parent's.
     try:
         while True:
             began_ns, before = time.perf_counter_ns(), thread_times(native_id)
             turns.sleep(INTERVAL_SECONDS)
-            line = innermost_line(torch_compat.frames_of_fetch(stack_of(worker.ident or 0)), kind_of_file)
+            line = innermost_line(_fetching(worker), kind_of_file)
             now = thread_times(native_id)
             if not (before and now):
                 return
             ran = now.since(before)
-            sample = [line, time.perf_counter_ns() - began_ns, ran.cpu_ns, ran.delay_ns]
-            connection.sendall(json.dumps(sample).encode() + b"\n", socket.MSG_NOSIGNAL)
+            _send(connection, [line, time.perf_counter_ns() - began_ns, ran.cpu_ns, ran.delay_ns])
     finally:
         turns.end()
 
@@ -98,13 +122,38 @@ def workers_ended(args: Any, kwargs: Any) -> None:
     _workers_by_loader.pop(args[0], None)
 
 
+def _worker_pids() -> list[int]:
+    return [pid for pids in list(_workers_by_loader.values()) for pid in pids] if wanted else []
+
+
+def _ask(pid: int, request: bytes) -> socket.socket | None:
+    """The connection on which the answer comes. None if the worker does not listen. It never blocks."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(False)
+    with suppress(OSError):
+        connection.connect(_address(pid))
+        if _peer(connection)[0] == pid:
+            connection.send(request, socket.MSG_NOSIGNAL)
+            return connection
+    connection.close()
+    return None
+
+
+def worker_stacks() -> list[list[Any]]:
+    """Of the workers that are making a batch: the file, line and function of each frame, innermost first."""
+    stacks, deadline = [], time.monotonic() + _ANSWER_SECONDS
+    for connection in list(filter(None, (_ask(pid, _STACK) for pid in _worker_pids()))):
+        with connection, suppress(OSError, ValueError), connection.makefile("rb") as answer:
+            connection.settimeout(max(deadline - time.monotonic(), 0.001))
+            stacks.append(json.loads(answer.readline()))
+    return list(filter(None, stacks))
+
+
 class _Worker:
     """The rank's end of a worker's socket, and the sums of what came through it."""
 
-    def __init__(self, pid: int) -> None:
-        self._connection = socket.socket(socket.AF_UNIX)
-        self._connection.setblocking(False)
-        self.connected = not self._connection.connect_ex(_address(pid)) and _peer(self._connection)[0] == pid
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
         self._unread = b""
         self.sampled_ns = self.cpu_ns = self.delay_ns = 0
         self.line_ns: Counter[Frame] = Counter()
@@ -137,13 +186,9 @@ class LoaderWorkers(WindowProbe):
 
     def _connect(self) -> None:
         """A worker that is still starting is tried again after the next step."""
-        for pids in list(_workers_by_loader.values()) if wanted else ():
-            for pid in set(pids) - set(self._workers):
-                worker = _Worker(pid)
-                if worker.connected:
-                    self._workers[pid] = worker
-                else:
-                    worker.close()
+        for pid in _worker_pids():
+            if pid not in self._workers and (connection := _ask(pid, _SAMPLES)):
+                self._workers[pid] = _Worker(connection)
 
     def stop(self) -> dict[str, Any]:
         """Workers that loaded nothing, such as those for validation, are left out."""

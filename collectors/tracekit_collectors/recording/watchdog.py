@@ -14,7 +14,8 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from tracekit_collectors.protocol.live import DUMP_SUFFIX, STALL, RankFolder
-from tracekit_collectors.recording import transfers
+from tracekit_collectors.protocol.status import LOADER_WORKER
+from tracekit_collectors.recording import loader_workers, transfers
 from tracekit_collectors.recording.recorder import Rank
 from tracekit_collectors.runtime.frames import current_frames, stack_of
 from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
@@ -146,7 +147,7 @@ class Watchdog:
             "still_s": None if still_since is None else time.monotonic() - still_since,
             "evaluating": self._rank.parts.evaluating,
             "saving": self._rank.parts.saving,
-            "threads": self._threads(),
+            "threads": self._threads() + _loader_workers(self._trainer_id() or 0),
             "groups": distributed.groups(),
             "transfer": transfers.awaited(),
             "complete": True,
@@ -182,6 +183,14 @@ class Watchdog:
             for thread in threads
             if not names.get(thread, "").startswith("tracekit-")
         ]
+
+
+def _loader_workers(trainer: int) -> list[dict[str, Any]]:
+    """If the rank waits for a batch, they are listed as further threads."""
+    if not any(file == torch_compat.loader_file() for file, _, _ in _frames(trainer)):
+        return []
+    stacks = loader_workers.worker_stacks()
+    return [{"name": LOADER_WORKER, "frames": stack[:MOST_FRAMES]} for stack in stacks]
 
 
 def _frames(thread: int) -> list[Frame]:

@@ -207,6 +207,10 @@ WORKER_BEGINS, WORKERS_STARTED, WORKERS_ENDED = (
 )
 
 
+def loader_file() -> str:
+    return str(torch.utils.data.dataloader.__file__)
+
+
 def worker_signal_handling() -> Any:
     return sys.modules.get("torch.utils.data._utils.signal_handling")
 

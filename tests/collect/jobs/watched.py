@@ -80,6 +80,17 @@ def stay_away(trainer):
     while not os.path.exists("resume"): time.sleep(0.05)  # away  # fmt: skip  # noqa: E701
 
 
+def collate_for_ever(rows):
+    time.sleep(600)  # stuck worker
+
+
+def load_for_ever(trainer):
+    loader = torch.utils.data.DataLoader(
+        range(1), collate_fn=collate_for_ever, num_workers=2, multiprocessing_context="fork"
+    )
+    list(loader)  # stuck loader
+
+
 def hold_gil(trainer):
     ctypes.PyDLL(None).sleep(600)  # gil
 

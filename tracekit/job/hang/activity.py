@@ -6,6 +6,7 @@ from tracekit.model.sites import Site
 from tracekit.model.snapshot import Condition, Snapshot, Stack
 from tracekit.model.vocabulary import stalls
 from tracekit.model.vocabulary.frames import is_outside_torch, is_users
+from tracekit_collectors.protocol.status import LOADER_WORKER
 
 # How long a rank may stand in one place before that is a hang after all. A compiler waits for its worker
 # processes, and a large model takes them many minutes. The others stay under NCCL's 600 s timeout.
@@ -63,6 +64,12 @@ def may_be_communicating(snapshot: Snapshot) -> bool:
 def is_in_communication(snapshot: Snapshot) -> bool:
     innermost = snapshot.stack[0].file if snapshot.stack else ""
     return bool(stalls.COMMUNICATING_FILE.search(innermost) or stalls.COLLECTOR_FILE.search(innermost))
+
+
+def worker_sites(snapshot: Snapshot) -> list[Site]:
+    """The lines of the workers that the rank waits for."""
+    sites = (users_site(thread.stack) for thread in snapshot.threads if thread.name == LOADER_WORKER)
+    return list(filter(None, sites))
 
 
 def is_in_loader(snapshot: Snapshot) -> bool:

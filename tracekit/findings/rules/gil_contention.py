@@ -93,7 +93,7 @@ def _claim(job: Job, cells: pd.DataFrame, waits: pd.DataFrame) -> pd.DataFrame:
     claim = part_of(cells, share * cells["stall_ns"] / cells["host_ns"].clip(lower=1))
 
     wanted_ns = sum_by_step(job, waits, "wait_ns")
-    thread_ns = np.maximum(cells["host_ns"], cells["work_ns"]).clip(lower=1)
+    thread_ns = cells[["host_ns", "work_ns"]].max(axis=1).clip(lower=1)
     taken = claim["share"].reindex(cells.index, fill_value=0)
     for offered_ns in (cells["stall_ns"], cells["host_ns"], thread_ns):
         parts = cells.assign(

@@ -23,6 +23,7 @@ from tracekit.text import rank_list
 # The samples miss the ends of a wait. So stalls count in whole once the waits explain this share.
 _MOST_OF_A_STALL = 2 / 3
 _THREADS_LISTED = 3
+_SHARE_OF_LEADER = 0.25  # a busy thread with less may only have been mistaken for the holder now and then
 
 _ADVICE = (
     "Run that work less often or on less data, or move it to another process (`multiprocessing.Process`), "
@@ -42,7 +43,8 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     seen = _shared_out(waits, np.array([bool(site.line) for site in waits["line"]]))
     sites = costliest_lines(job, seen, "wait_ns") if len(seen) else ()
     named = per_step(job, waits[waits["thread"] != ""], ["thread"], ["wait_ns"]).set_index("thread")
-    threads = [quoted(name) for name in named["wait_ns"].sort_values(ascending=False).index]
+    by_thread = named["wait_ns"].sort_values(ascending=False)
+    threads = [quoted(name) for name in by_thread.index[by_thread >= _SHARE_OF_LEADER * by_thread.max()]]
     holder = f"the thread {threads[0]}" if threads else "another thread"
     place = f" {at_site(sites[0].site)}" if sites else ""
     where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"

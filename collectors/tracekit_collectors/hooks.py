@@ -19,7 +19,7 @@ from tracekit_collectors.ending import stopping
 from tracekit_collectors.plugins import registry as plugins
 from tracekit_collectors.process import current, optional
 from tracekit_collectors.protocol.options import Options
-from tracekit_collectors.recording import failures, settings, transfers
+from tracekit_collectors.recording import failures, loader_workers, settings, transfers
 from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.imports import when_imported
@@ -45,6 +45,7 @@ def _start(options: Options, staging: str, late: bool) -> None:
     if not failure_handlers:
         _install()
         failure_handlers.append(process.failed)
+    loader_workers.enable(options.lines)
     if options.step_on.startswith("forward"):
         patch(torch.nn.Module, "__call__", calls.module_call)
     if late and (outer := current()):
@@ -105,6 +106,7 @@ def _install() -> None:
     _install_cuda_graphs()
     patch(torch.utils.data.DataLoader, "__iter__", calls.loader_started)
     patch(torch_compat.loader_iterator_class(), "__next__", calls.next_batch)
+    _install_loader_workers()
     patch(torch.nn.Module, "eval", calls.evaluation_began)
     ddp_built = optional("DDP's settings", afterwards(settings.ddp_built))
     patch(torch.nn.parallel.DistributedDataParallel, "__init__", ddp_built)
@@ -129,6 +131,16 @@ def _install() -> None:
 
 def _install_polling(module: Any) -> None:
     patch(module.Popen, "poll", optional("how a rank ended", afterwards(process.child_polled)))
+
+
+def _install_loader_workers() -> None:
+    module = torch_compat.worker_signal_handling()
+    for name, hook in (
+        (torch_compat.WORKER_BEGINS, loader_workers.worker_began),
+        (torch_compat.WORKERS_STARTED, loader_workers.workers_started),
+        (torch_compat.WORKERS_ENDED, loader_workers.workers_ended),
+    ):
+        patch(module, name, optional("the loader's workers", hook), gate=loader_workers.wanted)
 
 
 def _install_cuda_graphs() -> None:

@@ -69,7 +69,7 @@ def test_a_missing_rank_is_told_at_once_and_withdrawn_when_it_comes(job, bare_jo
             "give_nothing",
             "still",
             "mismatched_sizes",
-            "Rank 1 called it with Float [0], and rank 0 with Float [4x4]",
+            "Rank 1 called it with Float [0] (watched.py:",
         ),
     ],
 )

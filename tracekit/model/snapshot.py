@@ -30,7 +30,7 @@ class Operation:
     dtypes: tuple[str, ...] = ()
     created_ns: int = 0
     group_id: int | None = None  # the rank's own number for the group
-    stack: Stack = ()  # where it was called; kept only while it is pending
+    stack: Stack = ()  # where it was called
     captured: bool = False  # in a CUDA graph, whose replays the recorder does not see
 
 

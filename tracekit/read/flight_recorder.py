@@ -18,7 +18,7 @@ import msgspec
 
 from tracekit.errors import TracekitError
 from tracekit.model.sites import Site, SiteKind
-from tracekit.model.snapshot import Counter, Dump, Group, Operation
+from tracekit.model.snapshot import Counter, Dump, Group, Operation, Stack
 from tracekit.model.vocabulary import stalls
 from tracekit.text import shorten
 
@@ -50,7 +50,7 @@ class _Entry(msgspec.Struct):
     time_created_ns: int = 0
     input_sizes: tuple[tuple[int, ...], ...] = ()
     input_dtypes: tuple[str, ...] = ()
-    frames: Any = ()  # converted only for pending entries, since they are most of a dump
+    frames: Any = ()  # converted by `_stack`, since they are most of a dump
 
 
 class _GroupConfig(msgspec.Struct):
@@ -133,12 +133,22 @@ def _dump(document: _Document) -> Dump:
     return Dump(tuple(_operations(document.entries, counters)), groups, counters)
 
 
-def _operation(entry: _Entry) -> Operation:
+def _stack(frames: Any, known: dict[tuple[int, ...], Stack]) -> Stack:
+    """A job has few distinct stacks. torch pickles each frame once, so its identity stands for it."""
+    key = tuple(map(id, frames))
+    if key not in known:
+        converted = msgspec.convert(frames[:_MOST_FRAMES], list[_Frame])
+        known[key] = tuple(
+            Site(SiteKind.FRAME, frame.name, frame.filename, frame.line) for frame in converted
+        )
+    return known[key]
+
+
+def _operation(entry: _Entry, stacks: dict[tuple[int, ...], Stack]) -> Operation:
     name = stalls.ENTRY_NAME.fullmatch(entry.profiling_name)
     backend, kind, peer = name.groups() if name else ("", shorten(entry.profiling_name, 60), None)
     # gloo never updates `state`. NCCL also retires what has timed out.
     pending = not entry.retired if backend == "gloo" else entry.state != "completed"
-    frames = msgspec.convert(entry.frames[:_MOST_FRAMES], list[_Frame]) if pending else []
     number = entry.seq_id if entry.collective_seq_id is None else entry.collective_seq_id
     return Operation(
         group=entry.process_group[0],
@@ -152,7 +162,7 @@ def _operation(entry: _Entry) -> Operation:
         dtypes=entry.input_dtypes,
         created_ns=entry.time_created_ns,
         group_id=entry.pg_id,
-        stack=tuple(Site(SiteKind.FRAME, frame.name, frame.filename, frame.line) for frame in frames),
+        stack=_stack(entry.frames, stacks),
     )
 
 
@@ -167,7 +177,8 @@ def _operations(entries: list[_Entry], counters: dict[int, Counter]) -> Iterator
     only_pending = all(entry.state != "completed" for entry in entries)
     left_over = idle | batching if only_pending else set()
     same_numbers = groupby(entries, lambda e: (e.process_group, e.collective_seq_id, e.p2p_seq_id))
-    calls = [[_operation(entry) for entry in call] for _, call in same_numbers]
+    stacks: dict[tuple[int, ...], Stack] = {}
+    calls = [[_operation(entry, stacks) for entry in call] for _, call in same_numbers]
     captured = set() if only_pending else _never_enqueued(calls, idle)
     for place, operations in enumerate(calls):
         *members, last = operations

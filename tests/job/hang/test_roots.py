@@ -126,7 +126,8 @@ def test_a_tie_names_both_sides_and_blames_neither(tmp_path):
     assert hang_of(tmp_path, entries) == (
         "mismatched_order",
         [0, 1, 2, 3],
-        "Ranks 0, 1 wait in all_reduce 5 of group default_pg. Ranks 2, 3 called broadcast in its place",
+        "Ranks 0, 1 wait in all_reduce 5 of group default_pg. Ranks 2, 3 called broadcast in its place. "
+        "Nothing shows which side left the common path",
     )
 
 

@@ -4,13 +4,13 @@ Ranks are the nodes of a graph, with an edge from each to those it waits for. A 
 which no edge leads out: one rank that waits for nobody, or several that wait for each other.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from itertools import pairwise
 
 from tracekit.job.hang.activity import is_excused, is_in_communication, may_be_communicating
+from tracekit.job.hang.parting import Entries, first_parting, odd_ones
 from tracekit.job.hang.waits import (
     Calls,
     Wait,
@@ -19,7 +19,7 @@ from tracekit.job.hang.waits import (
     with_timeouts_pending,
     without_captured,
 )
-from tracekit.model.snapshot import Condition, Operation, Snapshot
+from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.vocabulary import stalls
 
 
@@ -46,6 +46,7 @@ class Root:
     # Where it shows. For a stuck device this is the root's own wait, and otherwise a peer's.
     wait: Wait | None = None
     singled_out: bool = True  # False if the evidence fits each of `ranks` equally
+    parting: Entries | None = None  # for a mismatch, the first collective in which the ranks' calls differ
 
 
 @dataclass(frozen=True)
@@ -129,10 +130,11 @@ def _faults_within(calls: Calls, wait: Wait) -> Iterator[Root]:
     signatures = {rank: signature(entry) for rank, entry in entries.items()}
     for cause, values in ((Cause.MISMATCHED_ORDER, kinds), (Cause.MISMATCHED_SIZES, signatures)):
         if len(set(values.values())) > 1 and wait.present:
-            odd = _odd_ones(calls, values, entries)
+            parting = first_parting(calls, entries)
+            odd = odd_ones(calls, values, parting)
             usual = min(entries.keys() - odd or odd)
             seen_by_usual = Wait(usual, entries[usual], wait.group, wait.absent, wait.behind, wait.present)
-            yield Root(cause, odd, seen_by_usual, singled_out=len(odd) < len(entries))
+            yield Root(cause, odd, seen_by_usual, singled_out=len(odd) < len(entries), parting=parting)
             return
     if wait.finished and operation.kind not in stalls.ONE_SIDED:
         # It cannot finish without all members, so those for which it is still pending have taken part.
@@ -143,23 +145,6 @@ def _faults_within(calls: Calls, wait: Wait) -> Iterator[Root]:
         not_started = frozenset(rank for rank in wait.present if not entries[rank].started)
         stuck = not_started or wait.present
         yield Root(Cause.STUCK_DEVICE, stuck, wait, singled_out=len(stuck) < len(wait.group.ranks))
-
-
-def _odd_ones(calls: Calls, values: Mapping[int, Hashable], entries: dict[int, Operation]) -> frozenset[int]:
-    """The ranks that differ from most. In a tie, those that broke their own habit; failing that, all."""
-    counts = Counter(values.values()).most_common(2)
-    if len(counts) > 1 and counts[0][1] > counts[1][1]:
-        return frozenset(rank for rank, value in values.items() if value != counts[0][0])
-    deviating = [rank for rank in values if not _is_habit(calls.snapshots[rank], entries[rank])]
-    return frozenset(deviating or values)
-
-
-def _is_habit(snapshot: Snapshot, operation: Operation) -> bool:
-    """Whether the rank has called this after the same collective before."""
-    operations = snapshot.dump.operations
-    until = next(index for index, other in enumerate(operations) if other is operation)
-    pairs = list(pairwise((one.group, signature(one)) for one in operations[: until + 1]))
-    return bool(pairs) and pairs[-1] in pairs[:-1]
 
 
 def _absent_roots(calls: Calls, suspects: set[int], waits: Iterable[Wait]) -> Iterator[Root]:
@@ -201,7 +186,7 @@ def _deadlock(calls: Calls, cycle: frozenset[int], waits: dict[int, list[Wait]])
     places = {
         rank: (wait.group.description or wait.group.name, wait.operation.kind) for rank, wait in first.items()
     }
-    odd = _odd_ones(calls, places, operations) & cycle or cycle
+    odd = odd_ones(calls, places, operations) & cycle or cycle
     witness = first[min(cycle - odd or cycle)]
     return Root(Cause.MISMATCHED_ORDER, odd, witness, singled_out=odd != cycle)
 

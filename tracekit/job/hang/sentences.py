@@ -4,15 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tracekit.job.hang.activity import activity, is_excused, is_in_loader, short_place, users_site
+from tracekit.job.hang.parting import call_path, sides, telling_site
 from tracekit.job.hang.roots import Cause, Root, Standstill
 from tracekit.job.hang.waits import Wait, replays_graphs, signature
 from tracekit.model.sites import Site
 from tracekit.model.snapshot import Condition, Group, Operation, Snapshot
+from tracekit.model.vocabulary import stalls
 from tracekit.text import duration, plural, rank_list, shorten
 
 _ROOTS_NAMED = 3
 _PLACES_NAMED = 3
 _WAITS_NAMED = 3
+
+_DDP_ADVICE = (
+    " DDP's forward pass broadcasts the model's buffers: where a rank runs the model alone, as to validate, "
+    "call `model.module(...)` instead of the wrapper."
+)
 
 # What to say of one rank, and of several.
 _CONDITIONS = {
@@ -51,6 +58,18 @@ def site_of(still: Standstill, rank: int) -> Site | None:
     own = still.waits.get(rank)
     called_at = users_site(own[0].operation.stack) if own else None
     return called_at or (users_site(still.snapshots[rank].stack) if rank in still.snapshots else None)
+
+
+def root_sites(still: Standstill) -> list[Site]:
+    """Where the ranks at the root left the common path, and where they are now."""
+    parted = [
+        telling_site(root.parting, rank)
+        for root in still.roots
+        if root.parting
+        for rank in sorted(root.ranks)
+    ]
+    now = [site_of(still, rank) for rank in still.root_ranks]
+    return list(dict.fromkeys(filter(None, [*parted, *now])))
 
 
 def _ranks_that(ranks: Iterable[int], singular: str, plural: str) -> str:
@@ -137,6 +156,35 @@ def _mismatch(still: Standstill, root: Root) -> str:
     return f"{waiting} {who} called it with {sizes}, and rank {wait.rank} with {_tensors(wait.operation)}."
 
 
+def _parting(root: Root) -> str:
+    """Where the sides parted, unless that is the mismatch itself, at the lines that it names."""
+    if root.parting is None or root.wait is None:
+        return ""
+    divided = sides(root.parting)[:_PLACES_NAMED]
+    sites = [telling_site(root.parting, side[0]) for side in divided]
+    entries = [root.parting[side[0]] for side in divided]
+    number = entries[0].number
+    if number == root.wait.operation.number and sites == [users_site(entry.stack) for entry in entries]:
+        return ""
+    calls = [
+        f"{rank_list(side)} called {_name(entry.kind)}{_place(site)}"
+        for side, entry, site in zip(divided, entries, sites, strict=True)
+    ]
+    return f"They first part at collective {number}: {', and '.join(calls)}."
+
+
+def _blame(root: Root) -> str:
+    if not root.singled_out:
+        return "Nothing shows which side left the common path."
+    return f"{rank_list(root.ranks).capitalize()} left the common path." if _took_another_branch(root) else ""
+
+
+def _took_another_branch(root: Root) -> bool:
+    """As against passing other tensors to the same call."""
+    paths = {call_path(entry) for entry in (root.parting or {}).values()}
+    return root.cause == Cause.MISMATCHED_ORDER or len(paths) > 1
+
+
 def _deadlock(still: Standstill, others: frozenset[int], wait: Wait) -> str:
     first = min(others & wait.awaited or others)
     other = still.waits[first][0]
@@ -169,7 +217,7 @@ def _stuck_device(still: Standstill, root: Root) -> str:
 
 def root_text(still: Standstill, root: Root) -> str:
     if root.cause in (Cause.MISMATCHED_ORDER, Cause.MISMATCHED_SIZES):
-        return _mismatch(still, root)
+        return " ".join(filter(None, [_mismatch(still, root), _parting(root), _blame(root)]))
     return _stuck_device(still, root) if root.cause == Cause.STUCK_DEVICE else _absent(still, root)
 
 
@@ -259,6 +307,12 @@ def evidence(still: Standstill) -> str:
     return " ".join(sentences)
 
 
+def _is_in_ddp_forward(root: Root) -> bool:
+    """Whether the ranks at the root parted from the others by a broadcast of DDP's."""
+    entries = [entry for rank, entry in (root.parting or {}).items() if rank in root.ranks]
+    return any(site.name == stalls.DDP_BUFFER_SYNC for entry in entries for site in entry.stack)
+
+
 def advice(still: Standstill) -> str:
     root = still.roots[0]
     who = rank_list(rank for other in still.roots if other.cause == root.cause for rank in other.ranks)
@@ -274,13 +328,13 @@ def advice(still: Standstill) -> str:
         return (
             f"Look in the log of {who} and in its host's `dmesg` for a crash or the OOM killer, then restart."
         )
-    if root.cause == Cause.MISMATCHED_SIZES:
+    if root.cause == Cause.MISMATCHED_SIZES and not _took_another_branch(root):
         return "Give this collective tensors of the same size and type on all ranks; pad them if need be."
-    if root.cause == Cause.MISMATCHED_ORDER:
+    if root.cause in (Cause.MISMATCHED_ORDER, Cause.MISMATCHED_SIZES):
         return (
             "Make all ranks call the same collectives in the same order. Look for a branch before "
             "these calls that depends on the rank or on its data."
-        )
+        ) + (_DDP_ADVICE if _is_in_ddp_forward(root) else "")
     if root.cause == Cause.STUCK_DEVICE and not root.singled_out and replays_graphs(still.snapshots):
         return (
             "The ranks may be waiting inside a CUDA graph, where the flight recorder sees nothing. Rerun "

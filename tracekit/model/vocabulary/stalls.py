@@ -16,6 +16,7 @@ COLLECTOR_FILE = re.compile(r"/tracekit_collectors/")
 # Patterns over a frame's function, for loops that never call `model.eval()` or `torch.save`.
 EVALUATING_FUNCTION = re.compile(r"(^|_)(eval|evaluate|evaluation|validate|validation|val)(_|$)")
 SAVING_FUNCTION = re.compile(r"(^|_)save(_|$)")
+DDP_BUFFER_SYNC = "_sync_buffers"  # the function in which DDP's forward pass broadcasts
 LOADER_FILE = re.compile(r"/torch/utils/data/dataloader\.py$")
 
 # An entry's `profiling_name`, as in `nccl:_all_gather_base` or `nccl:recv 0<-3`.

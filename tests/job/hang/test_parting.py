@@ -35,7 +35,7 @@ def hang_of(folder, *endings, common=STEP * 2, inner=()):
 @pytest.mark.parametrize("peers", [1, 2])
 def test_the_rank_that_validated_alone_is_blamed_from_its_first_call(tmp_path, peers):
     finding = hang_of(tmp_path, [VALIDATE, STEP[0]], *[STEP] * peers)
-    assert finding["ranks"] == [0]
+    assert finding["ranks"] == [0] and [site["line"] for site in finding["sites"]] == [20, 10]
     assert "first part at collective 5: rank 0 called broadcast (train.py:20), and rank" in finding["title"]
     assert finding["title"].endswith("called broadcast (train.py:10). Rank 0 left the common path")
 

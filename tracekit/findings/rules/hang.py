@@ -10,8 +10,7 @@ from tracekit.job.hang.roots import Standstill
 def finding(hang: Standstill) -> Finding:
     roots = [hang.snapshots[rank] for rank in hang.root_ranks if rank in hang.snapshots]
     in_workers = [site for snapshot in roots for site in worker_sites(snapshot)]
-    in_ranks = filter(None, (sentences.site_of(hang, rank) for rank in hang.root_ranks))
-    sites = dict.fromkeys([*in_workers, *in_ranks])
+    sites = dict.fromkeys([*in_workers, *sentences.root_sites(hang)])
     worker = f". A worker of the loader is in {short_place(in_workers[0])}" if in_workers else ""
     return Finding(
         kind="hang",

@@ -85,3 +85,10 @@ def test_find_runs(make):
     make("conf/config.json", "1/2/3/4/5/6/trace.json", ".git/trace.json")
     assert [str(run) for run in find_runs(".")] == ["a", "logs/b"]
     assert find_runs("absent") == []
+
+
+def test_the_dataflow_that_a_shell_pattern_names_is_no_trace(tmp_path):
+    trace, dataflow = tmp_path / "rank0_trace.json.gz", tmp_path / "rank0_trace.dataflow"
+    trace.touch()
+    dataflow.touch()
+    assert discover([dataflow, trace]) == [trace]

@@ -22,6 +22,7 @@ _LIKELY_TRACE = re.compile(r"trace|rank|prof|nsys|\.json\.(?:gz|bz2|xz|zst)\Z", 
 _PART_OF_RUN = re.compile(r"(?:iteration|iter|step|window|rank|node|worker)[-_=]?\d+", re.IGNORECASE)
 MANIFEST = "manifest.json"  # what `tracekit collect` writes beside its traces
 EARLIER = "earlier"  # the folder to which it moves earlier runs
+DATAFLOW_SUFFIX = ".dataflow"
 _LIVE = "live"  # the folder in which it keeps step logs and dumps
 _NEVER_TRACES = {"__MACOSX", "__pycache__", "node_modules", "site-packages"}
 # The search for runs may start in a home folder, and must still end within a second or two.
@@ -45,6 +46,8 @@ def discover(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
             if path.parent not in real_folders:
                 real_folders[path.parent] = os.path.realpath(path.parent)
             found.setdefault((real_folders[path.parent], path.name), path)
+    # A shell's `*` also names the dataflow beside each trace, which is read with that trace.
+    found = {key: path for key, path in found.items() if path.suffix != DATAFLOW_SUFFIX} or found
     # An export stands for the report beside it, as `nsys profile --stats` leaves them.
     return [
         path

@@ -9,8 +9,8 @@ import msgspec
 
 from tracekit.errors import TracekitError
 from tracekit.model.dataflow import FORMAT, VERSION, Dataflow
+from tracekit.read.discover import DATAFLOW_SUFFIX
 
-SUFFIX = ".dataflow"
 _TRACE_SUFFIX = re.compile(r"\.json(\.gz)?\Z")
 _MOST_BYTES = 256 << 20  # once unpacked. The largest that `collect` writes has a fifth of this.
 
@@ -21,7 +21,7 @@ class _Header(msgspec.Struct):
 
 
 def dataflow_path(trace: Path) -> Path:
-    return trace.with_name(_TRACE_SUFFIX.sub("", trace.name) + SUFFIX)
+    return trace.with_name(_TRACE_SUFFIX.sub("", trace.name) + DATAFLOW_SUFFIX)
 
 
 def write_dataflow(path: Path, dataflow: Dataflow) -> None:

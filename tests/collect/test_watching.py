@@ -2,16 +2,20 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tracekit
-from tests.collect.support import COLLECT, JOBS, PYTHON, QUIET, manifest_of
+from tests.collect.support import COLLECT, JOBS, PYTHON, QUIET, manifest_of, staged
 from tests.collect.watching import NO_WINDOW, json_of, line_of, report_when, running
 from tests.support.command import cli, output_of
 from tests.support.processes import wait_for
+from tests.support.raw import RawTrace
+from tracekit.collect.capture import capture
 
 
 def reach_step(folder, step, ranks=2):
@@ -47,13 +51,14 @@ def test_watch_records_a_slowdown_and_the_findings_describe_it(job, tmp_path):
 
     baseline = tracekit.load(watched.output, window=1)
     assert "data_loading" not in baseline.findings()["cause"].tolist()
-    assert "tracekit collect --watch" in " ".join(output_of("analyze", watched.output, "--window", 1).split())
+    assert "slow steps with --window" in baseline.verdict and "--watch" not in baseline.verdict
 
     history = baseline.step_history().query("rank == 1").set_index("step")
     assert history.index.tolist() == list(range(1, len(history) + 1))
     assert history.loc[30:, "data_us"].min() >= 250_000 > history.loc[:29, "data_us"].median() * 5
     assert history["forward_us"].min() >= 50_000
-    assert history.loc[:29].query("profiled").index.tolist() == [2, 3, 4, 5, 6]
+    # The warm-up, three recorded steps, two inspected ones, and the one after them.
+    assert history.loc[:29].query("profiled").index.tolist() == list(range(2, 9))
     parts = history.filter(regex="data|forward|backward|optimizer|checkpoint|other").sum(axis=1)
     assert parts.tolist() == pytest.approx(history["duration_us"].tolist())
     html = tmp_path / "report.html"
@@ -105,7 +110,22 @@ def test_a_job_goes_on_when_its_live_files_are_deleted(job, tmp_path):
         wait_for(lambda: subprocess.run(["rm", "-r", watched.output / "live"], check=False).returncode == 0)
         watched.tell("stop")
         assert watched.wait() == 0
-    assert any("the step log or the watchdog failed" in message for message in watched.told)
+    assert any("live files were deleted" in message for message in watched.told)
+
+
+def test_traces_that_were_deleted_are_not_said_to_be_written(tmp_path):
+    publisher = staged(tmp_path / "out", ranks=[0, 1])
+    publisher.publish_ready()
+    shutil.rmtree(tmp_path / "out")
+    published = publisher.finish(0)
+    assert (published.files, published.why_nothing) == ({}, None)
+
+
+def test_two_captures_at_once_each_get_the_steps_that_they_asked_for(job, tmp_path):
+    with running(job, tmp_path, NO_WINDOW, size=1, work="steady") as watched, ThreadPoolExecutor() as pool:
+        reach_step(watched.output, 5, ranks=1)
+        captures = list(pool.map(lambda steps: capture(watched.output, steps, 100, print), (2, 4)))
+    assert [len(RawTrace(one.files[0]).iterations_by_step()) for one in captures] == [2, 4]
 
 
 def test_a_later_run_moves_the_step_log_aside(job):

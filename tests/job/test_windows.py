@@ -33,6 +33,11 @@ def test_a_slow_window_is_described_and_compared_with_the_first(tmp_path):
     assert run.select(ranks=[0]).typical_step_us == 5000
 
 
+def test_the_warning_covers_every_one_of_many_windows(tmp_path):
+    run = run_of(tmp_path, *[[1000] * 3] * 8, [1100] * 3, [5000] * 3)
+    assert "1.00 ms to 1.10 ms in windows 1-9, 5.00 ms in window 10." in run.warnings()["message"].item()
+
+
 def test_a_choice_of_window_or_steps_overrides_that(tmp_path):
     run = run_of(tmp_path, [1000] * 3, [5000] * 3)
     for part in (run.select(window=1), run.select(steps=[1, 2])):

@@ -1,5 +1,6 @@
 """`tracekit capture`: asks a running job for a window, and waits until its traces are there."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from tracekit.collect.requests import earliest_start, has_refused, request_windo
 from tracekit.errors import TracekitError
 from tracekit.execution.watched import Watched, watched_job
 from tracekit.read.collected.manifest_file import Manifest, read_manifest
-from tracekit.read.live import LiveRank, Request, live_ranks
+from tracekit.read.live import LiveRank, Request, live_ranks, requests_of
 from tracekit.text import rank_list
 
 POLL_SECONDS = 0.25
@@ -32,19 +33,7 @@ def capture(folder: Path, steps: int | None, timeout: float | None, tell: Callab
     job_folder = watched_job(folder)
     deadline = None if timeout is None else time.monotonic() + timeout
     for slack in SLACKS:
-        manifest = _manifest(job_folder)
-        running = {number: rank for number, rank in live_ranks(job_folder).items() if _why_gone(rank) is None}
-        if not running:
-            raise TracekitError(
-                f"The job in {job_folder} is not running. `tracekit analyze` reads what it left."
-            )
-        _refuse_hang(job_folder, running)
-        wanted = Request(
-            earliest_start(running, manifest, slack), steps or manifest["schedule"]["active"], "capture"
-        )
-        request = request_window(job_folder, running, wanted)
-        step = max(rank.heartbeat.step for rank in running.values())
-        tell(f"waiting for {request}; the job is at step {step}")
+        request = _ask(job_folder, steps, slack, deadline, tell)
         captured = _wait(job_folder, request, deadline)
         if captured.files or MISSED not in captured.absent.values():
             break
@@ -56,13 +45,47 @@ def capture(folder: Path, steps: int | None, timeout: float | None, tell: Callab
     return captured
 
 
+def _ask(
+    job_folder: Path, steps: int | None, slack: float, deadline: float | None, tell: Callable[[str], None]
+) -> Request:
+    """The job takes one request at a time. Another's is shared if it will do, and otherwise goes first."""
+    ahead = None
+    while True:
+        manifest = _manifest(job_folder)
+        running = {number: rank for number, rank in live_ranks(job_folder).items() if _why_gone(rank) is None}
+        if not running:
+            raise TracekitError(
+                f"The job in {job_folder} is not running. `tracekit analyze` reads what it left."
+            )
+        _refuse_hang(job_folder, running)
+        wanted = Request(
+            earliest_start(running, manifest, slack), steps or manifest["schedule"]["active"], "capture"
+        )
+        request = request_window(job_folder, running, wanted)
+        is_refused = all(has_refused(rank, request) for rank in running.values())
+        if request.steps == wanted.steps and not is_refused:
+            shared = "" if request is wanted else ", as already asked for"
+            step = max(rank.heartbeat.step for rank in running.values())
+            tell(f"waiting for {request}{shared}; the job is at step {step}")
+            return request
+        if deadline is not None and time.monotonic() > deadline:
+            raise TracekitError(
+                f"The job did not get past an earlier request, for {request}, within --timeout."
+            )
+        if request != ahead and not is_refused:
+            tell(f"an earlier request, for {request}, goes first")
+        ahead = request
+        time.sleep(POLL_SECONDS)
+
+
 def _manifest(job_folder: Path) -> Manifest:
     manifest = read_manifest(job_folder)
     if manifest is None or not all(
         isinstance(manifest.get("schedule", {}).get(key), int) for key in ("warmup", "active")
     ):
         raise TracekitError(
-            f"{job_folder} has lost its manifest, so the job cannot be asked. Start it again."
+            f"The manifest in {job_folder} was deleted or damaged, so the job cannot be asked for a window. "
+            "That does not harm the job, and `collect` still writes what it has recorded."
         )
     return manifest
 
@@ -83,10 +106,15 @@ def _refuse_hang(job_folder: Path, ranks: dict[int, LiveRank]) -> None:
 
 
 def _wait(job_folder: Path, request: Request, deadline: float | None) -> Captured:
+    refusing: set[int] = set()  # A heartbeat holds only the answer to the latest request.
     expected_by: dict[int, float] = {}  # for the ranks that are past the window
     while True:
         now = time.monotonic()
         ranks, manifest = live_ranks(job_folder), _manifest(job_folder)
+        if not ranks:
+            raise TracekitError(
+                f"The live files in {job_folder} were deleted, so the job cannot be followed."
+            )
         captured = Captured(job_folder, _files(job_folder, manifest, request))
         still_publishing = any(
             collector["exit_status"] is None for collector in manifest["collectors"].values()
@@ -100,11 +128,12 @@ def _wait(job_folder: Path, request: Request, deadline: float | None) -> Capture
             beat = rank.heartbeat
             if beat.ended or beat.step >= request.first_step + request.steps:
                 expected_by.setdefault(number, now + PUBLISHING_SECONDS)
-            has_accepted = beat.answer is not None and beat.answer.first_step == request.first_step
+            has_accepted = beat.answer is not None and beat.answer.first_step >= request.first_step
             may_yet_come = has_accepted and still_publishing and now < expected_by.get(number, now)
             if not beat.selected:
                 continue
-            if has_refused(rank, request):
+            if has_refused(rank, request) or number in refusing:
+                refusing.add(number)
                 captured.absent[number] = MISSED
             elif not may_yet_come and (gone := _why_gone(rank)):
                 captured.absent[number] = gone
@@ -125,8 +154,10 @@ def _wait(job_folder: Path, request: Request, deadline: float | None) -> Capture
 def _files(job_folder: Path, manifest: Manifest, request: Request) -> dict[int, Path]:
     """Each rank's first trace from the requested step on. Another window may have delayed it."""
     files: dict[int, Path] = {}
+    later = (other.first_step for other in requests_of(job_folder) if other.first_step > request.first_step)
+    next_request = min(later, default=math.inf)
     for rank, entry in manifest["ranks"].items():
         for file in entry["files"]:
-            if file.get("steps") and file["steps"][0] >= request.first_step:
+            if file.get("steps") and request.first_step <= file["steps"][0] < next_request:
                 files.setdefault(int(rank), job_folder / file["path"])
     return files

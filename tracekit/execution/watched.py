@@ -19,7 +19,7 @@ from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live
 from tracekit.read.discover import MANIFEST, natural_order
-from tracekit.read.exits import Exit, read_exits
+from tracekit.read.exits import Exit, read_exits, watch_is_on
 from tracekit.read.step_log import read_step_log
 from tracekit.text import printable, rank_list
 from tracekit_collectors.protocol.live import STEP_LOG
@@ -45,6 +45,7 @@ class Watched:
             message = f"{job_folder / MANIFEST} is damaged, so how the job ended is unknown. Look in its log."
             self.warn("unreadable_file", message)
         exits = exits or []
+        self.watch_is_on = job_folder is not None and watch_is_on(job_folder)
         self.is_over = bool(exits) and all(one.exit_status is not None for one in exits)
         self.ending = _ending(exits, list(self.ranks.values()))
         found = standstill(live.snapshots(self.ranks, self.is_over) or self._read_dumps(dumps))
@@ -195,7 +196,8 @@ def watched_job(folder: Path) -> Path:
     if job_folder is None:
         raise TracekitError(
             f"{folder} holds no job that `tracekit collect` watches. Give its output folder, once the "
-            "job has run its first steps. Either its step log or its watchdog must be on."
+            "job has run its first steps. Either its step log or its watchdog must be on. A job "
+            "whose folder was deleted while it ran cannot be watched any more."
         )
     return job_folder
 

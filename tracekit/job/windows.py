@@ -12,6 +12,7 @@ from tracekit.text import duration, numbered
 # Windows of a steady job differ by up to a fifth on a busy host. One step gives no range, so it needs more.
 _DIFFERENT = 1.25
 _DIFFERENT_FOR_ONE_STEP = 1.5
+_LISTED_SINGLY = 8  # The times of more windows are given as ranges.
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,20 @@ class Difference:
 
     @property
     def warning(self) -> TraceWarning:
-        times = ", ".join(
-            f"{duration(us)} in window {window}" for window, us in list(self.step_us.items())[:8]
-        )
+        groups = [[window] for window in self.step_us]
+        if len(groups) > _LISTED_SINGLY:
+            groups = [[window for window in self.step_us if window not in self.slow], list(self.slow)]
+        times = ", ".join(map(self._time_text, groups))
         return TraceWarning(
             "windows_differ",
             f"The windows differ, so they are not pooled: a step takes {times}. Findings and means describe "
             f"{numbered('window', self.slow)}. Choose another with --window.",
         )
+
+    def _time_text(self, windows: list[int]) -> str:
+        times = [self.step_us[window] for window in windows]
+        extremes = dict.fromkeys([duration(min(times)), duration(max(times))])
+        return f"{' to '.join(extremes)} in {numbered('window', windows)}"
 
 
 def difference(job: Job) -> Difference | None:

@@ -1,4 +1,4 @@
-"""How the `collect` commands of a job ended, as its manifest says."""
+"""How the `collect` commands of a job were run and how they ended, as its manifest says."""
 
 from pathlib import Path
 
@@ -21,8 +21,18 @@ class Exit(msgspec.Struct):
         return self.recovered and self.exit_status == KILLED
 
 
+class _Options(msgspec.Struct):
+    watch: int = 0
+
+
 class _Manifest(msgspec.Struct):
     collectors: dict[str, Exit]
+    options: _Options = msgspec.field(default_factory=_Options)
+
+
+def watch_is_on(job_folder: Path) -> bool:
+    manifest = read_record(job_folder / MANIFEST, _Manifest)
+    return manifest is not None and manifest.options.watch > 0
 
 
 def read_exits(job_folder: Path) -> list[Exit] | None:

@@ -49,12 +49,12 @@ def _on_steps(run: Loaded, *, with_finding: bool) -> list[str]:
     """On the recorded steps, on how the windows differ, and on the whole run; the most important first."""
     watched = watched_of(run)
     if not has_traces(run):
-        history = history_text(watched.series, watched.changes, recorded=(), recorded_us=0)
+        history = history_text(watched.series, watched.changes, (), 0, watched.watch_is_on)
         if watched.dump_count and not history:
             return [f"The dumps of {plural(watched.dump_count, 'rank')} show no hang: nothing is pending."]
         return [f"There is no trace. {history or 'No step was logged either.'}"]
     recorded, steps = overview.verdict(run, with_finding=with_finding), _recorded_steps(run)
-    history = history_text(watched.series, watched.changes, steps, run.typical_step_us)
+    history = history_text(watched.series, watched.changes, steps, run.typical_step_us, watched.watch_is_on)
     windows = difference_of(run)
     changed = [change_from_baseline(run, windows.baseline, windows.slow)] if windows else []
     has_missed_a_change = any(not all(map(change.holds, steps)) for change in watched.changes[:1])

@@ -116,7 +116,13 @@ class Monitor(StepObserver):
                 task()
             except Exception as error:
                 if not self._failed:
-                    self._rank.status.note(f"the step log or the watchdog failed ({error!r})")
+                    # The folder is held open, so it cannot go missing by being moved.
+                    is_deleted = isinstance(error, FileNotFoundError)
+                    self._rank.status.note(
+                        "its live files were deleted while it ran, which ended its step log and watchdog"
+                        if is_deleted
+                        else f"the step log or the watchdog failed ({error!r})"
+                    )
                 self._failed = True
 
     def _log_steps(self) -> None:

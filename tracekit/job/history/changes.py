@@ -146,7 +146,11 @@ def were_typical(series: Series | None, recorded: Collection[int], recorded_us: 
 
 
 def history_text(
-    series: Series | None, changes: Sequence[Change], recorded: Collection[int], recorded_us: float
+    series: Series | None,
+    changes: Sequence[Change],
+    recorded: Collection[int],
+    recorded_us: float,
+    watch_is_on: bool = False,
 ) -> str:
     """The verdict's sentences on the whole run. `recorded` holds the steps that the findings rest on."""
     if series is None or not len(series.rows):
@@ -170,6 +174,8 @@ def history_text(
         sentences.append(f"The recorded {steps} typical of {others}{count} logged steps.")
     if changes and not shown:
         sentences.append(
-            "To see why, record the slow steps with `tracekit collect --watch` or `tracekit capture`."
+            "To see why, choose the slow steps with --window, or record them with `tracekit capture`."
+            if watch_is_on
+            else "To see why, record the slow steps with `tracekit collect --watch` or `tracekit capture`."
         )
     return " ".join(sentences)

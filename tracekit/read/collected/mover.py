@@ -12,7 +12,7 @@ from tracekit.read.collected.live_folders import LiveFolders
 from tracekit.read.collected.manifests import Manifests
 from tracekit.read.collected.pack import pack_window
 from tracekit.read.collected.staging import DAMAGED, FileEntry, StagedJob, StagedWindow, Staging
-from tracekit.text import rank_list
+from tracekit.text import plural, rank_list
 
 # Files are moved into place in batches, so that a collector with many ranks seldom takes the lock.
 FILES_PER_BATCH = 64
@@ -88,11 +88,15 @@ class Mover:
                 published.others_running |= outline.running > 0
                 published.stalled = home if live.has_stalled() else None
             if any(job.files.values()):
-                published.files[home] = [
-                    home / file["path"] for files in job.files.values() for file in files
-                ]
+                written = [home / file["path"] for files in job.files.values() for file in files]
+                if left := [path for path in written if path.exists()]:
+                    published.files[home] = left
+                if deleted := len(written) - len(left):
+                    self._tell(
+                        f"warning: something deleted {plural(deleted, 'trace')} from {home} while the job ran"
+                    )
             self._report_gaps(job)
-        if not published.files and not published.kept:
+        if not has_traces and not published.kept:
             published.why_nothing = self._record_why_nothing()
         return published
 

@@ -94,3 +94,15 @@ def test_torchrun_passes_on_the_signal(tmp_path):
     assert ended.returncode == 1, ended.stderr
     assert "Rank 1 failed first: it was killed by SIGKILL." in " ".join(ended.stdout.split())
     assert "exit status 1" not in ended.stdout and crash_in(tmp_path / "profilers")["cause"] == "signal"
+
+
+def test_an_uncaught_exception_is_seen_and_reaches_the_scripts_own_hook(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys, torch, traceback\n"
+        "sys.excepthook = lambda _, error, frames: print('hook', len(traceback.extract_tb(frames)))\n"
+        "torch.ones(1, requires_grad=True).sum().backward()\n"
+        "1 / 0\n"
+    )
+    ended = collect(tmp_path, "--", PYTHON, "train.py")
+    assert ended.returncode == 1 and ended.stdout.startswith("hook 1\n")
+    assert "The training process raised ZeroDivisionError at train.py:4." in " ".join(ended.stdout.split())

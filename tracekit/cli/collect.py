@@ -87,6 +87,8 @@ def collect(
         tell(f"wrote {plural(len(files), 'trace')} to {folder}")
     if result.published.kept and not folders:
         folders = [output]
+    if result.status and result.published.failed and not folders:  # A crash needs no trace.
+        folders = [_as_typed(result.published.failed, output)]
     stalled = result.published.stalled and _as_typed(result.published.stalled, output)
     if stalled and _hung(stalled):
         folders = list(dict.fromkeys([*folders, stalled]))

@@ -81,5 +81,8 @@ class LiveFolders:
             n: rank for n, rank in found.items() if rank and rank.heartbeat.pid == self.job.ranks[n]["pid"]
         }
 
+    def has_failed(self) -> bool:
+        return any(rank.failure or rank.reaped for rank in self.placed_ranks().values())
+
     def has_stalled(self) -> bool:
         return any(rank.has_stalled for rank in self.placed_ranks().values())

@@ -25,6 +25,7 @@ class Published:
     why_nothing: str | None = None
     others_running: bool = False  # collectors on other nodes, whose files are still to come
     stalled: Path | None = None  # the folder of the last job, if a watchdog's report stands in it
+    failed: Path | None = None  # the same, if one of its ranks is known to have failed
 
 
 class Mover:
@@ -87,6 +88,7 @@ class Mover:
                     home, outline = self._manifests.update(job, job.ranks)
                 published.others_running |= outline.running > 0
                 published.stalled = home if live.has_stalled() else None
+                published.failed = home if live.has_failed() else None
             if any(job.files.values()):
                 written = [home / file["path"] for files in job.files.values() for file in files]
                 if left := [path for path in written if path.exists()]:

@@ -78,7 +78,14 @@ def test_the_readme(clone):
             at = words.index("--nproc-per-node")
             words[at : at + 2] = ["--standalone", "--nproc-per-node", "3"]
         (start_and_stop if words[1] == "dashboard" else run)(words)
-    assert len(list(Path("profilers").glob("iteration_*/rank*"))) == 3
+    assert len(list(Path("profilers").glob("iteration_*/rank*.json.gz"))) == 3
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])
+def test_the_example_finding_is_what_the_sample_gives(clone, page):
+    (quoted,) = [text for text in blocks(page, "") if "augment_batch" in text]
+    printed = output_of("analyze", "sample_traces/ddp_slow_rank")
+    assert " ".join(quoted.split()) in " ".join(printed.split())
 
 
 def test_the_tutorial(clone, monkeypatch):
@@ -91,7 +98,7 @@ def test_the_tutorial(clone, monkeypatch):
             at = words.index("torchrun")
             words[at : words.index("--nproc-per-node") + 1] = [sys.executable, *FORKING.split()]
         run(words)
-    assert len(list(Path().glob("run[1-4]/iteration_*/rank*"))) == 4 * 2
+    assert len(list(Path().glob("run[1-4]/iteration_*/rank*.json.gz"))) == 4 * 2
 
 
 def run_python(page):

@@ -1,9 +1,11 @@
-"""Runs scripts as jobs that are forked from this process, so that torch is imported only once."""
+"""Runs scripts as jobs that are forked from this process, so that torch is imported only once.
+
+A script is a `Script` or a `Program`. Its `loaded()` gives the function that trains on a rank.
+"""
 
 import contextlib
 import faulthandler
 import gc
-import importlib
 import itertools
 import json
 import multiprocessing
@@ -16,8 +18,6 @@ import time
 from pathlib import Path
 
 import psutil
-import torch
-import torch.distributed as dist
 
 from tracekit import profile
 
@@ -29,30 +29,31 @@ TIMEOUT_S = 120
 FORK = multiprocessing.get_context("fork")
 
 
-def trace(script, folder):
+def trace(script, folder, active=TRACED_STEPS):
     """Leaves `traces` in the folder."""
-    with _recording(folder), _Job(script, folder, traced=True) as job:
+    with _recording(folder), _Job(script, folder, traced_steps=active) as job:
         job.wait()
 
 
-def time_in_turns(before, after, folder):
+def time_in_turns(before, after, folder, pace=(TURNS, STEPS_PER_TURN)):
     """Leaves `clock.json` in the folder, with the seconds that both scripts took for each turn.
 
     Both jobs stay alive and take turns, so that changes in the machine's speed affect them alike. The one
     that is started first runs about 5% slower, so that is done once in each order.
     """
     with _recording(folder):
-        turns = _take_turns(before, after, folder / "before-first")
-        turns += [pair[::-1] for pair in _take_turns(after, before, folder / "after-first")]
+        turns = _take_turns(before, after, folder / "before-first", *pace)
+        turns += [pair[::-1] for pair in _take_turns(after, before, folder / "after-first", *pace)]
         (folder / "clock.json").write_text(json.dumps(turns))
 
 
-def _take_turns(one, other, folder):
+def _take_turns(one, other, folder, turns, steps_per_turn):
     folder.mkdir()
-    with _Job(one, folder / "first") as first, _Job(other, folder / "second") as second:
+    pace = (turns, steps_per_turn)
+    with _Job(one, folder / "first", pace=pace) as first, _Job(other, folder / "second", pace=pace) as second:
         first.wait()
         second.wait()
-        return [(first.take_turn(), second.take_turn()) for _ in range(TURNS)]
+        return [(first.take_turn(), second.take_turn()) for _ in range(turns)]
 
 
 @contextlib.contextmanager
@@ -75,10 +76,8 @@ def _cpu_seconds():
 class _Job:
     """A script's processes. Unless traced, the ranks pause once they are warm, and after each turn."""
 
-    def __init__(self, script, folder, traced=False):
-        # The Trainer is imported late: once it is there, tracekit may take any job for one of its own.
-        program = "finetuning_trainer" if script.loop == "trainer" else "finetuning"
-        train = importlib.import_module(f"benchmarks.workloads.{program}").train
+    def __init__(self, script, folder, traced_steps=0, pace=None):
+        train = script.loaded()
         folder.mkdir(exist_ok=True)
         self.folder, self.scratch = folder, Path(tempfile.mkdtemp())
         self.pipes, self.ranks = [], []
@@ -86,14 +85,14 @@ class _Job:
         for rank in range(script.ranks):
             ours, theirs = FORK.Pipe()
             self.pipes.append(ours)
-            arguments = (rank, train, script, folder, self.scratch, traced, theirs)
+            arguments = (rank, train, script, folder, self.scratch, traced_steps, pace, theirs)
             self.ranks.append(FORK.Process(target=_run_rank, args=arguments))
             self.ranks[-1].start()
             theirs.close()
         self.neighbours = [FORK.Process(target=_keep_busy) for _ in range(script.busy_neighbours)]
         for neighbour in self.neighbours:
             neighbour.start()
-        if not traced:
+        if not traced_steps:
             self._signal_neighbours(signal.SIGSTOP)
 
     def __enter__(self):
@@ -138,12 +137,13 @@ def _keep_busy():
 class _Turns:
     """Called at the end of each step of a rank."""
 
-    def __init__(self, pipe):
-        self.pipe, self.steps, self.since = pipe, 0, time.perf_counter()
+    def __init__(self, pipe, steps_per_turn):
+        self.pipe, self.steps_per_turn = pipe, steps_per_turn
+        self.steps, self.since = 0, time.perf_counter()
 
     def __call__(self):
         self.steps += 1
-        if self.steps >= WARM_STEPS and (self.steps - WARM_STEPS) % STEPS_PER_TURN == 0:
+        if self.steps >= WARM_STEPS and (self.steps - WARM_STEPS) % self.steps_per_turn == 0:
             self.pause()
 
     def pause(self):
@@ -152,29 +152,16 @@ class _Turns:
         self.since = time.perf_counter()
 
 
-def _run_rank(rank, train, script, folder, scratch, traced, pipe):
+def _run_rank(rank, train, script, folder, scratch, traced_steps, pace, pipe):
     with (folder / f"rank{rank}.log").open("w") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
     faulthandler.enable()
-    _set_up(rank, script, scratch)
-    turns = _Turns(pipe)
-    if traced:
-        with profile(folder / "traces", wait=WARM_STEPS - 1, warmup=1, active=TRACED_STEPS):
-            train(script, WARM_STEPS + TRACED_STEPS + 1, scratch, step_ended=lambda: None)
-        turns.pause()
+    script.set_up(rank, scratch)
+    if traced_steps:
+        with profile(folder / "traces", wait=WARM_STEPS - 1, warmup=1, active=traced_steps):
+            train(script, WARM_STEPS + traced_steps + 1, scratch, step_ended=lambda: None)
+        _Turns(pipe, 1).pause()
     else:
-        train(script, WARM_STEPS + TURNS * STEPS_PER_TURN + 1, scratch, step_ended=turns)
-
-
-def _set_up(rank, script, scratch):
-    """What `torchrun` and the first lines of the script would do."""
-    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": script.ranks, "LOCAL_WORLD_SIZE": script.ranks}
-    os.environ.update({name: str(value) for name, value in place.items()})
-    os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS=str(script.threads))
-    if script.distributed_debug:
-        os.environ["TORCH_DISTRIBUTED_DEBUG"] = "DETAIL"
-        dist.set_debug_level_from_env()
-    torch.set_num_threads(script.threads)
-    torch.autograd.set_detect_anomaly(script.detect_anomaly)
-    dist.init_process_group("gloo", f"file://{scratch}/rendezvous", rank=rank, world_size=script.ranks)
+        turns, steps_per_turn = pace
+        train(script, WARM_STEPS + turns * steps_per_turn + 1, scratch, _Turns(pipe, steps_per_turn))

@@ -1,5 +1,7 @@
 """A training script as settings. With the defaults it is a well-kept one; each mistake changes a few."""
 
+import importlib
+import os
 from dataclasses import dataclass
 
 
@@ -47,3 +49,28 @@ class Script:
     detect_anomaly: bool = False
     find_unused_parameters: bool = False
     distributed_debug: bool = False
+
+    def loaded(self):
+        # The Trainer is imported late: once it is there, tracekit may take any job for one of its own.
+        program = "finetuning_trainer" if self.loop == "trainer" else "finetuning"
+        return importlib.import_module(f"benchmarks.workloads.{program}").train
+
+    def set_up(self, rank, scratch):
+        """What `torchrun` and the first lines of the script would do."""
+        import torch
+        import torch.distributed as dist
+
+        take_place(rank, self.ranks, self.threads)
+        if self.distributed_debug:
+            os.environ["TORCH_DISTRIBUTED_DEBUG"] = "DETAIL"
+            dist.set_debug_level_from_env()
+        torch.set_num_threads(self.threads)
+        torch.autograd.set_detect_anomaly(self.detect_anomaly)
+        dist.init_process_group("gloo", f"file://{scratch}/rendezvous", rank=rank, world_size=self.ranks)
+
+
+def take_place(rank, ranks, threads):
+    """Sets the variables that `torchrun` would."""
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    os.environ.update({name: str(value) for name, value in place.items()})
+    os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS=str(threads))

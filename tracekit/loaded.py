@@ -14,9 +14,10 @@ from tracekit.errors import TracekitError
 from tracekit.execution.sources import Sources
 from tracekit.execution.watched import Watched
 from tracekit.findings import registry
-from tracekit.findings.finding import ENDING_KINDS, FINDINGS, findings_table
+from tracekit.findings.finding import ENDING_KINDS, FINDINGS, WALL_TIME_PARTS, findings_table
 from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
+from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.hta_bridge import trace_analysis
 from tracekit.job import windows as _windows
 from tracekit.job.account import dispatch as _dispatch
@@ -28,6 +29,7 @@ from tracekit.job.hang import tables as _hang_tables
 from tracekit.job.hang.roots import Standstill
 from tracekit.job.history import changes as _changes
 from tracekit.job.history import series as _series
+from tracekit.job.history import wall_time as _wall_time
 from tracekit.job.job import Each, File, Job
 from tracekit.job.layout import pipeline as _pipeline
 from tracekit.job.layout.layout import layout_text
@@ -113,6 +115,7 @@ class Loaded:
         self._traced, self._sources, self._warnings = job, sources, warnings
         self._watched = Watched() if watched is None else watched
         self._hang = self._watched.hang
+        self._is_whole_job = True  # until a window or some steps are chosen
         self._difference: _windows.Difference | None = None
         self._chosen_ranks = None if job is None else job.chosen_ranks
 
@@ -158,6 +161,7 @@ class Loaded:
         part = copy(self)
         if window is not None or steps is not None:
             part._hang = part._difference = None
+            part._is_whole_job = False
         elif self._traced is None:
             part._chosen_ranks = frozenset(ranks or ())
             return part
@@ -202,15 +206,18 @@ class Loaded:
     @_table(FINDINGS)
     def findings(self) -> pd.DataFrame:
         crash = [_crash.finding(self._watched.crash)] if self._watched.crash else []
-        if self._hang is not None or self._traced is None:
-            return findings_table([*crash, *([_hang.finding(self._hang)] if self._hang else [])])
+        if self._hang is not None:
+            return findings_table([*crash, _hang.finding(self._hang)])
+        wall = wall_time_of(self)
+        if self._traced is None:
+            return findings_table([*crash, *with_findings_on_job((), wall)])
 
         def find() -> pd.DataFrame:
             job = sound_part(self._job)
             of_steps = () if only_warm_up(job) else registry.findings(job, self._replay_of)
-            return findings_table([*crash, *of_steps])
+            return findings_table([*crash, *with_findings_on_job(of_steps, wall)])
 
-        return self._job.remembered(f"findings {crash}", lambda: cached(self, "findings", find))
+        return self._job.remembered(f"findings {crash} {wall}", lambda: cached(self, "findings", find))
 
     @_table(WARNINGS)
     def warnings(self) -> pd.DataFrame:
@@ -226,6 +233,10 @@ class Loaded:
     @_table(_changes.STEP_CHANGES)
     def step_changes(self) -> pd.DataFrame:
         return _changes.step_changes(self._watched.series, self._watched.changes)
+
+    @_table(_wall_time.WALL_TIME)
+    def wall_time(self) -> pd.DataFrame:
+        return _wall_time.wall_time(self._watched.wall_time)
 
     @_table(_hang_tables.HANG_RANKS)
     def hang_ranks(self) -> pd.DataFrame:
@@ -446,6 +457,12 @@ def hang_of(run: Loaded) -> Standstill | None:
     return run._hang
 
 
+def wall_time_of(run: Loaded) -> _wall_time.WallTime | None:
+    """For a report on the whole of a job that was more than a trial, and does not hang."""
+    wall = run._watched.wall_time
+    return wall if wall and wall.is_worth_telling and run._is_whole_job and run._hang is None else None
+
+
 def without_hang(run: Loaded) -> Loaded:
     """The same run, with the findings of its traces."""
     traced = copy(run)
@@ -454,9 +471,9 @@ def without_hang(run: Loaded) -> Loaded:
 
 
 def step_findings_of(run: Loaded) -> pd.DataFrame:
-    """The findings, less those on how the job ended."""
+    """The findings, less those on how the job ended and on work between its steps."""
     findings = run.findings()
-    return findings[~findings["kind"].isin(ENDING_KINDS)]
+    return findings[~findings["kind"].isin([*ENDING_KINDS, *WALL_TIME_PARTS])]
 
 
 def hotspots_of(run: Loaded) -> pd.DataFrame:
@@ -487,7 +504,7 @@ def cached(run: Loaded, what: str, build: Callable[[], Result]) -> Result:
     """`build()` through the cache, for a costly result that depends on this part of the run alone."""
     job = run._job
     chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
-    what += repr((job.counted_windows, run._hang is not None, run._watched.version))
+    what += repr((job.counted_windows, run._hang is not None, run._is_whole_job, run._watched.version))
     key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, run._warnings))
     return run._sources.cached(job.files, key, build)
 

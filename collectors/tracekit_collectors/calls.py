@@ -199,13 +199,51 @@ def next_batch(*_: Any) -> Callable[[bool], None] | None:
     if session is None:
         return None
     session.parts.enter("data")
+    if session.activities.awaits_first_batch:
+        session.activities.awaits_first_batch = False
+        return _also_timed(session, "epoch_start", session.parts.leave)
     return session.parts.leave
 
 
 def loader_started(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     """Starting the workers is part of the wait for an epoch's first batch."""
     _note_loader(args[0])
-    return next_batch()
+    session = _on_training_thread()
+    if session is None:
+        return None
+    activities = session.activities
+    if not session.has_stepped:
+        activities.training_loader = id(args[0])
+    session.parts.enter("data")
+    activities.awaits_first_batch = id(args[0]) == activities.training_loader or not session.parts.evaluating
+    if not activities.awaits_first_batch:
+        return session.parts.leave
+    return _also_timed(session, "epoch_start", session.parts.leave)
+
+
+def _also_timed(
+    session: Session, activity: str, leave_part: Callable[[bool], None]
+) -> Callable[[bool], None]:
+    session.activities.enter(activity)
+
+    def leave(returned: bool) -> None:
+        session.activities.leave()
+        leave_part(returned)
+
+    return leave
+
+
+def timed_as(activity: str) -> Callable[..., Callable[[bool], None] | None]:
+    """The hook for a framework's call that is all evaluation, or all generation."""
+
+    def enter(*_: Any) -> Callable[[bool], None] | None:
+        session = _on_training_thread()
+        if session is None:
+            return None
+        session.activities.enter(activity)
+        return session.activities.leave
+
+    return enter
 
 
 def next_batch_of_other_loader(*_: Any) -> Callable[..., None] | None:
@@ -225,7 +263,7 @@ def checkpoint(*_: Any) -> Callable[..., None] | None:
     session = _on_training_thread()
     if session is None or session.parts.saving:
         return None
-    return _part(session, "checkpoint")
+    return _also_timed(session, "checkpoints", _part(session, "checkpoint"))
 
 
 def _part(session: Session, name: str) -> Callable[..., None]:

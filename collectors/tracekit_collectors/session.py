@@ -23,6 +23,7 @@ from tracekit_collectors.recording.spans import Spans
 from tracekit_collectors.recording.step_timer import MOST_TIMED, StepTimer
 from tracekit_collectors.recording.window import Window
 from tracekit_collectors.runtime import signals
+from tracekit_collectors.steps.activities import Activities
 from tracekit_collectors.steps.schedule import Schedule
 from tracekit_collectors.steps.step_parts import StepParts
 from tracekit_collectors.steps.step_rules import StepRule, rule_for
@@ -48,6 +49,7 @@ class Session:
         self.adopter = Adopter(self.status)
         self.schedule = Schedule(options)
         self.parts = StepParts()
+        self.activities = Activities()
         self.window: Window | None = None
         self.registered = False
         self.active = True
@@ -70,6 +72,10 @@ class Session:
         self._compilations_before = 0
         for optimizer in list(settings.optimizers):
             self.rule.optimizer_built(optimizer)
+
+    @property
+    def has_stepped(self) -> bool:
+        return self._step > 0
 
     def register(self) -> None:
         """This process is a rank, not a launcher or a worker: the parent should know of it."""

@@ -79,6 +79,8 @@ def test_watch_records_a_periodic_spike_when_it_is_due(job, tmp_path):
     run = tracekit.load(watched.output, steps=[spike])
     assert run.typical_step_us >= 1_000_000
     assert "evaluation" in run.step_changes().query("period == 20")["description"].item()
+    # Each evaluation sleeps for a second, less what the usual step varies by.
+    assert run.wall_time().set_index("part")["time_us"]["evaluation"] >= 800_000 * (spike // 20 - 1)
 
 
 def test_a_rank_that_misses_the_start_is_reported(job, tmp_path):

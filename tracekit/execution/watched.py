@@ -15,6 +15,7 @@ from tracekit.job.history.changes import changes_that_matter
 from tracekit.job.history.crash import Crash, Way, crash_of
 from tracekit.job.history.ending import Ending, Outcome
 from tracekit.job.history.series import Series, series_of
+from tracekit.job.history.wall_time import wall_time_of
 from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live
@@ -25,6 +26,7 @@ from tracekit.text import printable, rank_list
 from tracekit_collectors.protocol.live import STEP_LOG
 
 _WARNINGS_PER_CODE = 3
+_FURTHER_JOBS = "job_[0-9]*"
 
 
 class Watched:
@@ -54,6 +56,8 @@ class Watched:
         # One that the job got past, after which no step ended. The step log shows the others.
         self.last_pause = found if has_ended and found is not None and found.is_hang else None
         self.crash = self._crash()
+        own_commands = exits if job_folder is not None and _is_only_job(job_folder) else []
+        self.wall_time = wall_time_of(self.ranks, own_commands, hung=self.hang is not None)
 
     def _crash(self) -> Crash | None:
         """Beside a hang, only one that led to it. A job that hangs often ends by a timeout or a kill."""
@@ -157,6 +161,13 @@ class Watched:
         return snapshots | {rank: Snapshot(rank, Condition.NO_DUMP) for rank in missing}
 
 
+def _is_only_job(folder: Path) -> bool:
+    """Whether its command ran no other, as it does on a restart."""
+    return not (folder.match(_FURTHER_JOBS) and (folder.parent / MANIFEST).exists()) and not any(
+        folder.glob(_FURTHER_JOBS)
+    )
+
+
 def _got_past(rank: live.LiveRank | None, last_report: float) -> bool:
     """Whether it went on from its stall and ended, without leaving peers that still wait for it."""
     if rank is None or rank.stall is None or not rank.stall.got_past:
@@ -186,7 +197,7 @@ def _is_silent(rank: live.LiveRank) -> bool:
 
 def latest_job(folder: Path) -> Path | None:
     """The folder of the last job that `collect` has watched there. A restart is a further job."""
-    jobs = [folder, *sorted(folder.glob("job_[0-9]*"), key=natural_order)]
+    jobs = [folder, *sorted(folder.glob(_FURTHER_JOBS), key=natural_order)]
     return next((job for job in reversed(jobs) if (job / MANIFEST).exists() and live.rank_folders(job)), None)
 
 

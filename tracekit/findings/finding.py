@@ -20,7 +20,8 @@ FINDINGS = Table(
         "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
         "`communication`. Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
-        "saving_us": "By how much the mean step would shrink; null for a hang, a crash and `duplicate_data`.",
+        "saving_us": "By how much the mean step would shrink; null for a hang, a crash and `duplicate_data`. "
+        "Work between steps, such as evaluation, is spread over all steps.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
         "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
         "trace. In the order, an estimate counts a third.",
@@ -36,6 +37,12 @@ FINDINGS = Table(
 
 # These are about how the job ended, and say nothing of its steps.
 ENDING_KINDS = ("crash", "hang")
+# These come from the job's wall time, each from one part of it, and not from a window.
+WALL_TIME_PARTS = {
+    "evaluation": "evaluation",
+    "frequent_checkpoints": "checkpoints",
+    "epoch_start": "epoch_start",
+}
 
 
 class Basis(Enum):

@@ -18,7 +18,7 @@ from tracekit.replay.whatif import is_reliable
 
 _MOST_PAIRED = 3  # each pair costs a replay, so only the largest suspects are tried in pairs
 _TOO_LARGE_TO_CLEAR = 0.15  # of the step: a ceiling this high is reported even if replay finds no gain
-_WEIGHT_OF_ESTIMATE = 1 / 3  # in the order: its speed-up is assumed, so it leads only by a wide margin
+WEIGHT_OF_ESTIMATE = 1 / 3  # in the order: its speed-up is assumed, so it leads only by a wide margin
 _NOTICEABLY_MORE = 1.05  # a saving within this factor of the time that is named reads as the same figure
 _ONLY_LATER = "Alone, this fix gains little: the saving is for after the findings above are fixed."
 
@@ -143,7 +143,7 @@ def _largest_first(found: list[Suspect]) -> list[Suspect]:
     def place(one: Suspect) -> tuple[float, bool, float]:
         weighed_ns, ahead = one.saving_ns, []
         if one.basis == Basis.ESTIMATE:
-            weighed_ns *= _WEIGHT_OF_ESTIMATE
+            weighed_ns *= WEIGHT_OF_ESTIMATE
             ahead = [rival for rival in measured if rival.named_ns > weighed_ns]
         elif one.basis == Basis.BOUND:
             ahead = [rival for rival in with_a_setting if rival.bound_ns > weighed_ns]

@@ -14,6 +14,8 @@ class Exit(msgspec.Struct):
     exit_status: int | None = None  # negative for a signal; None while the command runs
     interrupted: bool = False  # whether `collect` itself was told to end
     recovered: bool = False  # whether a later command finished its work
+    launched_at: float | None = None  # seconds since the Unix epoch
+    exited_at: float | None = None
 
     @property
     def is_unknown(self) -> bool:

@@ -40,6 +40,13 @@ class Answer(msgspec.Struct):
     accepted: bool
 
 
+class WallTotals(msgspec.Struct):
+    elapsed_s: float  # since the rank imported torch
+    steps: int
+    seconds: dict[str, float]  # by part; training steps are the rest
+    counts: dict[str, int]  # of the steps that held each part
+
+
 class Heartbeat(msgspec.Struct):
     rank: int
     world_size: int | None
@@ -58,6 +65,7 @@ class Heartbeat(msgspec.Struct):
     hang_after_s: float | None  # None if the watchdog is off
     knows_limit: bool
     answer: Answer | None  # to the latest request for a window
+    wall: WallTotals | None = None
 
 
 class Request(msgspec.Struct):

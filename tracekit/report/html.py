@@ -132,7 +132,7 @@ def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     """Named as the dashboard's pages are."""
     roots_first = run.hang_ranks().sort_values("root", ascending=False, kind="stable")
     yield "hang", [_grid(run, "hang_ranks", roots_first), *_stacks(run)]
-    yield "history", [history.step_history(run), _grid(run, "step_changes")]
+    yield "history", [history.step_history(run), _grid(run, "step_changes"), _grid(run, "wall_time")]
     if not whole_run.rests_on_traces(run):
         return
     suspect, count = ledger.suspect_rank(run), len(run.ledger())

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tracekit.errors import TracekitError
-from tracekit.findings.finding import Basis
+from tracekit.findings.finding import WALL_TIME_PARTS, Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
 from tracekit.findings.wording import file_and_line
@@ -22,9 +22,10 @@ from tracekit.job.counted_steps import (
     only_warm_up,
     spoiled_steps,
 )
+from tracekit.job.history.wall_time import long_duration
 from tracekit.job.job import Job
 from tracekit.job.soundness import cannot_tell, sound_part
-from tracekit.loaded import Loaded, job_of, step_findings_of
+from tracekit.loaded import Loaded, job_of, step_findings_of, wall_time_of
 from tracekit.model.step_bounds import PROFILER_STEPS, WHOLE_TRACE
 from tracekit.model.terms import Cause, Mode
 from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_time_text
@@ -139,6 +140,8 @@ def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
     if pd.isna(finding["saving_us"]):
         return "leaves the step as long as it is"
+    if (part := WALL_TIME_PARTS.get(finding["kind"])) and (wall := wall_time_of(run)):
+        return f"saves up to {long_duration(wall.part_us[part])} ({wall.share(part):.0%} of the job)"
     job = basis_of(run)
     amount = (
         f"{duration(finding['saving_us'])} ({1000 * finding['saving_us'] / max(mean_step_ns(job), 1):.0%})"

@@ -10,6 +10,7 @@ from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import state_of
 from tracekit.job.history.changes import headline
 from tracekit.job.history.ending import crash_text, ending_text
+from tracekit.job.history.wall_time import shown_rows, wall_time, wall_time_text
 from tracekit.model.table import Table
 from tracekit.read.live import LiveRank
 from tracekit.report.json_values import SCHEMA_VERSION, records
@@ -94,11 +95,20 @@ def _notes(watched: Watched, now: float) -> list[str]:
 def status_report(watched: Watched) -> dict[str, Any]:
     now = time.time()
     ranks = records(_rows(watched, now))
-    return {"schema_version": SCHEMA_VERSION, "ranks": ranks, "notes": _notes(watched, now)}
+    parts = records(wall_time(watched.wall_time))
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "ranks": ranks,
+        "notes": _notes(watched, now),
+        "wall_time": parts,
+    }
 
 
 def status_text(watched: Watched, width: int) -> str:
     now = time.time()
     rows = _rows(watched, now)
     table = [table_text(rows)] if len(rows) else ["No rank has written a heartbeat that can be read."]
-    return "\n\n".join([*table, *(wrap(note, width) for note in _notes(watched, now))])
+    blocks = [*table, *(wrap(note, width) for note in _notes(watched, now))]
+    if (wall := watched.wall_time) is not None:
+        blocks += [wrap(wall_time_text(wall), width), table_text(shown_rows(wall), width)]
+    return "\n\n".join(blocks)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.findings.finding import ENDING_KINDS
+from tracekit.findings.finding import ENDING_KINDS, WALL_TIME_PARTS
 from tracekit.loaded import Loaded, cached, job_of, watched_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview, whole_run, whole_run_text
@@ -33,6 +33,8 @@ def verdict_text(run: Loaded, width: int = 80) -> str:
     if watched_of(run).crash is not None:  # Its fix follows, and the steps can wait.
         del lines[1:]
     for finding in run.findings().head(1).to_dict("records"):
+        if finding["kind"] in WALL_TIME_PARTS:  # The sentence before may be about another finding.
+            lines.append(wrap(f"{finding['title']}.", width))
         lines.append(line_text(run, finding, width, indent="  "))
         lines.append(wrap(f"Fix: {_fix(run, finding)}", width))
     cost = "" if watched_of(run).crash else overview.profiler_line(run)
@@ -50,6 +52,7 @@ def _report_text(run: Loaded, paths: Sequence[str], width: int, given: Given) ->
     blocks = [
         *(wrap(paragraph, width) for paragraph in whole_run.verdict_paragraphs(run, with_finding=False)),
         _findings(run, width),
+        whole_run_text.wall_time_table(run, width),
         _ledger(run, width),
         _kernels(run, width),
         whole_run_text.history_text(run, width),

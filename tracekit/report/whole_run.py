@@ -7,13 +7,24 @@ import pandas as pd
 
 from tracekit.diff.breakdown import breakdown
 from tracekit.diff.comparison import Compared
+from tracekit.findings.finding import WALL_TIME_PARTS
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import TRAINING_THREADS
 from tracekit.job.history.changes import history_text, were_typical
 from tracekit.job.history.ending import crash_text, end_of_hang_text, ending_text
 from tracekit.job.history.series import PART_COLUMNS
+from tracekit.job.history.wall_time import wall_time_text
 from tracekit.job.soundness import cannot_tell
-from tracekit.loaded import Loaded, difference_of, hang_of, has_traces, job_of, step_findings_of, watched_of
+from tracekit.loaded import (
+    Loaded,
+    difference_of,
+    hang_of,
+    has_traces,
+    job_of,
+    step_findings_of,
+    wall_time_of,
+    watched_of,
+)
 from tracekit.report import overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
 from tracekit.text import duration, plural
@@ -40,9 +51,18 @@ def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
         return [*cause, f"{sentences.opening(hang)} {sentences.title(hang)}", *end]
     return [
         *([ending_text(ending, crash)] if ending else []),
-        *_on_steps(run, with_finding=with_finding),
+        *_with_wall_time(run, _on_steps(run, with_finding=with_finding)),
         *([sentences.past_pause_text(pause)] if pause else []),
     ]
+
+
+def _with_wall_time(run: Loaded, on_steps: list[str]) -> list[str]:
+    """The sentence on the wall time leads if the largest finding comes from it."""
+    wall = wall_time_of(run)
+    if wall is None:
+        return on_steps
+    leads = run.findings()["kind"].head(1).isin(list(WALL_TIME_PARTS)).any()
+    return [wall_time_text(wall), *on_steps] if leads else [*on_steps, wall_time_text(wall)]
 
 
 def _on_steps(run: Loaded, *, with_finding: bool) -> list[str]:

@@ -1,6 +1,8 @@
 """The step history, and the ranks and stacks of a hang, for a terminal and as Markdown."""
 
-from tracekit.loaded import Loaded
+from tracekit.findings.finding import ENDING_KINDS
+from tracekit.job.history.wall_time import shown_rows
+from tracekit.loaded import Loaded, wall_time_of
 from tracekit.report import whole_run
 from tracekit.report.markdown_text import escape, prose, table_markdown
 from tracekit.report.plain_text import table_text, wrap
@@ -18,6 +20,11 @@ def history_text(run: Loaded, width: int) -> str:
     return f"Step history\n{table_text(whole_run.history_rows(run), width)}" if len(rows) else ""
 
 
+def wall_time_table(run: Loaded, width: int) -> str:
+    wall = wall_time_of(run)
+    return table_text(shown_rows(wall), width) if wall else ""
+
+
 def short_text(run: Loaded, width: int) -> str:
     """The verdict and the advice of a report that does not rest on traces."""
     advice = [wrap(f"Fix: {advice}", width) for advice in run.findings()["advice"]]
@@ -27,8 +34,10 @@ def short_text(run: Loaded, width: int) -> str:
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
     lines = []
     for number, finding in enumerate(run.findings().to_dict("records"), 1):
-        title = f"{finding['title']}. " if with_title else ""
-        text = f"{finding['kind']} ({finding['cause']}): {title}{finding['evidence']}"
+        is_in_verdict = not with_title and finding["kind"] in ENDING_KINDS
+        title = "" if is_in_verdict else f"{finding['title']}. "
+        cause = "" if finding["cause"] == finding["kind"] else f" ({finding['cause']})"
+        text = f"{finding['kind']}{cause}: {title}{finding['evidence']}"
         lines.append(wrap(text, width, f"{number}. "))
         lines.append(wrap(finding["advice"], width, "   Fix: ", "   "))
     return "\n".join(lines)
@@ -45,6 +54,7 @@ def report_text(run: Loaded, width: int) -> str:
         if len(frames) > _FRAMES:
             lines.append(f"  ... and {len(frames) - _FRAMES} more")
         blocks.append("\n".join([f"Stack of {rank_list(ranks)}, innermost first", *lines]))
+    blocks.append(wall_time_table(run, width))
     return "\n\n".join(filter(None, [*blocks, history_text(run, width), wrap(whole_run.about(run), width)]))
 
 
@@ -58,6 +68,9 @@ def markdown_blocks(run: Loaded) -> list[str]:
         blocks += ["## Ranks at the standstill", table_markdown(rows.head(_MARKDOWN_RANK_ROWS))]
     for ranks, frames in whole_run.training_stacks(run)[:_MARKDOWN_STACKS]:
         blocks += [f"### Stack of {rank_list(ranks)}", "\n".join(f"1. {escape(frame)}" for frame in frames)]
+    if wall := wall_time_of(run):
+        rows = shown_rows(wall).set_axis(["part", "time", "share"], axis=1)
+        blocks += ["## Where the hours go", table_markdown(rows)]
     if len(rows := whole_run.history_rows(run)):
         changes = "\n".join(f"- {prose(text)}" for text in run.step_changes()["description"])
         blocks += filter(None, ["## Step history", changes, table_markdown(rows)])

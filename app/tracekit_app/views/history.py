@@ -28,3 +28,5 @@ def _history(run: Loaded) -> None:
         blocks.note(TABLES["step_history"].needs)
         return
     blocks.grid(run.step_changes(), TABLES["step_changes"], "Slowdowns, drift and spikes")
+    if len(wall_time := run.wall_time()):
+        blocks.grid(wall_time, TABLES["wall_time"], "Where the hours go")

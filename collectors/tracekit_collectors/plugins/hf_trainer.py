@@ -41,10 +41,20 @@ def _install(module: Any) -> None:
     patch(module.Trainer, "train", calls.run_by(_TRAINER))
     for name in ("_save_checkpoint", "save_model"):
         patch(module.Trainer, name, calls.checkpoint)
+    for name in ("evaluate", "predict"):
+        patch(module.Trainer, name, calls.timed_as("evaluation"))
 
 
 def _install_models(module: Any) -> None:
     patch(module.PreTrainedModel, "eval", calls.evaluation_began)  # It does not call torch's.
 
 
-INSTALLERS = {"transformers.trainer": _install, "transformers.modeling_utils": _install_models}
+def _install_generation(module: Any) -> None:
+    patch(module.GenerationMixin, "generate", calls.timed_as("generation"))
+
+
+INSTALLERS = {
+    "transformers.trainer": _install,
+    "transformers.modeling_utils": _install_models,
+    "transformers.generation.utils": _install_generation,
+}

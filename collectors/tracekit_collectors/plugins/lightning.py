@@ -1,4 +1,4 @@
-"""Lightning: its saves and settings, and how it takes `--stop`.
+"""Lightning: its evaluations, saves and settings, and how it takes `--stop`.
 
 `--stop` must be an early end, and not a crash. On any exception the Trainer marks its loggers as failed and
 calls `on_exception`, which sends alerts and overwrites checkpoints. Its normal end will not do either: that
@@ -35,6 +35,10 @@ _LIGHTNING = Framework("lightning", _settings, layout_of_ddp, delegates=True)
 def _install_trainer(module: Any) -> None:
     patch(module.Trainer, "_run", calls.run_by(_LIGHTNING))
     patch(module.Trainer, "save_checkpoint", calls.checkpoint)
+
+
+def _install_evaluation(module: Any) -> None:
+    patch(getattr(module, "_EvaluationLoop", None), "run", calls.timed_as("evaluation"))
 
 
 def _install_fabric(module: Any) -> None:
@@ -102,6 +106,7 @@ INSTALLERS = {
     for packages, module, install in (
         (_TRAINER_PACKAGES, "trainer.trainer", _install_trainer),
         (_TRAINER_PACKAGES, "trainer.call", _install_interrupt),
+        (_TRAINER_PACKAGES, "loops.evaluation_loop", _install_evaluation),
         (_FABRIC_PACKAGES, "fabric", _install_fabric),
         (_FABRIC_PACKAGES, "plugins.io.torch_io", _install_writer),
         (_TRAINER_PACKAGES + _FABRIC_PACKAGES, "strategies.launchers.multiprocessing", _install_launcher),

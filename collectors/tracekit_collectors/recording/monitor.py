@@ -20,8 +20,10 @@ from tracekit_collectors.protocol.step_log import Row, StepLog
 from tracekit_collectors.recording.failures import Failures
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
+from tracekit_collectors.recording.wall_clock import WallClock
 from tracekit_collectors.recording.watchdog import Watchdog
 from tracekit_collectors.runtime.threads import start_thread
+from tracekit_collectors.steps.activities import Spent
 from tracekit_collectors.torch_api.devices import devices_in_use
 
 # Larger jobs write less often, so that a shared file system sees at most this many heartbeats per second.
@@ -34,8 +36,8 @@ FIRST_PAUSE_SECONDS = 0.1  # The first heartbeats come sooner, so that even a jo
 STEPS_FOR_RATE = 9  # Their median ignores a spike, and follows a slowdown within five steps.
 CLOSING_SECONDS = 5.0  # for the last write; a file system that hangs must not keep the job from ending
 
-# An ended step, the one before it, the seconds of its parts, and whether it evaluated.
-Noted = tuple[EndedStep, "EndedStep | None", list[float], bool]
+# An ended step, the one before it, the activities so far, the seconds of its parts, and whether it evaluated.
+Noted = tuple[EndedStep, "EndedStep | None", Spent, list[float], bool]
 
 
 class Monitor(StepObserver):
@@ -52,6 +54,7 @@ class Monitor(StepObserver):
         rank.status.fields["live"] = os.path.basename(rank.status.stem + LIVE_SUFFIX)
         self._log = StepLog(self._folder) if options.step_log else None
         self._watchdog = Watchdog(rank, self._folder) if options.watchdog else None
+        self._wall = WallClock(rank.activities.began_at)
         self._failures = Failures(self._folder)
         self._canary = GilCanary(self._folder) if options.watchdog and can_have_canary() else None
         rank.status.fields["canary"] = self._canary and self._canary.native_id
@@ -70,7 +73,8 @@ class Monitor(StepObserver):
     def step_ended(self, step: EndedStep) -> None:
         if self._thread is None:
             return
-        self._noted.append((step, self._last, *self._rank.parts.take(step.ended_at)))
+        rank = self._rank
+        self._noted.append((step, self._last, rank.activities.spent, *rank.parts.take(step.ended_at)))
         self._last = step
         if self._request is not None:
             self._answer_request(*self._request, next_step=step.number + 1)
@@ -131,10 +135,14 @@ class Monitor(StepObserver):
             return
         epoch_offset = time.time() - time.perf_counter()
         self._failures.step_ended(noted[-1][0].ended_at + epoch_offset)
+        for step, _, spent, _, evaluated in noted:
+            self._wall.step_ended(
+                step.number, step.ended_at, spent, profiled=step.disturbed, evaluated=evaluated
+            )
         # Nothing marks the start of the first step, nor of the first after the numbers start over.
         rows = [
             _row(step, previous, seconds, evaluated, epoch_offset)
-            for step, previous, seconds, evaluated in noted
+            for step, previous, _, seconds, evaluated in noted
             if previous is not None and step.number > previous.number
         ]
         self._recent_seconds.extend(row.median_us / 1e6 for row in rows if not row.profiled)
@@ -169,6 +177,7 @@ class Monitor(StepObserver):
     def _write_state(self, ended: bool) -> None:
         rank, watchdog = self._rank, self._watchdog
         step, running_seconds = self._current_step()
+        self._wall.on_accelerator = bool(devices_in_use())
         state = {
             **{key: rank.status.fields[key] for key in ("rank", "world_size", "host", "pid")},
             "time": time.time(),
@@ -179,13 +188,19 @@ class Monitor(StepObserver):
             "ended": ended,
             "recording": rank.window is not None,
             "selected": rank.options.records(rank.status.fields["rank"]),
-            "accelerator": bool(devices_in_use()),
+            "accelerator": self._wall.on_accelerator,
             "trainer": hex((rank.trainer or threading.main_thread()).ident or 0),
             "hang_after_s": watchdog and watchdog.limit_seconds,
             "knows_limit": watchdog is not None and watchdog.knows_limit,
             "answer": self._answer,
+            "wall": self._wall_totals(ended) if self._log is not None else None,
         }
         self._folder.write_json(STATE, state)
+
+    def _wall_totals(self, ended: bool) -> dict[str, Any]:
+        now, rank = time.perf_counter(), self._rank
+        spent = rank.activities.spent_until(now)
+        return self._wall.totals(now, spent, ended=ended, evaluated_until=rank.parts.evaluated_until)
 
 
 def _row(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import Status
 from tracekit_collectors.recording.window import Window
+from tracekit_collectors.steps.activities import Activities
 from tracekit_collectors.steps.step_parts import StepParts
 
 
@@ -21,6 +22,7 @@ class Rank(Protocol):
     options: Options
     status: Status
     parts: StepParts
+    activities: Activities
     window: Window | None
     trainer: threading.Thread | None
 

@@ -36,6 +36,11 @@ class StepParts:
     def saving(self) -> bool:
         return _CHECKPOINT in self._open
 
+    @property
+    def evaluated_until(self) -> float | None:
+        """If `model.eval()` was called since the last step: the time of the last batch or other call."""
+        return self._since if self._evaluated and self.evaluating else None
+
     def enter(self, kind: str) -> None:
         now = perf_counter()
         part, ending = _PART_OF_CALL.get(kind, _OTHER), self._open[-1]

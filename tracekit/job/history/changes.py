@@ -101,7 +101,7 @@ def headline(change: Change) -> str:
 def description(series: Series, change: Change) -> str:
     share = change.lost_us / max(series.total_us, 1)
     share_text = f"{share:.0%}" if share >= 0.01 else "under 1%"
-    text = f"{headline(change)}, which cost {share_text} of the run."
+    text = f"{headline(change)}, which cost {share_text} of the logged time."
     is_evaluation = change.evaluates and change.part != "checkpoint"
     where = "evaluation" if is_evaluation else _PART_WORDS.get(change.part)
     on_ranks = f" on {rank_list(change.ranks)}" if change.ranks else ""

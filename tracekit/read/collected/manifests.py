@@ -1,5 +1,6 @@
 """One collector's entries in the manifests of a folder that others may share."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -25,6 +26,7 @@ class Manifests:
             "host": collector.host,
             "command": collector.command,
             "exit_status": None,
+            "launched_at": time.time(),
         }
         self._output = output
         self._collector = collector
@@ -36,12 +38,14 @@ class Manifests:
     def resume(self) -> None:
         """Takes the place of a collector that was killed, perhaps several runs ago."""
         self._late = True
+        self.record["launched_at"] = None
         for root in folder.roots_in(self._output):
             for home, outline in folder.jobs_in(root).items():
                 manifest = manifest_file.read_manifest(home)
                 record = manifest and manifest["collectors"].get(self._collector.token)
                 if record:
                     self._listed[outline.id] = record["exit_status"] is None
+                    self.record["launched_at"] = record.get("launched_at")
                     self._run_key = outline.run_key
 
     def make_room(self, ranks: Iterable[int] = ()) -> None:

@@ -78,6 +78,7 @@ class Mover:
         for job in jobs:
             self._place_live(job, however_short=not has_traces and job is jobs[-1])
         self._manifests.record["exit_status"] = self._staging.exit_status
+        self._manifests.record["exited_at"] = self._staging.exited_at
         if interrupted:
             self._manifests.record["interrupted"] = True
         published = Published(kept=len(self._staging.unpublished()))

@@ -83,6 +83,7 @@ class Staging:
         self.path = path
         self.collector = collector
         self.exit_status = KILLED
+        self.exited_at: float | None = None  # known only to the collector that saw it
         self.jobs: list[StagedJob] = []
         self._lock = FileLock(path / _OWNER_LOCK, thread_local=False)
         self._job_of: dict[str, StagedJob] = {}  # by the name of a status file
@@ -128,7 +129,7 @@ class Staging:
 
     def note_exit(self, exit_status: int) -> None:
         """Keeps the job's exit status, in case another command has to finish the publishing."""
-        self.exit_status = exit_status
+        self.exit_status, self.exited_at = exit_status, time.time()
         with suppress(OSError):
             (self.path / _EXIT_STATUS).write_text(str(exit_status), encoding="utf-8")
 

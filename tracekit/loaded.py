@@ -1,7 +1,7 @@
 """A job with its tables and findings. It schedules the work behind each."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import wraps
@@ -14,10 +14,18 @@ from tracekit.errors import TracekitError
 from tracekit.execution.sources import Sources
 from tracekit.execution.watched import Watched
 from tracekit.findings import registry
-from tracekit.findings.finding import ENDING_KINDS, FINDINGS, WALL_TIME_PARTS, findings_table
+from tracekit.findings.finding import (
+    ENDING_KINDS,
+    FINDINGS,
+    PERIODIC_SPIKE,
+    WALL_TIME_PARTS,
+    Finding,
+    findings_table,
+)
 from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
 from tracekit.findings.rules.between_steps import with_findings_on_job
+from tracekit.findings.rules.periodic_spike import with_findings_on_spike
 from tracekit.hta_bridge import trace_analysis
 from tracekit.job import windows as _windows
 from tracekit.job.account import dispatch as _dispatch
@@ -129,9 +137,11 @@ class Loaded:
         return self._traced
 
     def _settle_counted_steps(self) -> None:
-        self._difference = _windows.difference(self._job)
+        self._difference = _windows.difference(self._job, self._watched.is_spike)
         if self._difference is not None:
-            self._traced = replace(self._job, counted_windows=self._difference.slow, memo={})
+            counted = self._difference.counted
+            spikes = self._difference.slow if self._difference.usual else ()
+            self._traced = replace(self._job, counted_windows=counted, spike_windows=spikes, memo={})
         self._traced = with_unusual_steps_flagged(self._job)
 
     def _shown(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -215,9 +225,25 @@ class Loaded:
         def find() -> pd.DataFrame:
             job = sound_part(self._job)
             of_steps = () if only_warm_up(job) else registry.findings(job, self._replay_of)
-            return findings_table([*crash, *with_findings_on_job(of_steps, wall)])
+            return findings_table([*crash, *with_findings_on_job(self._with_spike(of_steps), wall)])
 
         return self._job.remembered(f"findings {crash} {wall}", lambda: cached(self, "findings", find))
+
+    def _with_spike(self, of_usual_step: Sequence[Finding]) -> Sequence[Finding]:
+        """Adds the findings on a recorded periodic spike. An evaluation has one from the wall time."""
+        step = self._difference.spike_step if self._difference else None
+        series = self._watched.series
+        if step is None or series is None:
+            return of_usual_step
+        spike = next(
+            (change for change in self._watched.changes if change.period and change.holds(step)), None
+        )
+        if spike is None or (spike.evaluates and spike.part != "checkpoint"):
+            return of_usual_step
+        slow = copy(self)
+        slow._traced = replace(self._job, counted_windows=self._job.spike_windows, spike_windows=(), memo={})
+        of_spike = registry.findings(sound_part(slow._job), slow._replay_of)
+        return with_findings_on_spike(of_usual_step, of_spike, spike, series.last_step)
 
     @_table(WARNINGS)
     def warnings(self) -> pd.DataFrame:
@@ -471,9 +497,9 @@ def without_hang(run: Loaded) -> Loaded:
 
 
 def step_findings_of(run: Loaded) -> pd.DataFrame:
-    """The findings, less those on how the job ended and on work between its steps."""
+    """The findings, less those on how the job ended, on work between its steps and on spikes."""
     findings = run.findings()
-    return findings[~findings["kind"].isin([*ENDING_KINDS, *WALL_TIME_PARTS])]
+    return findings[~findings["kind"].isin([*ENDING_KINDS, *WALL_TIME_PARTS, PERIODIC_SPIKE])]
 
 
 def hotspots_of(run: Loaded) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import pytest
 
 import tracekit
 from tests.support.handmade import Handmade
+from tests.support.live_job import LiveJob
 from tracekit.report.whole_run import verdict
 
 
@@ -31,6 +32,29 @@ def test_a_slow_window_is_described_and_compared_with_the_first(tmp_path):
     assert run.warnings()["code"].tolist() == ["windows_differ"]
     assert "From window 1 to window 2" in verdict(run) and "from 1.00 ms to 5.00 ms" in verdict(run)
     assert run.select(ranks=[0]).typical_step_us == 5000
+
+
+def test_a_recorded_spike_is_not_the_usual_step_and_is_weighed_by_its_period(tmp_path):
+    live = LiveJob(tmp_path)
+    for _ in range(10):
+        live.run_steps(19, 100_000)
+        live.run_steps(1, 1_100_000)
+    live.end()
+    for first, edges in ((3, [0, 100_000, 200_000, 300_000]), (100, [10**7, 10**7 + 1_100_000])):
+        trace = Handmade().steps(*edges, first=first)
+        for start in edges[:-1]:
+            trace.kernel(start, start + 10, start + 100_000)
+        if first == 100:
+            trace.op(
+                "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 10**7 + 100_000, edges[-1]
+            )
+        (tmp_path / f"iteration_{first}").mkdir()
+        trace.write(tmp_path / f"iteration_{first}")
+    run = tracekit.load(tmp_path)
+    assert run.typical_step_us == 100_000 and "Window 2 holds one slow step" in verdict(run)
+    (spike,) = run.findings().query("kind == 'periodic_spike'").to_dict("records")
+    assert (spike["cause"], spike["saving_us"]) == ("data_loading", pytest.approx(1e6 / 20, rel=0.01))
+    assert run.select(window=2).typical_step_us == 1_100_000
 
 
 def test_the_warning_covers_every_one_of_many_windows(tmp_path):

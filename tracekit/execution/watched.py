@@ -123,6 +123,11 @@ class Watched:
     def changes(self) -> list[Change]:
         return changes_that_matter(self.series)
 
+    def is_spike(self, step: int) -> bool:
+        """Of a step that was slow: whether there is a log, and it shows no lasting slowdown there."""
+        lasting = (change for change in self.changes if change.kind in ("slowdown", "drift"))
+        return self.series is not None and not any(change.holds(step) for change in lasting)
+
     @property
     def warnings(self) -> list[TraceWarning]:
         _ = self.series  # Reading the logs may add some.

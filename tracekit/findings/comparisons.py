@@ -51,7 +51,7 @@ def over_other_steps(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     """A line's time beyond that in the rank's usual step, or in the windows before the job slowed down."""
     steps = job_steps(job)
     in_quick_window = ~steps["window"].isin(job.counted_windows) & ~spoiled_steps(job) & ~steps["partial"]
-    is_usual = (in_quick_window if job.counted_windows else steps["counted"]).to_numpy()
+    is_usual = (in_quick_window if job.counts_slow_windows else steps["counted"]).to_numpy()
     cells = caused_by(cells, *_OWN_WORK)
     # Where gradients accumulate, only some steps rightly update the weights.
     cells = cells[cells["phase"] != Phase.OPTIMIZER]

@@ -15,7 +15,7 @@ FINDINGS = Table(
     {
         "kind": "The kind of fault; `hotspot` for a large cost that no rule knows.",
         "cause": "For a straggler, the kind that the fault would have on all ranks, or `extra_work` for "
-        "work that only it does. For a hang, "
+        "work that only it does. For a `periodic_spike`, the kind of fault in the slow step. For a hang, "
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
         "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
         "`communication`. Else the same as `kind`.",
@@ -37,6 +37,7 @@ FINDINGS = Table(
 
 # These are about how the job ended, and say nothing of its steps.
 ENDING_KINDS = ("crash", "hang")
+PERIODIC_SPIKE = "periodic_spike"  # a finding on the one step in which a spike was recorded
 # These come from the job's wall time, each from one part of it, and not from a window.
 WALL_TIME_PARTS = {
     "evaluation": "evaluation",

@@ -68,7 +68,7 @@ def _on_some_ranks(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 
 
 def _in_some_steps(job: Job, cells: pd.DataFrame) -> list[Suspect]:
-    usual = "the windows before the job slowed down" if job.counted_windows else "a usual step"
+    usual = "the windows before the job slowed down" if job.counts_slow_windows else "a usual step"
     return [
         hotspot(spot, f"That code takes far less time in {usual}.", _FOR_SOME_STEPS)
         for spot in large_spots(job, over_other_steps(job, cells), "place")

@@ -36,7 +36,8 @@ class Job:
     chosen_steps: frozenset[int] | None = None
     chosen_ranks: frozenset[int] | None = None  # the others still count as peers
     memo: dict[Any, Any] = field(default_factory=dict)
-    counted_windows: tuple[int, ...] = ()  # where the windows differ, the slow ones; else empty, for all
+    counted_windows: tuple[int, ...] = ()  # where the windows differ, those that count; else empty, for all
+    spike_windows: tuple[int, ...] = ()  # If the slow windows hold only spikes, the others count.
     unusual_steps: dict[tuple[int, int], str] = field(default_factory=dict)  # flags, by window and number
 
     def __post_init__(self) -> None:
@@ -67,7 +68,13 @@ class Job:
         same = len(files) == len(self.files) and chosen_steps == self.chosen_steps
         if same and counted_windows == self.counted_windows:
             return replace(self, chosen_ranks=chosen_ranks)
-        return Job(files, self.world_size, chosen_steps, chosen_ranks, counted_windows=counted_windows)
+        spike_windows = self.spike_windows if counted_windows else ()
+        return Job(files, self.world_size, chosen_steps, chosen_ranks, {}, counted_windows, spike_windows)
+
+    @property
+    def counts_slow_windows(self) -> bool:
+        """Whether the windows that do not count are from before the job slowed down."""
+        return bool(self.counted_windows) and not self.spike_windows
 
     def gather(self, table: str) -> pd.DataFrame:
         """One table of every summary, with `file`, `rank`, `window` and `step_index` (-1: in no step)."""

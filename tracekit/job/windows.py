@@ -1,5 +1,6 @@
 """Windows whose steps take different times. A mean would describe neither, so only the slow ones count."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -20,6 +21,12 @@ class Difference:
     baseline: int  # the earliest of the fast windows
     slow: tuple[int, ...]
     step_us: dict[int, float]  # each window's median step
+    usual: tuple[int, ...] = ()  # the fast windows, if each slow one holds only a spike
+    spike_step: int | None = None  # of the last slow window, in that case
+
+    @property
+    def counted(self) -> tuple[int, ...]:
+        return self.usual or self.slow
 
     @property
     def warning(self) -> TraceWarning:
@@ -30,7 +37,7 @@ class Difference:
         return TraceWarning(
             "windows_differ",
             f"The windows differ, so they are not pooled: a step takes {times}. Findings and means describe "
-            f"{numbered('window', self.slow)}. Choose another with --window.",
+            f"{numbered('window', self.counted)}. Choose another with --window.",
         )
 
     def _time_text(self, windows: list[int]) -> str:
@@ -39,8 +46,8 @@ class Difference:
         return f"{' to '.join(extremes)} in {numbered('window', windows)}"
 
 
-def difference(job: Job) -> Difference | None:
-    """None if the windows agree."""
+def difference(job: Job, is_spike: Callable[[int], bool]) -> Difference | None:
+    """None if the windows agree. `is_spike` says of a slow step whether those around it were fast."""
     if len(set(job.window.tolist())) < 2:
         return None
     steps = job_steps(job).query("counted")
@@ -56,7 +63,12 @@ def difference(job: Job) -> Difference | None:
     slow = candidates[candidates["median"] * _DIFFERENT > candidates["median"].max()]
     baseline = windows.index.difference(slower.index).min()
     step_us = dict(zip(windows.index.tolist(), windows["median"].tolist(), strict=True))
-    return Difference(int(baseline), tuple(slow.index.tolist()), step_us)
+    slow_windows = tuple(slow.index.tolist())
+    numbers = steps["step"][steps["window"].isin(slow_windows)].unique().tolist()
+    if len(lasting) or not all(map(is_spike, numbers)):
+        return Difference(int(baseline), slow_windows, step_us)
+    usual = tuple(windows.index.difference(slower.index).tolist())
+    return Difference(int(baseline), slow_windows, step_us, usual, spike_step=max(numbers))
 
 
 def _are_slower(windows: pd.DataFrame, median_us: float, longest_us: float, steps: int) -> "pd.Series[bool]":

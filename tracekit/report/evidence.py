@@ -23,7 +23,7 @@ _KINDS_BY_PAGE = {
     "pipeline": ("pipeline_bubble", "stage_imbalance"),
     "kernels": ("hotspot", "slow_kernel", "math_precision"),
     "operators": ("attention_backend", "padding", "recomputation", "repeated_compute", "unused_compute"),
-    "history": ("epoch_start", "evaluation", "frequent_checkpoints"),
+    "history": ("epoch_start", "evaluation", "frequent_checkpoints", "periodic_spike"),
     "memory": ("exposed_copies",),
 }
 _PAGES = {kind: page for page, kinds in _KINDS_BY_PAGE.items() for kind in kinds}

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tracekit.errors import TracekitError
-from tracekit.findings.finding import WALL_TIME_PARTS, Basis
+from tracekit.findings.finding import PERIODIC_SPIKE, WALL_TIME_PARTS, Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
 from tracekit.findings.wording import file_and_line
@@ -140,6 +140,8 @@ def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
     if pd.isna(finding["saving_us"]):
         return "leaves the step as long as it is"
+    if finding["kind"] == PERIODIC_SPIKE:
+        return f"saves about {duration(finding['saving_us'])} per step, as a mean over all steps"
     if (part := WALL_TIME_PARTS.get(finding["kind"])) and (wall := wall_time_of(run)):
         return f"saves up to {long_duration(wall.part_us[part])} ({wall.share(part):.0%} of the job)"
     job = basis_of(run)

@@ -77,6 +77,8 @@ def _on_steps(run: Loaded, *, with_finding: bool) -> list[str]:
     history = history_text(watched.series, watched.changes, steps, run.typical_step_us, watched.watch_is_on)
     windows = difference_of(run)
     changed = [change_from_baseline(run, windows.baseline, windows.slow)] if windows else []
+    if windows and windows.usual:
+        changed = [f"Window {windows.slow[-1]} holds one slow step, and not the usual one. {changed[0]}"]
     has_missed_a_change = any(not all(map(change.holds, steps)) for change in watched.changes[:1])
     shows_nothing = not len(step_findings_of(run)) and not cannot_tell(job_of(run))
     if shows_nothing and watched.ending is not None:

@@ -55,10 +55,14 @@ def with_findings_on_job(of_steps: Sequence[Finding], wall: WallTime | None) -> 
     seen = {finding.cause or finding.kind for finding in of_steps}
     for rule in _RULES:
         if rule.seen_as not in seen and _is_large(wall, rule.part):
-            new = _finding(wall, rule)
-            smaller = (place for place, other in enumerate(findings) if _weight(other) < new.saving_ns)
-            findings.insert(next(smaller, len(findings)), new)
+            insert_by_saving(findings, _finding(wall, rule))
     return findings
+
+
+def insert_by_saving(findings: list[Finding], new: Finding) -> None:
+    """The others keep their order."""
+    smaller = (place for place, other in enumerate(findings) if _weight(other) < _weight(new))
+    findings.insert(next(smaller, len(findings)), new)
 
 
 def _weight(finding: Finding) -> float:

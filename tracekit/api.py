@@ -9,6 +9,7 @@ from tracekit.diff.comparison import Compared
 from tracekit.diff.saved import saved_breakdown
 from tracekit.errors import TracekitError
 from tracekit.execution.cache.cache import Cache
+from tracekit.execution.memory_snapshots import memory_snapshots
 from tracekit.execution.recipe import Recipe
 from tracekit.execution.sources import Progress, Sources
 from tracekit.execution.watched import watched, watched_without_traces
@@ -22,7 +23,8 @@ class Run(Loaded):
     """The traces of one training run. Get one from `tracekit.load`; its methods return DataFrames.
 
     A run may have no trace, but only a step log or flight-recorder dumps. It then has its findings, its
-    warnings, and the tables on the step history and on hangs; the others raise `TracekitError`.
+    warnings, and the tables on the step history and on hangs; the others raise `TracekitError`. A run of
+    memory snapshots has the tables on memory.
     """
 
     @property
@@ -76,12 +78,21 @@ def load(
     try:
         job, warnings = sources.job(given)
     except TracekitError as no_traces:
-        run = Run(None, sources, [], watched_without_traces([*given, *sources.unpacked], no_traces))
+        run = _without_traces(given, sources, no_traces)
     else:
         traces = [path for path in map(sources.path_of, job.files) if path not in sources.unpublished]
         run = Run(job, sources, warnings, watched([*given, *sources.unpacked], traces))
         run._settle_counted_steps()
     return run.select(window=window, ranks=ranks, steps=steps)
+
+
+def _without_traces(given: list[PathLike], sources: Sources, no_traces: TracekitError) -> Run:
+    try:
+        return Run(None, sources, [], watched_without_traces([*given, *sources.unpacked], no_traces))
+    except TracekitError:
+        if not (snapshots := memory_snapshots(given)):
+            raise
+    return Run(None, sources, snapshots.warnings, snapshots=snapshots)
 
 
 def compare(before: Side, after: Side) -> Comparison:

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import pandas as pd
 
 from tracekit.errors import TracekitError
+from tracekit.execution.memory_snapshots import MemorySnapshots
 from tracekit.execution.sources import Sources
 from tracekit.execution.watched import Watched
 from tracekit.findings import registry
@@ -24,6 +25,7 @@ from tracekit.findings.finding import (
 )
 from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
+from tracekit.findings.rules import out_of_memory as _out_of_memory
 from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.findings.rules.periodic_spike import with_findings_on_spike
 from tracekit.hta_bridge import trace_analysis
@@ -61,6 +63,7 @@ from tracekit.tables.code import operators as _operators
 from tracekit.tables.code import source_lines as _source_lines
 from tracekit.tables.comm import clocks as _clocks
 from tracekit.tables.comm import communication as _communication
+from tracekit.tables.device import allocations as _allocations
 from tracekit.tables.device import copies as _copies
 from tracekit.tables.device import flops as _flops
 from tracekit.tables.device import kernels as _kernels
@@ -118,10 +121,16 @@ class Loaded:
     """A job with its tables and findings, and the step log and hang evidence that lay beside its traces."""
 
     def __init__(
-        self, job: Job | None, sources: Sources, warnings: list[TraceWarning], watched: Watched | None = None
+        self,
+        job: Job | None,
+        sources: Sources,
+        warnings: list[TraceWarning],
+        watched: Watched | None = None,
+        snapshots: MemorySnapshots | None = None,
     ) -> None:
         self._traced, self._sources, self._warnings = job, sources, warnings
         self._watched = Watched() if watched is None else watched
+        self._snapshots = snapshots or MemorySnapshots()
         self._hang = self._watched.hang
         self._is_whole_job = True  # until a window or some steps are chosen
         self._difference: _windows.Difference | None = None
@@ -131,8 +140,9 @@ class Loaded:
     def _job(self) -> Job:
         if self._traced is None:
             raise TracekitError(
-                f"{self._watched.place} holds no trace, which this needs. `tracekit analyze` tells what is "
-                "there; to record steps, use `tracekit collect` or `tracekit capture`."
+                f"{self._snapshots.place or self._watched.place} holds no trace, which this needs. "
+                "`tracekit analyze` tells what is there; to record steps, use `tracekit collect` or "
+                "`tracekit capture`."
             )
         return self._traced
 
@@ -215,6 +225,8 @@ class Loaded:
 
     @_table(FINDINGS)
     def findings(self) -> pd.DataFrame:
+        if self._snapshots:
+            return findings_table(_out_of_memory.findings(self._snapshots.by_rank))
         crash = [_crash.finding(self._watched.crash)] if self._watched.crash else []
         if self._hang is not None:
             return findings_table([*crash, _hang.finding(self._hang)])
@@ -445,14 +457,20 @@ class Loaded:
 
     @_table(_memory.MEMORY)
     def memory(self) -> pd.DataFrame:
+        if self._snapshots:
+            return _allocations.memory(self._snapshots.by_rank)
         return _memory.memory(self._job, self._sources.each)
 
     @_table(_memory.MEMORY_PEAKS)
     def memory_peaks(self) -> pd.DataFrame:
+        if self._snapshots:
+            return _allocations.memory_peaks(self._snapshots.by_rank)
         return _memory.memory_peaks(self._job, self._sources.each)
 
     @_table(_memory.MEMORY_AT_PEAK)
     def memory_at_peak(self) -> pd.DataFrame:
+        if self._snapshots:
+            return _allocations.memory_at_peak(self._snapshots.by_rank)
         return _memory.memory_at_peak(self._job, self._sources.each)
 
 
@@ -469,6 +487,10 @@ def has_traces(run: Loaded) -> bool:
 
 def watched_of(run: Loaded) -> Watched:
     return run._watched
+
+
+def snapshots_of(run: Loaded) -> MemorySnapshots:
+    return run._snapshots
 
 
 def with_fresh_log(run: Loaded) -> Loaded:

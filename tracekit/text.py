@@ -48,11 +48,11 @@ def duration(us: float) -> str:
     raise AssertionError("the last unit takes every value")
 
 
-def size(count: float) -> str:
+def size(count: float, decimals: int = 1) -> str:
     """Bytes in binary units."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= scale:
-            return f"{count / scale:.{0 if abs(count) >= 100 * scale else 1}f} {unit}"
+            return f"{count / scale:.{0 if abs(count) >= 100 * scale else decimals}f} {unit}"
     return f"{count:.0f} B"
 
 

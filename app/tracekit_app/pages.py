@@ -27,6 +27,7 @@ class Page:
     show: Callable[[Loaded], None] | None  # None for the comparison, which needs a second run
     across_ranks: bool = True  # False where each rank's figures rest on its own trace alone
     needs_traces: bool = True  # False where a step log or a hang's dumps are enough
+    shows_snapshots: bool = False  # True where memory snapshots will do instead of traces
     keeps_settings: bool = False  # its controls are as they were left when the user comes back
 
     @property
@@ -44,7 +45,7 @@ _LISTED = [
     Page("dispatch", "Within a rank", dispatch.show, across_ranks=False),
     Page("kernels", "Within a rank", kernels.show, across_ranks=False),
     Page("operators", "Within a rank", operators.show, across_ranks=False),
-    Page("memory", "Within a rank", memory.show, across_ranks=False),
+    Page("memory", "Within a rank", memory.show, across_ranks=False, shows_snapshots=True),
     Page("what-if", "Explore", whatif.show, keeps_settings=True),
     Page("compare", "Explore", None),
     Page("tables", "Explore", tables.show, needs_traces=False),

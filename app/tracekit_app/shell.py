@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from tracekit.errors import TracekitError
-from tracekit.loaded import Loaded
+from tracekit.loaded import Loaded, snapshots_of
 from tracekit.report.markdown_text import escape
 from tracekit_app import blocks, command, filters, notices, url
 from tracekit_app.loading import loaded, progress_shown, traced_part, with_current_log
@@ -48,6 +48,8 @@ def show(runs: list[list[str]], loading: dict[str, Any]) -> None:
 def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None:
     def open_run(one: Offered) -> Loaded:
         run = loaded(one.paths, **loading)
+        if page.shows_snapshots and snapshots_of(run):
+            return run
         return traced_part(run) if page.needs_traces else with_current_log(run)
 
     st.html(_STYLE)

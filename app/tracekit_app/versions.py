@@ -10,6 +10,7 @@ from tracekit.execution.watched import Watched, latest_job
 from tracekit.read.collected.staging_paths import staging_paths
 from tracekit.read.discover import discover
 from tracekit.read.flight_recorder import dumps_in
+from tracekit.read.memory_snapshot import snapshots_at
 
 
 def version_on_disk(paths: Sequence[str], rule_file: str | None) -> Hashable:
@@ -20,7 +21,8 @@ def version_on_disk(paths: Sequence[str], rule_file: str | None) -> Hashable:
     folders = [Path(path) for path in paths if os.path.isdir(path)]
     jobs = [Watched(job) for job in map(latest_job, folders) if job]
     dumps = [dump for folder in folders for dump in dumps_in(folder)]
-    files = [*_trace_files(paths), *dumps, *([Path(rule_file)] if rule_file else [])]
+    recorded = list(_trace_files(paths)) or _snapshot_files(paths)
+    files = [*recorded, *dumps, *([Path(rule_file)] if rule_file else [])]
     unpublished = frozenset(staging for folder in folders for staging in staging_paths(folder))
     return frozenset(_stamps(files)), tuple(map(_job_state, jobs)), unpublished
 
@@ -29,6 +31,12 @@ def _trace_files(paths: Sequence[str]) -> Iterator[Path]:
     for path in paths:
         with suppress(TracekitError):  # There are none yet, or the page will say what is wrong.
             yield from discover([path])
+
+
+def _snapshot_files(paths: Sequence[str]) -> list[Path]:
+    with suppress(TracekitError):
+        return [file for path in paths for file in snapshots_at(path)]
+    return []
 
 
 def _job_state(job: Watched) -> Hashable:

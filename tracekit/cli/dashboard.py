@@ -40,6 +40,7 @@ def offered_runs(paths: list[str]) -> list[list[str]]:
     from tracekit.execution.watched import watched_without_traces
     from tracekit.read.collected.staging_paths import has_staging
     from tracekit.read.discover import discover, find_runs
+    from tracekit.read.memory_snapshot import snapshots_at
 
     if not paths:
         if found := find_runs("."):
@@ -50,7 +51,8 @@ def offered_runs(paths: list[str]) -> list[list[str]]:
     try:
         discover(paths)
     except TracekitError as no_traces:
-        if not any(map(has_staging, paths)):  # Reading will publish what a killed `collect` has left.
+        # Reading will publish what a killed `collect` has left.
+        if not any(map(has_staging, paths)) and not any(map(snapshots_at, paths)):
             watched_without_traces(paths, no_traces)  # A step log or a hang's dumps will do; else it raises.
     if not all(map(os.path.isdir, paths)):
         return [paths, *([path] for path in paths if len(paths) == 2)]

@@ -18,9 +18,11 @@ FINDINGS = Table(
         "work that only it does. For a `periodic_spike`, the kind of fault in the slow step. For a hang, "
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
         "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
-        "`communication`. Else the same as `kind`.",
+        "`communication`. For `out_of_memory`, `full`, `fragmentation` or `limit`. "
+        "Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
-        "saving_us": "By how much the mean step would shrink; null for a hang, a crash and `duplicate_data`. "
+        "saving_us": "By how much the mean step would shrink; null for `out_of_memory`, "
+        "a hang, a crash and `duplicate_data`. "
         "Work between steps, such as evaluation, is spread over all steps.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
         "whole cost away, which a real fix seldom does; `estimate` where it rests on facts from outside the "
@@ -36,7 +38,7 @@ FINDINGS = Table(
 
 
 # These are about how the job ended, and say nothing of its steps.
-ENDING_KINDS = ("crash", "hang")
+ENDING_KINDS = ("crash", "hang", "out_of_memory")
 PERIODIC_SPIKE = "periodic_spike"  # a finding on the one step in which a spike was recorded
 # These come from the job's wall time, each from one part of it, and not from a window.
 WALL_TIME_PARTS = {

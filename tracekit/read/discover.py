@@ -56,6 +56,12 @@ def discover(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     ]
 
 
+def files_at(given: str, wanted: Wanted) -> list[Path]:
+    """The file that is named, or the wanted files under a folder or pattern."""
+    text = _with_home(given)
+    return [Path(text)] if os.path.isfile(text) else sorted(_under(text, wanted), key=natural_order)
+
+
 def is_stream(given: str) -> bool:
     return bool(_STREAM.fullmatch(given))
 

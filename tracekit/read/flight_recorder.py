@@ -5,14 +5,13 @@ A pickle is read as plain data: one that names a class or a function is refused,
 
 import io
 import os
-import pickle
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -20,6 +19,7 @@ from tracekit.errors import TracekitError
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.snapshot import Counter, Dump, Group, Operation, Stack
 from tracekit.model.vocabulary import stalls
+from tracekit.read.plain_pickle import PlainData
 from tracekit.text import shorten
 
 _KEY = rb"(?:entries|version|pg_config|pg_status|nccl_version|comm_lib_version|nccl_comm_state)"
@@ -69,11 +69,6 @@ class _Document(msgspec.Struct):
     pg_status: dict[int, _GroupStatus] = {}
 
 
-class _PlainData(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it names {shorten(f'{module}.{name}', 60)}, which is not plain data")
-
-
 def is_dump(path: Path) -> bool:
     """Judged by the file's first bytes, since dumps are named as the user pleases."""
     with suppress(OSError), path.open("rb") as file:
@@ -106,7 +101,7 @@ def read_dump(path: Path) -> Dump:
     try:
         content = path.read_bytes()
         plain = (
-            _PlainData(io.BytesIO(content)).load() if content[:1] == b"\x80" else msgspec.json.decode(content)
+            PlainData(io.BytesIO(content)).load() if content[:1] == b"\x80" else msgspec.json.decode(content)
         )
         return _dump(msgspec.convert(plain, _Document, strict=False))  # JSON dumps write numbers as strings.
     except Exception as error:  # A damaged pickle can raise nearly anything.

@@ -39,6 +39,15 @@ def check_expansion(*, unpacked_bytes: int, packed_bytes: int) -> None:
         )
 
 
+def snapshot_memory_bytes(unpacked_bytes: int) -> int:
+    """What reading a memory snapshot may take. One with short stacks takes most for its size."""
+    return 2**30 + 30 * unpacked_bytes
+
+
+def snapshot_cpu_seconds(unpacked_bytes: int) -> int:
+    return 20 + unpacked_bytes // 2**20
+
+
 def too_deep() -> Oversized:
     return Oversized(f"it nests more than {MAX_NESTING} levels deep, which no trace does. Record it again.")
 

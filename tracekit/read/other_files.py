@@ -22,7 +22,18 @@ JSON_LINES = Kind(
     "If these are trace events, join them into one list with `jq -s .`.",
     name=r"\.(?:jsonl|ndjson)",
 )
+_BY_ITSELF = "Give its path to `tracekit analyze`: without traces, and not in an archive or through a pipe."
+MEMORY_SNAPSHOT = Kind(
+    "a PyTorch memory snapshot, which holds allocations and no timings",
+    _BY_ITSELF,
+    _PICKLE + rb".{0,100}(?:segments|device_traces)",
+)
+MEMORY_PAGE = Kind(
+    "a memory_viz page, which holds allocations and no timings", _BY_ITSELF, rb"\s*<.*MemoryViz\.js"
+)
 _KINDS = (
+    MEMORY_SNAPSHOT,
+    MEMORY_PAGE,
     Kind(
         "a Git LFS pointer, not the file itself", "Fetch it with `git lfs pull`.", rb"version https://git-lfs"
     ),
@@ -36,11 +47,6 @@ _KINDS = (
         ZIP_HEAD + b"|" + TAR_HEAD,
     ),
     Kind("a 7z, RAR or LZ4 archive", "Unpack it first.", rb"7z\xbc\xaf|Rar!|\x04\x22\x4d\x18"),
-    Kind(
-        "a PyTorch memory snapshot, which holds allocations and no timings",
-        "View it at https://pytorch.org/memory_viz; for timings, record with `tracekit collect`.",
-        _PICKLE + rb".{0,100}(?:segments|device_traces)",
-    ),
     Kind("a Python pickle, which tracekit does not open as a trace", head=_PICKLE),
     Kind("a PyTorch execution trace, which holds no device times", head=rb'\s*\{.{0,200}"schema":.*"nodes"'),
     Kind("the output of AMD's rocprofv3", head=rb'\s*\{\s*"rocprofiler-sdk-tool"'),

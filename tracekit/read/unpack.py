@@ -51,7 +51,7 @@ class Unpacker:
         return chain([next(self.chunks).removeprefix(codecs.BOM_UTF8)], self.chunks)
 
     def file(self) -> BinaryIO:
-        return io.BufferedReader(_ChunkFile(self.chunks))
+        return buffered(self.chunks)
 
     def _stored(self) -> Iterator[bytes]:
         self._file.seek(0)
@@ -126,6 +126,11 @@ class _ChunkFile(io.RawIOBase):
         count = min(len(buffer), len(self._rest))
         buffer[:count], self._rest = self._rest[:count], self._rest[count:]
         return count
+
+
+def buffered(chunks: Iterator[bytes]) -> BinaryIO:
+    """Chunks, none of them empty, as a file."""
+    return io.BufferedReader(_ChunkFile(chunks))
 
 
 def _as_file(chunks: Iterator[bytes]) -> BinaryIO:

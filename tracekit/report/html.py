@@ -14,7 +14,7 @@ from tracekit import __version__
 from tracekit.findings.finding import ENDING_KINDS
 from tracekit.job.quality import SIMULATED
 from tracekit.job.soundness import can_replay
-from tracekit.loaded import TABLES, Loaded, has_traces, job_of
+from tracekit.loaded import TABLES, Loaded, has_traces, job_of, snapshots_of
 from tracekit.report import overview, whole_run
 from tracekit.report.cells import column_title, is_numeric, readable_cell
 from tracekit.report.evidence import evidence
@@ -68,7 +68,7 @@ def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     environment.filters["prose"] = prose_html
     sections = {name: list(filter(None, parts)) for name, parts in _sections(run)}
     findings = [
-        row | {"saving": "", "page": row["kind"]}
+        row | {"saving": "", "page": "memory" if row["kind"] == "out_of_memory" else row["kind"]}
         if row["kind"] in ENDING_KINDS
         else row | {"saving": overview.saving_text(run, row), "page": evidence(run, row).page}
         for row in run.findings().to_dict("records")
@@ -133,6 +133,9 @@ def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     roots_first = run.hang_ranks().sort_values("root", ascending=False, kind="stable")
     yield "hang", [_grid(run, "hang_ranks", roots_first), *_stacks(run)]
     yield "history", [history.step_history(run), _grid(run, "step_changes"), _grid(run, "wall_time")]
+    if snapshots_of(run):
+        charts = [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
+        yield "memory", [*charts, _grid(run, "memory_peaks"), _grid(run, "memory_at_peak")]
     if not whole_run.rests_on_traces(run):
         return
     suspect, count = ledger.suspect_rank(run), len(run.ledger())

@@ -21,11 +21,12 @@ from tracekit.loaded import (
     hang_of,
     has_traces,
     job_of,
+    snapshots_of,
     step_findings_of,
     wall_time_of,
     watched_of,
 )
-from tracekit.report import overview
+from tracekit.report import memory_text, overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
 from tracekit.text import duration, plural
 
@@ -43,6 +44,8 @@ def verdict(run: Loaded) -> str:
 
 def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
     """How the job ended if not well; then its steps; then a pause that no step followed."""
+    if snapshots_of(run):
+        return memory_text.verdict_paragraphs(run)
     ending, pause = watched_of(run).ending, watched_of(run).last_pause
     crash = watched_of(run).crash
     if (hang := hang_of(run)) is not None:
@@ -121,6 +124,8 @@ def change_from_baseline(run: Loaded, baseline: int, windows: Sequence[int]) -> 
 
 def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     """What was read."""
+    if snapshots_of(run):
+        return memory_text.about(run)
     if rests_on_traces(run):
         return overview.about(run, given)
     watched = watched_of(run)

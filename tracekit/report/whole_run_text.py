@@ -3,7 +3,7 @@
 from tracekit.findings.finding import ENDING_KINDS
 from tracekit.job.history.wall_time import shown_rows
 from tracekit.loaded import Loaded, wall_time_of
-from tracekit.report import whole_run
+from tracekit.report import memory_text, whole_run
 from tracekit.report.markdown_text import escape, prose, table_markdown
 from tracekit.report.plain_text import table_text, wrap
 from tracekit.text import printable, rank_list
@@ -34,7 +34,9 @@ def short_text(run: Loaded, width: int) -> str:
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
     lines = []
     for number, finding in enumerate(run.findings().to_dict("records"), 1):
-        is_in_verdict = not with_title and finding["kind"] in ENDING_KINDS
+        # The verdict gives only the first of several places that ran out of memory.
+        is_untold = number > 1 and finding["kind"] == "out_of_memory"
+        is_in_verdict = not (with_title or is_untold) and finding["kind"] in ENDING_KINDS
         title = "" if is_in_verdict else f"{finding['title']}. "
         cause = "" if finding["cause"] == finding["kind"] else f" ({finding['cause']})"
         text = f"{finding['kind']}{cause}: {title}{finding['evidence']}"
@@ -46,6 +48,9 @@ def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
 def report_text(run: Loaded, width: int) -> str:
     """The whole of a report that does not rest on traces."""
     blocks = [wrap(whole_run.verdict(run), width), findings_text(run, width, with_title=False)]
+    title, holders = memory_text.holder_rows(run)
+    if len(holders):
+        blocks.append(f"{title}\n{table_text(holders, width)}")
     if len(rows := whole_run.hang_rows(run)):
         more = "\n(--show hang_ranks gives all ranks)" if len(rows) > _RANK_ROWS else ""
         blocks.append(table_text(rows.head(_RANK_ROWS), width) + more)
@@ -63,7 +68,8 @@ def _end_of(text: str, width: int) -> str:
 
 
 def markdown_blocks(run: Loaded) -> list[str]:
-    blocks = []
+    title, holders = memory_text.holder_rows(run)
+    blocks = [f"## {title}", table_markdown(holders)] if len(holders) else []
     if len(rows := whole_run.hang_rows(run)):
         blocks += ["## Ranks at the standstill", table_markdown(rows.head(_MARKDOWN_RANK_ROWS))]
     for ranks, frames in whole_run.training_stacks(run)[:_MARKDOWN_STACKS]:

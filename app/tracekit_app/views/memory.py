@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from tracekit.loaded import TABLES, Loaded
+from tracekit.loaded import TABLES, Loaded, snapshots_of
 from tracekit.report.figures import memory
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit_app import blocks, url
@@ -22,6 +22,9 @@ def show(run: Loaded) -> None:
         blocks.table(run, "memory_peaks", "Peaks")
     else:
         blocks.note(TABLES["memory"].needs)
+    if snapshots_of(run):
+        blocks.table(run, "memory_at_peak", "Alive at the peaks")
+        return
     ranks = ranks_shown(run)
     few = len(ranks) <= FEW_RANKS
     blocks.table(

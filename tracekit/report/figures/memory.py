@@ -60,6 +60,8 @@ def over_time(run: Loaded) -> Chart | None:
     peak = found.iloc[0]
     rows = run.select(ranks=[peak["rank"]]).memory()
     rows = rows[(rows["device"] == peak["device"]) & (rows["window"] == peak["window"])]
+    if rows["at_us"].isna().any():  # Old snapshots have no times.
+        return None
     unit, scale = _unit(peak["peak_bytes"])
     traces = [
         go.Scatter(
@@ -93,7 +95,8 @@ def over_time(run: Loaded) -> Chart | None:
         showlegend=True,
         annotations=[note],
     )
-    guide = f"The peak falls in the {peak['phase']} phase, in `{peak['operator'] or 'no operator'}`."
+    phase = f" in the {peak['phase']} phase," if peak["phase"] else ""
+    guide = f"The peak falls{phase} in `{peak['operator'] or 'no operator'}`."
     if not peak["absolute"]:
         guide += " What was allocated before profiling is not included."
     return Chart(f"Memory over time, rank {peak['rank']} ({peak['device']})", figure, guide)
@@ -107,13 +110,10 @@ def at_peak(run: Loaded) -> Chart | None:
     rows = rows[rows["device"] == found["device"].iloc[0]].head(12)
     if not len(rows):
         return None
-    names = [
-        ", ".join(filter(None, words)) for words in rows[["operator", "phase"]].fillna("").to_numpy().tolist()
-    ]
-    guide = (
-        "Memory is listed by the operator and phase that allocated it. "
-        "What the forward phase holds is mostly activations."
-    )
+    rows = rows.assign(line=rows["line"].str.rpartition("/")[2])
+    keys = rows[["line", "operator", "category", "phase"]].fillna("")
+    names = [", ".join(filter(None, words)) for words in keys.to_numpy().tolist()]
+    guide = "Memory is listed by what allocated it. What the forward phase holds is mostly activations."
     return Chart(
         f"Live at the peak, rank {found['rank'].iloc[0]}", _size_bars(names, rows["size_bytes"]), guide
     )

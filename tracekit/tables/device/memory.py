@@ -58,10 +58,12 @@ MEMORY_PEAKS = Table(
 )
 MEMORY_AT_PEAK = Table(
     "memory_at_peak",
-    "What is live at each peak, by the operator that allocated it.",
+    "What is live at each peak, by what allocated it.",
     {
         "rank": "The rank.",
         "device": _DEVICE,
+        "category": "What the memory is for, such as `activations`. Only from a memory snapshot.",
+        "line": "The line that allocated it. Only from a memory snapshot.",
         "operator": f"The outermost operator. `{_EARLIER}` is the rest: usually weights and optimizer state.",
         "phase": "The phase that allocated it.",
         "blocks": "Allocations; empty for the rest.",
@@ -176,6 +178,7 @@ def memory_at_peak(job: Job, each: Each) -> pd.DataFrame:
     if not len(rows := _rows(job, each, live_rows)):
         return MEMORY_AT_PEAK.frame()
     rows = rows.merge(memory_peaks(job, each)[["rank", "device", "window"]]).astype({"blocks": "Int64"})
+    rows = rows.assign(category="", line="")
     return MEMORY_AT_PEAK.frame(
         rows.sort_values(["rank", "device", "size_bytes"], ascending=[True, False, False])
     )

@@ -102,7 +102,7 @@ def test_a_rank_that_misses_the_start_is_reported(job, tmp_path):
 )
 def test_the_log_and_the_watchdog_can_each_be_switched_off(job, options, files):
     result = job("watched_job", options, size=1, work="faulty", fault="no_fault")
-    assert {path.name for path in result.output.glob("live/rank0/*")} == files
+    assert {path.name for path in result.output.glob("live/rank0/*")} - {"lines"} == files
     assert len(tracekit.load(result.output).step_history()) == (11 if "steps.csv" in files else 0)
 
 

@@ -14,6 +14,7 @@ from tracekit.job.history.change import Change
 from tracekit.job.history.changes import changes_that_matter
 from tracekit.job.history.crash import Crash, Way, crash_of
 from tracekit.job.history.ending import Ending, Outcome
+from tracekit.job.history.grown_lines import with_grown_lines
 from tracekit.job.history.series import Series, series_of
 from tracekit.job.history.wall_time import wall_time_of
 from tracekit.model.snapshot import Condition, Snapshot
@@ -23,7 +24,7 @@ from tracekit.read.discover import MANIFEST, natural_order
 from tracekit.read.exits import Exit, read_exits, watch_is_on
 from tracekit.read.step_log import read_step_log
 from tracekit.text import printable, rank_list
-from tracekit_collectors.protocol.live import STEP_LOG
+from tracekit_collectors.protocol.live import LINE_LOG, STEP_LOG
 
 _WARNINGS_PER_CODE = 3
 _FURTHER_JOBS = "job_[0-9]*"
@@ -121,7 +122,14 @@ class Watched:
 
     @cached_property
     def changes(self) -> list[Change]:
-        return changes_that_matter(self.series)
+        changes = changes_that_matter(self.series)
+        if self.series is None or not changes:
+            return []
+        files = {rank: found.folder / LINE_LOG for rank, found in self.ranks.items()}
+        samples = {
+            rank: one for rank, file in files.items() if (one := live.read_record(file, live.LineSamples))
+        }
+        return [with_grown_lines(change, self.series, samples) for change in changes]
 
     def is_spike(self, step: int) -> bool:
         """Of a step that was slow: whether there is a log, and it shows no lasting slowdown there."""

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -38,6 +38,16 @@ Record = TypeVar("Record")
 class Answer(msgspec.Struct):
     first_step: int
     accepted: bool
+
+
+class LineSamples(msgspec.Struct):
+    lines: list[tuple[str, int, str]]  # the file, the line's number and the function
+    step: list[Annotated[int, msgspec.Meta(ge=0, le=2**53)]]  # of each sample
+    line: list[int]  # an index into `lines`, for each sample
+
+    def __post_init__(self) -> None:
+        if len(self.step) != len(self.line) or not set(self.line) <= set(range(len(self.lines))):
+            raise ValueError("the samples do not match their lines")
 
 
 class WallTotals(msgspec.Struct):

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from tracekit_collectors.protocol.live import LIVE_SUFFIX, REQUEST, STATE, RankF
 from tracekit_collectors.protocol.step_log import Row, StepLog
 from tracekit_collectors.recording.failures import Failures
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
+from tracekit_collectors.recording.line_log import LineLog
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
 from tracekit_collectors.recording.wall_clock import WallClock
 from tracekit_collectors.recording.watchdog import Watchdog
@@ -54,6 +56,7 @@ class Monitor(StepObserver):
         rank.status.fields["live"] = os.path.basename(rank.status.stem + LIVE_SUFFIX)
         self._log = StepLog(self._folder) if options.step_log else None
         self._watchdog = Watchdog(rank, self._folder) if options.watchdog else None
+        self._lines = LineLog(self._folder) if options.step_log and options.lines else None
         self._wall = WallClock(rank.activities.began_at)
         self._failures = Failures(self._folder)
         self._canary = GilCanary(self._folder) if options.watchdog and can_have_canary() else None
@@ -97,7 +100,7 @@ class Monitor(StepObserver):
     def _run(self) -> None:
         self._tick(ended=False)
         pause = FIRST_PAUSE_SECONDS
-        while not self._over.wait(pause):
+        while not self._sample_for(pause):
             pause = min(2 * pause, self._interval)
             sys.setprofile(None)  # A profiler that records stacks has put itself on every thread.
             self._tick(ended=False)
@@ -107,6 +110,20 @@ class Monitor(StepObserver):
         self._failures.close()
         self._folder.close()
 
+    def _sample_for(self, seconds: float) -> bool:
+        """Waits, and takes the samples that fall due meanwhile. Returns whether the job is over."""
+        until, lines = time.perf_counter() + seconds, self._lines
+        while lines is not None and lines.due_at < until:
+            if self._over.wait(max(lines.due_at - time.perf_counter(), 0)):
+                return True
+            sys.setprofile(None)
+            lines.put_off()
+            rank, last = self._rank, self._last
+            if rank.window is None and last is not None:  # A window has a sampler of its own.
+                with suppress(Exception):  # The heartbeat must go on.
+                    lines.sample((rank.trainer or threading.main_thread()).ident or 0, last.number + 1)
+        return self._over.wait(max(until - time.perf_counter(), 0))
+
     def _tick(self, *, ended: bool) -> None:
         """Each task is tried whatever became of the others, and again next time: a full disk may clear."""
         watching = (self._close_watchdog,) if ended else (self._read_request, self._check_for_stall)
@@ -114,6 +131,7 @@ class Monitor(StepObserver):
             self._log_steps,
             self._failures.look_for_uncaught,
             *watching,
+            partial(self._write_lines, ended),
             partial(self._write_state, ended),
         ):
             try:
@@ -150,6 +168,10 @@ class Monitor(StepObserver):
             self._watchdog.steps_ended([row.median_us / 1e6 for row in rows])
         if self._log is not None:
             self._log.extend(rows)
+
+    def _write_lines(self, ended: bool) -> None:
+        if self._lines is not None:
+            self._lines.write(ended=ended)
 
     def _read_request(self) -> None:
         request = self._folder.read_json(REQUEST)

@@ -32,6 +32,7 @@ class Change:
     period: int | None = None
     count: int | None = None  # of spikes
     evaluates: bool = False
+    lines: tuple[str, ...] = ()  # in which the added time is spent, as `train.py:41 in augment`
 
     def holds(self, step: int) -> bool:
         """Whether a step shows this change."""

@@ -10,7 +10,7 @@ from tracekit.job.history.series import Series, weighted_median
 from tracekit.job.history.slowdowns import FEWEST_ROWS, drift, slowdowns
 from tracekit.job.history.spikes import spikes
 from tracekit.model.table import Table
-from tracekit.text import duration, ranges, rank_list
+from tracekit.text import duration, printable, ranges, rank_list
 
 # The least share of the run that is worth a mention. Chance produces lone spikes most easily, and periods
 # least.
@@ -110,7 +110,11 @@ def description(series: Series, change: Change) -> str:
         if change.count:
             text += " This may be the CPU waiting for GPU work that it queued earlier."
         return text
-    return text + (f" The time goes to {where}{on_ranks}." if where else "")
+    if where:
+        text += f" The time goes to {where}{on_ranks}."
+    if change.lines:
+        text += f" {'It' if where else 'The time'} is spent at {printable(' and '.join(change.lines))}."
+    return text
 
 
 def step_changes(series: Series | None, changes: Sequence[Change]) -> pd.DataFrame:

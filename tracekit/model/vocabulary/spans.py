@@ -7,7 +7,8 @@ AUTOGRAD_NODE = "autograd::engine::evaluate_function"
 MODULE_FRAME = "nn.Module: "  # the prefix of the Python frame that the profiler adds for a module's call
 
 _NEEDS_A_GPU = re.compile(
-    r"^(nccl|xccl):|^aten::(_?cudnn|miopen)_|^aten::_(flash|efficient)_attention_|^triton_"
+    r"^(nccl|xccl):|^aten::(_?cudnn|miopen)_(?!is_acceptable)"  # An RNN asks that on the CPU too.
+    r"|^aten::_(flash|efficient)_attention_|^triton_"
 )
 _MOVEMENTS = {
     "embedding": re.compile(r"^aten::_?embedding"),

@@ -7,7 +7,7 @@ EDITS = {
     "sft.blocklist": ("data_loading", "cheaper"),
     "rlhf.cache": ("repeated_compute", "use_cache"),
     "rlhf.reference": ("unused_compute", r"requires_grad_\(False\)` on these"),
-    "rlhf.reward": (None, "(?i)compute (it )?once"),
+    "rlhf.reward": (None, "(?i)comput(e|ing) (it )?once"),
     "gan.loader": ("data_loading", "cheaper|whole array"),
     "gan.detach": ("unused_compute", "detach"),
     "gan.preview": ("unused_compute", "only in the steps that read"),

@@ -41,7 +41,10 @@ def for_owner(job: Job, owner: str) -> str:
     if owner == "allocator":
         return _for_allocator(job)
     if owner == "python":
-        return "Move that code off the training thread, or make it cheaper."
+        return (
+            "Make that code cheaper, as by computing once what does not change, or move it off the training "
+            "thread. If it only logs or saves, run it less often."
+        )
     return fewer_launches(job)
 
 

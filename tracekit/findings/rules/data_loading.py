@@ -15,7 +15,10 @@ from tracekit.job.job import Job
 from tracekit.model.terms import Owner
 from tracekit.text import duration
 
-_NEEDED_EACH_TIME = "Also check whether that line repeats work that could be done once."
+_CHEAPER = (
+    "Or make that line cheaper: vectorise it, or do its work once, ahead of training. If it waits for "
+    "storage, request a batch at once in the dataset's `__getitems__`."
+)
 
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
@@ -26,7 +29,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     idle_ns = Candidate(job, loading.cells).time_ns
     has_leader = in_process and sites and sites[0].time_ns > loading.time_ns / 2
     place = f", mostly {at_site(sites[0].site)}" if has_leader else ""
-    fix = sentences(advice.for_loader(job), _NEEDED_EACH_TIME if has_leader else "")
+    fix = sentences(advice.for_loader(job), _CHEAPER if in_process and sites else "")
     workers = slow_workers(job, loading.ranks, loading.time_ns) if "loader_workers" in job.features else None
     if workers:
         place, sites, fix = workers.place, workers.sites or sites, workers.advice

@@ -24,6 +24,7 @@ HEALTHY = [
     "read_by_an_extension",
     "kept_for_later",
     "read_in_the_next_step",
+    "chosen_by_a_value",
     "running_statistics",
     "partial_writes",
     "rare_optimizer",
@@ -72,6 +73,13 @@ def test_each_fault_is_found_at_the_line_that_causes_it(job):
     assert sum(why == "SAME_IN_STEP" for why, *_ in found) == 2
 
 
+def test_a_repeat_on_an_older_batch_and_a_repeats_backward_are_found(job):
+    found = wasted_products(dataflow_of(job("needless.cases", names=["prefetched_batch", "shared_trunk"])))
+    # The trunk's product, and that for its weight's gradient.
+    assert sorted(name for _, name, *_ in found) == ["prefetched_batch", "shared_trunk", "shared_trunk"]
+    assert {(why, comment) for why, _, comment, _ in found} == {("SAME_IN_STEP", "SAME_IN_STEP")}
+
+
 @pytest.mark.parametrize("names", [HEALTHY, ["nested"]], ids=["tempting", "nested"])
 def test_needed_work_is_never_called_needless(job, names):
     result = job("needless.cases", names=names)
@@ -114,7 +122,7 @@ def test_an_ignored_prompt_or_a_filler_that_counts_is_no_padding(job, ruled_out_
     assert wastes(dataflow_of(job("needless.padded", ruled_out_by=ruled_out_by)))[1] == []
 
 
-@pytest.mark.parametrize("data", ["the same", "split", "made up", "halved inside"])
+@pytest.mark.parametrize("data", ["the same", "split", "made up", "halved inside", "split layers"])
 def test_ranks_with_the_same_batch(job, data):
     findings = tracekit.load(job("needless.data_parallel", data=data).output).findings()
     found = findings[findings["kind"] == "duplicate_data"]

@@ -80,6 +80,7 @@ class Operator(msgspec.Struct, array_like=True, gc=False):
     records: bool = False  # whether autograd recorded it. In a node, that is recomputation.
     role: Role = Role.NONE
     differentiated: bool = False  # whether a backward pass went through it
+    told: tuple[Index, ...] = ()  # operators that gave Python a value, from which its numbers may come
 
 
 class Place(msgspec.Struct, array_like=True):
@@ -111,6 +112,7 @@ class Dataflow(msgspec.Struct, kw_only=True):
     places: list[Place]
     modules: list[tuple[str, str]]  # the path and the class
     setup_lines: dict[str, list[Index]]  # by what their text shows: fixed_length, pads, loader or seed
+    # The setup line `takes_batches` is the one that was seen to take batches from a DataLoader.
     has_loader: bool  # whether the steps took batches from a DataLoader
     batches: list[Batch]
     hashes: list[str]  # of each step's data; '' if unknown
@@ -122,6 +124,7 @@ class Dataflow(msgspec.Struct, kw_only=True):
     # The rest are storages. One that no operator creates was there before the steps.
     alive: list[Index] = []  # at the end
     private: list[Index] = []  # alive at the end, and out of the reach of NumPy and other processes
+    private_inputs: list[Index] = []  # a model's inputs that were out of that reach when it was called
     exposed: list[Index] = []  # Their address was taken, so anything may read or write them.
     parameters: list[Index] = []
     trained: list[Index] = []

@@ -19,6 +19,7 @@ GRADIENTS = MARKER + "gradients"  # after a backward pass
 STRAY_GRADIENTS = MARKER + "stray gradients"  # parameters that no optimizer holds, each before its gradient
 ALIVE = MARKER + "alive"  # at the end
 PRIVATE = MARKER + "private"  # those of them that only operators can write to
+PRIVATE_INPUTS = MARKER + "private inputs"  # a model's inputs that only operators can write to
 PARAMETERS = MARKER + "parameters"
 TRAINED = MARKER + "trained"  # the parameters that an optimizer may change at any time
 OPTIMIZER_STATE = MARKER + "optimizer state"

@@ -10,6 +10,7 @@ import zlib
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn.functional
 import torch.nn.functional as F
 from parallel import ranks
 from torch import nn
@@ -94,6 +95,34 @@ def second_pass_for_a_metric():
         yield model(x).mean()
 
 
+class Masked(Scaled):
+    def forward(self, x):
+        return self.second(x * (2.0 if x.isfinite().all() else 3.0))
+
+
+def prefetched_batch():
+    """The batch is made a step ahead, a loop in plain Python runs first, and the model tests a value."""
+    model, x = Masked(), batch()
+    while True:
+        total = 0
+        for number in range(3000):
+            total += number
+        loss = model(x).mean()
+        with torch.no_grad():
+            model(x).max().item()  # cause: SAME_IN_STEP
+        x = batch()
+        yield loss
+
+
+def shared_trunk():
+    trunk = layer()
+    while True:
+        x = batch()
+        first = trunk(x)
+        second = trunk(x)  # cause: SAME_IN_STEP
+        yield first.mean() + second.square().mean()
+
+
 def constant_input():
     encoder, head, prompts = layer(train=False), layer(), batch()
     while True:
@@ -130,9 +159,12 @@ class Encoder(nn.Module):
     def __init__(self, padding_idx):
         super().__init__()
         self.words, self.mix = nn.Embedding(50, 64, padding_idx=padding_idx), nn.Linear(64, 50)
+        self.bias = nn.Embedding(40, 1)
 
     def forward(self, tokens, attention_mask=None):
-        return self.mix(self.words(tokens))
+        words, index = self.words(tokens), torch.arange(40)
+        bias = self.bias((index[:, None] - index).clamp(min=0))  # Relative positions are no padded rows.
+        return self.mix(words + bias.mean())
 
 
 def padded(ruled_out_by):
@@ -167,7 +199,10 @@ def frozen_under_ddp(bucket_view):
 
 def data_parallel(data):
     def work():
-        model = nn.parallel.DistributedDataParallel(OwnHalf() if data == "halved inside" else layer())
+        if data == "split layers":
+            model = SplitLayer()
+        else:
+            model = nn.parallel.DistributedDataParallel(OwnHalf() if data == "halved inside" else layer())
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
         rows = torch.randn(48, WIDTH, generator=torch.Generator().manual_seed(0))
         rows = torch.ones(48, WIDTH) if data == "made up" else rows
@@ -178,6 +213,17 @@ def data_parallel(data):
             optimizer.step()
 
     ranks(2, work)
+
+
+class SplitLayer(nn.Module):
+    """Tensor parallelism by hand, with one all-reduce in each direction."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = layer(out=16384)
+
+    def forward(self, x):
+        return torch.distributed.nn.functional.all_reduce(self.up(x))
 
 
 class OwnHalf(nn.Module):
@@ -229,6 +275,15 @@ def read_in_the_next_step():
         loss = model(previous).mean()
         previous = head(batch())
         yield loss
+
+
+def chosen_by_a_value():
+    encoder, constant = layer(train=False), batch()
+    while True:
+        for _ in range(2):
+            coin = torch.rand(())
+            encoder(constant * (2.0 if coin > 0.5 else 3.0)).sum().item()
+        yield 0
 
 
 def running_statistics():

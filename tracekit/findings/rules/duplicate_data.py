@@ -11,11 +11,13 @@ from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.groups import groups
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
+from tracekit.model.terms import Phase
 from tracekit.text import rank_list
 
 _DATA_PARALLEL = {"DDP", "DP", "FSDP", "HSDP", "ZeRO"}
 _DATA_DIMENSION = re.compile(r"(dp|ddp|data|data_parallel(_group)?|dp_replicate|dp_shard)\Z", re.IGNORECASE)
 _MOST_LINES = 3
+_SMALLEST_ACTIVATION = 1 << 10  # in bytes; a smaller collective carries a loss or a count
 
 
 def find(job: Job) -> list[Finding]:
@@ -58,8 +60,15 @@ def _data_parallel_peers(job: Job) -> set[frozenset[int]]:
         return set()
     if replicas := {frozenset(one.replicas) for one in inspected(job).values() if one.replicas}:
         return set() if "TP" in kinds and replicas == {frozenset(job.ranks)} else replicas
-    if kinds and kinds <= _DATA_PARALLEL:
+    if kinds and kinds <= _DATA_PARALLEL and not _may_split_the_model(job):
         return {frozenset(job.ranks)}
     known = groups(job)
     named = zip(known["dimension"], known["members"], strict=True)
     return {frozenset(members) for name, members in named if _DATA_DIMENSION.match(name)}
+
+
+def _may_split_the_model(job: Job) -> bool:
+    """Plain `DP` is a guess from reductions after the forward pass, which split layers make too."""
+    rows = collective_costs(job)
+    sends_activations = (rows["phase"] == Phase.FORWARD) & ~(rows["size_bytes"] < _SMALLEST_ACTIVATION)
+    return "DP" in layout(job) and ("dtensor" in job.features or bool(sends_activations.any()))

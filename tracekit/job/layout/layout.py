@@ -108,7 +108,9 @@ def _tensor_parallel_rows(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
         & ~late_reductions(rows)
     ]
     mirrored = rows["kind"].isin(("all_reduce", "all_gather")) & (rows["phase"] == Phase.BACKWARD)
-    enough = _LEAST_LAYERS * max(rows["step_index"].nunique(), 1)
+    # Without FSDP, DTensors are there to split layers, so one such collective in each direction will do.
+    splits_layers = "dtensor" in job.features and not job.features & {"fsdp1", "fsdp2"}
+    enough = (1 if splits_layers else _LEAST_LAYERS) * max(rows["step_index"].nunique(), 1)
     # Where sizes are unknown, ZeRO's late reductions cannot be told from a layer's.
     may_be_zero = _shards_by_itself(job) and in_layers["size_bytes"].isna().any()
     is_other = "ddp" in job.features or may_be_zero

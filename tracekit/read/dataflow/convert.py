@@ -25,9 +25,12 @@ _SCALAR_TYPES = ("double", "long int", "long", "long long", "bool", "c10::comple
 _FLOAT = re.compile(r"\d\.\d|\de-\d")
 # A native call's arguments may be temporaries, which no variable holds. They come from the latest operators.
 _RECENT_OPERATORS = 16
+_TELLS_ITS_INPUT = ("aten::is_nonzero",)  # as in `if mask.all():`
+_MOST_TOLD = 8
 _STORAGE_LISTS = {
     markers.ALIVE: "alive",
     markers.PRIVATE: "private",
+    markers.PRIVATE_INPUTS: "private_inputs",
     markers.EXPOSED: "exposed",
     markers.PARAMETERS: "parameters",
     markers.TRAINED: "trained",
@@ -64,7 +67,8 @@ class _Storages:
         self._at: dict[int, int] = {}  # by address
         self._count = 0
         self._dtype: dict[int, str] = {}  # of what was created, by address
-        self._scalars: defaultdict[int, set[int]] = defaultdict(set)  # results without dimensions, likewise
+        # The identity and the type of each result without dimensions, likewise.
+        self._scalars: defaultdict[int, set[tuple[int, str]]] = defaultdict(set)
 
     def create(self, view: View) -> int:
         self._at.pop(view.address, None)
@@ -90,12 +94,12 @@ class _Storages:
     def returned(self, views: Iterable[View]) -> None:
         for view in views:
             if not view.shape:
-                self._scalars[view.address].add(view.identity)
+                self._scalars[view.address].add((view.identity, view.dtype))
 
     def may_be_a_number(self, view: View) -> bool:
         """torch wraps a Python number in a tensor, unseen, and often where a freed tensor was."""
         wrapped = not view.shape and view.device == "cpu" and view.dtype in _SCALAR_TYPES
-        return wrapped and view.identity not in self._scalars.get(view.address, ())
+        return wrapped and (view.identity, view.dtype) not in self._scalars.get(view.address, ())
 
     def is_a_number(self, view: View) -> bool:
         return self.may_be_a_number(view) and self._dtype.get(view.address) != view.dtype
@@ -111,6 +115,7 @@ class _Converter:
         self._arguments: dict[str, int] = {}
         self._thread = -1
         self._place, self._numbers, self._numbers_used = -1, markers.UNKNOWN_NUMBERS, 0
+        self._told: tuple[int, ...] = ()  # the operators that gave Python a value since the last place
 
     def add(self, node: Node) -> None:
         if node.name.startswith(markers.MARKER):
@@ -127,6 +132,7 @@ class _Converter:
         self._thread = node.thread
         if name == markers.AT:
             self._place, self._numbers, self._numbers_used = node.values[0], node.values[1], 0
+            self._told = ()
         elif name == markers.STEP_ENDED:
             self.step += 1
         elif name == markers.BATCH:
@@ -187,7 +193,10 @@ class _Converter:
             effect = max(effect, Effect.VISIBLE)
 
         if effect == Effect.VISIBLE and node.tells_values:  # as in `x * float(loss)`
-            self._numbers = markers.UNKNOWN_NUMBERS
+            if node.name in _TELLS_ITS_INPUT and ours and len(self._told) < _MOST_TOLD:
+                self._told += (len(flow.operators),)
+            else:
+                self._numbers = markers.UNKNOWN_NUMBERS
         is_number = effect == Effect.VARYING and self._wraps_a_number(node)
         if is_number:
             effect, node.inputs = Effect.PURE, []
@@ -217,6 +226,7 @@ class _Converter:
             forward=context.forward,
             records=bool(node.sequences),
             role=_role(node, context),
+            told=self._told if is_number or numbers or _FLOAT.search(repr(node.values)) else (),
         )
         results = dict.fromkeys(view.address for view in node.outputs if view.address in node.creates)
         created = [*results, *(address for address in node.creates if address not in results)]

@@ -19,7 +19,7 @@ def repeated(flow: Dataflow, live: Liveness) -> Wastes:
     reusable = _reusable(flow, {index for same in alike if len(same) > 1 for index in same})
     has_backward = {index for index, operator in enumerate(flow.operators) if operator.differentiated}
     found: dict[int, Why] = {}
-    originals = set()
+    original_of: dict[int, int] = {}
     for same in alike:
         own = [one for one in same if is_judged(flow.operators[one]) and live.needed[one] and one in reusable]
         if not own:
@@ -28,18 +28,36 @@ def repeated(flow: Dataflow, live: Liveness) -> Wastes:
             found |= dict.fromkeys(own, Why.SAME_EVERY_STEP)
         else:
             kept = next((one for one in own if one in has_backward), own[0])
-            originals.add(kept)
+            original_of |= dict.fromkeys(own, kept)
             found |= dict.fromkeys(set(own) - {kept}, Why.SAME_IN_STEP)
-    lines = causing_lines(flow, found, neutral=originals)
+    lines = causing_lines(flow, found, neutral=set(original_of.values()))
     groups = defaultdict(list)
     for index, why in found.items():
         groups[why, lines[index][:1]].append(index)
-    return {
+    wastes = {
         index: Waste(why, lines=lines[index], detail=module)
         for (why, _), group in groups.items()
         if _is_the_users_to_change(flow, group)
         for module in [common_module(flow, group)]
         for index in group
+    }
+    return wastes | _shared_backward(flow, wastes, original_of)
+
+
+def _shared_backward(flow: Dataflow, wastes: Wastes, original_of: dict[int, int]) -> Wastes:
+    """A repeat's backward goes with it, if the same backward pass also runs through the original."""
+    passes: dict[int, int] = {}  # by operator of the backward pass
+    number = 0
+    for index, operator in enumerate(flow.operators):
+        if operator.forward >= 0 and is_judged(operator):
+            passes[index] = number
+        elif operator.name and not operator.node:
+            number += 1
+    ran = {(flow.operators[index].forward, number) for index, number in passes.items()}
+    return {
+        index: wastes[forward]
+        for index, number in passes.items()
+        if (forward := flow.operators[index].forward) in wastes and (original_of.get(forward), number) in ran
     }
 
 
@@ -73,18 +91,24 @@ def _reusable(flow: Dataflow, candidates: set[int]) -> set[int]:
 def _equal_operators(flow: Dataflow) -> list[list[int]]:
     contents = _Contents(flow)
     by_key: dict[Hashable, tuple[int, list[int]]] = {}
+    told: dict[int, Hashable] = {}  # what each visible operator was given
     step = 0
     for index, operator in enumerate(flow.operators):
         if operator.step != step:  # An optimizer that has not stepped here may do so in any other step.
             step = operator.step
             contents.forget(flow.trained)
+            # The next batch may come, unseen, to the address of one that was freed.
+            contents.forget(list(set(flow.private_inputs).difference(flow.private)))
         if operator.effect == Effect.UNSEEN:
             contents.forget_all()
         if operator.effect == Effect.VIEW:
             continue
         number = contents.new_number()
+        if operator.effect == Effect.VISIBLE and len(operator.inputs) == 1:
+            told[index] = _key(flow, operator, contents)
         if operator.effect == Effect.PURE and operator.arguments >= 0:
-            number, same = by_key.setdefault(_key(flow, operator, contents), (number, []))
+            key = (_key(flow, operator, contents), *(told.get(one, number) for one in operator.told))
+            number, same = by_key.setdefault(key, (number, []))
             same.append(index)
         contents.written_by(operator, number)
     return [same for _, same in by_key.values()]
@@ -102,7 +126,8 @@ class _Contents:
         self._flow = flow
         self.new_number = count().__next__
         self._exposed = set(flow.exposed)
-        self._known: dict[int, Hashable] = {storage: self.new_number() for storage in flow.private}
+        private = (*flow.private, *flow.private_inputs)
+        self._known: dict[int, Hashable] = {storage: self.new_number() for storage in private}
         self._created: dict[int, Tensor] = {}
 
     def of(self, tensor: Tensor) -> Hashable:

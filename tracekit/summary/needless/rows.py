@@ -75,8 +75,18 @@ def needless(activity: Activity, account: Account, flow: Dataflow) -> Needless:
     layers, paddings = wastes(flow)
     timed = TimedCalls(activity, flow)
     rows = NeedlessRows.concat([_rows(activity, account, flow, timed, layer) for layer in layers])
-    data_lines = tuple(map(flow.site, flow.setup_lines.get("loader" if flow.has_loader else "seed", [])))
-    return Needless(rows, paddings, flow.hashes, flow.replicas, flow.has_loader, data_lines)
+    return Needless(rows, paddings, flow.hashes, flow.replicas, flow.has_loader, _data_lines(flow))
+
+
+def _data_lines(flow: Dataflow) -> tuple[Site, ...]:
+    """Of several lines that are found by their text, any may be the one. The line that ran leads then."""
+    by_text = flow.setup_lines.get("loader" if flow.has_loader else "seed", [])
+    ran = flow.setup_lines.get("takes_batches", [])
+    if len(by_text) == 1 or not ran:
+        return tuple(map(flow.site, dict.fromkeys([*by_text, *ran])))
+    taker = flow.site(ran[0])
+    built = {flow.site(line) for line in by_text} - {taker}
+    return (taker, *sorted(built, key=lambda site: (site.file != taker.file, abs(site.line - taker.line))))
 
 
 def _rows(

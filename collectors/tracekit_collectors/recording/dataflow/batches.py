@@ -166,7 +166,10 @@ def _counted(copies: list[_Copy]) -> list[dict[str, Any]]:
 
 
 def _is_positions(values: Any) -> bool:
-    return values.shape[1] > 1 and bool((values.diff(dim=1) == 1).all())
+    """Each row counts up, or each diagonal is constant, as in T5's table of relative positions."""
+    counts_up = values.shape[1] > 1 and bool((values.diff(dim=1) == 1).all())
+    is_relative = min(values.shape) > 2 and torch.equal(values[1:, 1:], values[:-1, :-1])
+    return bool(counts_up or is_relative)
 
 
 def _extends(tokens: Any, before: Any) -> bool:

@@ -172,6 +172,7 @@ def _notes(tracer: Tracer) -> dict[str, Any]:
     places = [[lines.stack(place.stack), *place[1:]] for place in tracer.places]
     files = dict.fromkeys(file for place in tracer.places for file, _, _ in place.stack)
     setup = {kind: [lines.stack((line,))[0] for line in found] for kind, found in setup_lines(files).items()}
+    setup["takes_batches"] = lines.stack(tracer.takes_batches)
     return {
         "places": places,
         "setup_lines": setup,

@@ -49,6 +49,13 @@ def with_gradients(tensors: Iterable[Any]) -> list[Any]:
     return [*found, *(gradient for gradient in gradients if gradient is not None)]
 
 
+def mark_private_inputs(inputs: Iterable[Any]) -> None:
+    """A batch that was made before the steps, as the Trainer's is, and is gone by their end."""
+    with torch_compat.outside_modes():
+        private = list(filter(_is_private, tensors_in(inputs)))
+    mark_tensors(markers.PRIVATE_INPUTS, private)
+
+
 class Holdings:
     """The tensors that the job holds: after each backward pass, and at the end."""
 

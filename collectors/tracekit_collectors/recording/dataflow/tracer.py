@@ -21,7 +21,13 @@ import torch
 from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.recording.dataflow.batches import MASK_NAMES, Batches
 from tracekit_collectors.recording.dataflow.numbers import Numbers
-from tracekit_collectors.recording.dataflow.tensors import Holdings, mark_tensors, tensors_in, with_gradients
+from tracekit_collectors.recording.dataflow.tensors import (
+    Holdings,
+    mark_private_inputs,
+    mark_tensors,
+    tensors_in,
+    with_gradients,
+)
 from tracekit_collectors.recording.user_lines import USER, FileKinds, Stack, user_stack
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.local_variables import local_variables
@@ -62,10 +68,12 @@ class Tracer:
         self.modules: dict[tuple[str, str], int] = {}  # by name and class
         self.replicas: list[int] = []  # the ranks of DDP's group
         self.has_loader = False
+        self.takes_batches: Stack = ()  # the user's line that last took a batch from a DataLoader
         self.batches, self.holdings = Batches(), Holdings()
         self._check, self._give_up = check, give_up
         self._next_check = 0.0
-        self._numbers: Numbers | None = Numbers()
+        self._numbers = Numbers()
+        self._marked_numbers = markers.UNKNOWN_NUMBERS
         self._kind_of_file = FileKinds()
         self._names: dict[int, str] = {}  # by the module's identity
         self._calls: list[_Call] = []
@@ -182,6 +190,7 @@ class Tracer:
         module = self._calls[-1].number if self._calls else -1
         in_library = not self._is_users(frame.f_code)
         place = Place(user_stack(frame, self._kind_of_file), module, self._compiled > 0, in_library)
+        self._marked_numbers = numbers
         inspection.mark(markers.AT, self.places.setdefault(place, len(self.places)), numbers)
 
     def _is_followed(self, frame: FrameType) -> bool:
@@ -191,16 +200,20 @@ class Tracer:
 
     def _line_began(self, frame: FrameType, _: Any) -> None:
         if self._is_followed(frame):
-            self._mark(frame, self._numbers.at_line(frame) if self._numbers else markers.UNKNOWN_NUMBERS)
-        elif (
-            self._numbers is not None
-        ):  # From here on, an operator may be at a line that we have passed over.
-            self._numbers = None
-            self._mark(frame, markers.UNKNOWN_NUMBERS)
+            self._mark(frame, self._numbers.at_line(frame))
+        else:
+            self._passed_over(frame)
 
     def _function_returned(self, frame: FrameType, result: Any) -> None:
         if self._is_followed(frame):
             self._back_in_caller(frame, result)
+        else:
+            self._passed_over(frame)
+
+    def _passed_over(self, frame: FrameType) -> None:
+        """The numbers of the last mark do not hold for this line's operators."""
+        if self._marked_numbers != markers.UNKNOWN_NUMBERS:
+            self._mark(frame, markers.UNKNOWN_NUMBERS)
 
     def _back_in_caller(self, frame: FrameType, result: Any) -> None:
         for tensor in tensors_in([result], depth=1):
@@ -211,9 +224,9 @@ class Tracer:
         if caller is None:
             return
         numbers = markers.UNKNOWN_NUMBERS
-        if self._numbers and self._is_users(caller.f_code):
+        if self._is_users(caller.f_code):
             numbers = self._numbers.at_line(caller)
-        elif self._numbers and self._calls:
+        elif self._calls:
             numbers = self._numbers.in_module(self._calls[-1].module(), (), caller)
         self._mark(caller, numbers)
 
@@ -234,11 +247,7 @@ class Tracer:
         self._calls.append(
             _Call(weakref.ref(module), self.modules.setdefault(name, len(self.modules)), id(frame))
         )
-        numbers = self._numbers
-        self._mark(
-            frame,
-            numbers.in_module(module, (*args, *kwargs.values())) if numbers else markers.UNKNOWN_NUMBERS,
-        )
+        self._mark(frame, self._numbers.in_module(module, (*args, *kwargs.values())))
 
     def _model_called(self, model: Any, inputs: list[Any]) -> None:
         if id(model) not in self.holdings.models:
@@ -248,6 +257,7 @@ class Tracer:
         if isinstance(model, torch.nn.parallel.DistributedDataParallel) and not self.replicas:
             self.replicas = torch.distributed.get_process_group_ranks(model.process_group)
         self.batches.model_called(inputs)
+        mark_private_inputs(inputs)
         self._awaits_first_layer = True
 
     def _module_returned(self, frame: FrameType, result: Any) -> None:
@@ -257,8 +267,9 @@ class Tracer:
             self.batches.model_returned()
         self._back_in_caller(frame, result)
 
-    def _loader_called(self, _frame: FrameType, _: Any) -> None:
+    def _loader_called(self, frame: FrameType, _: Any) -> None:
         self.has_loader = True
+        self.takes_batches = user_stack(frame, self._kind_of_file)[:1]
 
     def _embedding_called(self, frame: FrameType, _: Any) -> None:
         variables = local_variables(frame)

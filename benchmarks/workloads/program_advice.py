@@ -27,10 +27,10 @@ CAUSES = {
     "iloc_per_sample": "(?i)loader|loading",
     "get_vocab_in_loop": "(?i)python|tokenizers",
     "anomaly_left_on": "(?i)anomaly",
-    "dense_embedding": "(?i)sparse|embedding",
+    "dense_embedding": "(?i)sparse",
     "packed_lstm": "(?i)packed",
     "denormal_factors": "(?i)denormal",
-    "lora_full_weight": "(?i)parametriz|full weight",
+    "lora_full_weight": "(?i)full weight|whole weight",
     "gc_every_step": "(?i)garbage",
     "checkpoint_every_epoch": "(?i)checkpoint",
 }

@@ -80,6 +80,11 @@ def test_a_repeat_on_an_older_batch_and_a_repeats_backward_are_found(job):
     assert {(why, comment) for why, _, comment, _ in found} == {("SAME_IN_STEP", "SAME_IN_STEP")}
 
 
+def test_a_repeat_is_not_blamed_on_the_call_that_also_holds_its_original(job):
+    found = wasted_products(dataflow_of(job("needless.whole_pass_twice")))
+    assert [one[:3] for one in found] == [("SAME_IN_STEP", "train", "SAME_IN_STEP")]
+
+
 @pytest.mark.parametrize("names", [HEALTHY, ["nested"]], ids=["tempting", "nested"])
 def test_needed_work_is_never_called_needless(job, names):
     result = job("needless.cases", names=names)

@@ -141,6 +141,22 @@ def generation():
         yield scores.mean()
 
 
+def whole_pass_twice():
+    def train():
+        model = nn.Linear(WIDTH, WIDTH)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for _ in range(8):
+            x = batch()
+            output = model(x)
+            with torch.no_grad():
+                model(x)[0, 0].item()  # cause: SAME_IN_STEP
+            output.backward(x)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    train()
+
+
 def missing_detach(set_to_none):
     generator, critic = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)), nn.Linear(WIDTH, 1)
     for_critic, for_generator = (torch.optim.SGD(one.parameters(), lr=0.01) for one in (critic, generator))

@@ -15,7 +15,8 @@ from tracekit.model.vocabulary.spans import data_movement, depends_on_data
 
 _ADVICE = {
     "embedding": "The rows of repeated indices are added up one after another. If most are padding, give the "
-    "embedding a `padding_idx`, whose row then gets no gradient.",
+    "embedding a `padding_idx`, whose row then gets no gradient. The gradient also has the size of the whole "
+    "table. If a step uses few of its rows, pass `sparse=True`, which needs SGD, SparseAdam or Adagrad.",
     "indexing": "Repeated indices are handled one after another, so leave out padding. If this is the "
     "backward of `table[ids]`, use `torch.nn.functional.embedding(ids, table)` instead.",
     "sorting": "Sort less: filter the input first, or use `topk` where only the largest values are needed.",

@@ -30,7 +30,14 @@ def repeated(flow: Dataflow, live: Liveness) -> Wastes:
             kept = next((one for one in own if one in has_backward), own[0])
             original_of |= dict.fromkeys(own, kept)
             found |= dict.fromkeys(set(own) - {kept}, Why.SAME_IN_STEP)
-    lines = causing_lines(flow, found, neutral=set(original_of.values()))
+    # In a loop, one call runs both an original and its repeats, and is their cause all the same.
+    in_loops = {
+        original
+        for index, original in original_of.items()
+        if index != original
+        and flow.place_of(flow.operators[index]).stack == flow.place_of(flow.operators[original]).stack
+    }
+    lines = causing_lines(flow, found, neutral=in_loops)
     groups = defaultdict(list)
     for index, why in found.items():
         groups[why, lines[index][:1]].append(index)

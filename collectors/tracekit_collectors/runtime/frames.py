@@ -5,6 +5,9 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, chain, repeat, takewhile
+from operator import methodcaller
 from types import FrameType
 from typing import TypeVar
 
@@ -15,23 +18,25 @@ Result = TypeVar("Result")
 # (CPython issue 106883).
 _COLLECTION_IS_UNSAFE = sys.version_info[:2] == (3, 11)
 
+_call = methodcaller("__call__")
+
 
 def without_collections(read: Callable[[], Result]) -> Result:
-    if not (_COLLECTION_IS_UNSAFE and gc.isenabled()):
+    """If `read` is written in C, no other thread runs meanwhile, so the job never finds collection off.
+
+    Python hands over the GIL only between bytecodes. That is why `map` makes these calls, and no statement.
+    """
+    if not _COLLECTION_IS_UNSAFE:
         return read()
-    gc.disable()
+    was_enabled: list[bool] = []
+    note_state = partial(was_enabled.extend, map(_call, [gc.isenabled]))
+    restoring = map(_call, map((gc.disable, gc.enable).__getitem__, was_enabled))
+    restore: Callable[[], object] = partial(list, restoring)
     try:
-        return read()
+        result: Result = list(map(_call, (note_state, gc.disable, read, restore)))[2]
     finally:
-        gc.enable()
-
-
-def _with_callers(frame: FrameType | None) -> list[FrameType]:
-    stack = []
-    while frame is not None:
-        stack.append(frame)
-        frame = frame.f_back
-    return stack
+        restore()  # It acts only once.
+    return result
 
 
 def current_frames() -> dict[int, FrameType]:
@@ -41,4 +46,6 @@ def current_frames() -> dict[int, FrameType]:
 
 def stack_of(thread: int) -> list[FrameType]:
     """The thread's frames, innermost first. Empty if the thread is gone."""
-    return without_collections(lambda: _with_callers(sys._current_frames().get(thread)))
+    innermost = map(methodcaller("get", thread), map(_call, [sys._current_frames]))
+    with_callers = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
+    return without_collections(partial(list, with_callers))

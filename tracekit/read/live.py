@@ -204,6 +204,8 @@ def requests_of(job_folder: Path) -> list[Request]:
 
 def snapshots(ranks: dict[int, LiveRank], is_over: bool) -> dict[int, Snapshot]:
     """What every rank of the job is doing. Empty unless one of them has stalled."""
+    latest_step = max((rank.heartbeat.step for rank in ranks.values()), default=0)
+    ranks = {number: _without_old_report(rank, latest_step) for number, rank in ranks.items()}
     stalled = [rank for rank in ranks.values() if rank.has_stalled]
     if not stalled:
         return {}
@@ -215,6 +217,12 @@ def snapshots(ranks: dict[int, LiveRank], is_over: bool) -> dict[int, Snapshot]:
         number: replace(_snapshot(number, rank, last_report, is_over), knows_limit=knows_limit)
         for number, rank in ranks.items()
     }
+
+
+def _without_old_report(rank: LiveRank, latest_step: int) -> LiveRank:
+    """A rank can get past a stall, and die before it withdraws its report. Its peers have then moved on."""
+    is_old = rank.process is not None and latest_step - rank.heartbeat.step > 1
+    return replace(rank, stall=None) if is_old else rank
 
 
 def _snapshot(number: int, rank: LiveRank, last_report: float, is_over: bool) -> Snapshot:

@@ -89,6 +89,14 @@ def test_the_kill_that_ends_a_hang_is_no_crash(tmp_path):
     assert run.findings()["kind"].tolist() == ["hang"]
 
 
+def test_a_dead_rank_is_not_excused_by_its_report_from_an_earlier_step(tmp_path):
+    waiting = stalled(60) | {"state": {"step": 8, "time": START + 60}}
+    compiling = stalled(1, "/torch/_dynamo/eval_frame.py") | {"state": {"step": 0}}
+    dead = {"process": {"condition": "dead", "time": START + 2}}
+    findings = job_of(tmp_path, waiting, compiling | dead, status=None).findings()
+    assert findings[["cause", "ranks"]].to_numpy().tolist() == [["dead_rank", [1]]]
+
+
 def test_a_rank_that_waits_for_a_slow_exit_does_not_make_a_pause_a_hang(tmp_path):
     paused = stalled(5, "train.py", 13, got_past=True) | ended(6)
     reaping = stalled(12, "train.py", 28, got_past=True) | ended(13)

@@ -35,8 +35,9 @@ for step in range(8):
 if rank == 1:
     upload()
 dist.barrier()
-if rank == 0:
-    os.wait()
+if rank == 1:
+    os._exit(3)  # On busy cores Python's own exit takes so long that it would be a second pause.
+os.wait()
 sys.exit(3)
 """
 

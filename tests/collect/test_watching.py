@@ -68,14 +68,16 @@ def test_watch_records_a_slowdown_and_the_findings_describe_it(job, tmp_path):
 
 def test_watch_records_a_periodic_spike_when_it_is_due(job, tmp_path):
     def has_spike():
-        return all(any(len(steps) == 1 for steps in windows) for windows in windows_of(watched.output))
+        return all(map(spikes_in, windows_of(watched.output)))
 
-    # A busy machine may cause a slowdown too, and that takes a window.
+    def spikes_in(windows):
+        return [steps[0] for steps in windows if len(steps) == 1 and steps[0] % 20 == 0]
+
+    # A busy machine may cause a slowdown or other spikes too, and each takes a window.
     with running(job, tmp_path, {"watch": 5}, size=2, work="steady", evaluate_every=20) as watched:
         watched.wait_until_told("Every 20 steps from step 20")
         wait_for(has_spike)
-    (spike,) = {steps[0] for windows in windows_of(watched.output) for steps in windows if len(steps) == 1}
-    assert spike % 20 == 0
+    (spike,) = {step for windows in windows_of(watched.output) for step in spikes_in(windows)}
     run = tracekit.load(watched.output, steps=[spike])
     assert run.typical_step_us >= 1_000_000
     assert "evaluation" in run.step_changes().query("period == 20")["description"].item()

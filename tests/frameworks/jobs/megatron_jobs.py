@@ -67,7 +67,8 @@ class Stage(MegatronModule):
 def _build(tensor, pipeline, sharded, fp16):
     _take_the_cpu_for_cuda()
     # Megatron would spawn a manager for this queue, which would run the fork server again.
-    filesystem_async._results_queue = multiprocessing.get_context("fork").Queue()
+    results = filesystem_async._results_queue = multiprocessing.get_context("fork").Queue()
+    results.get_nowait = lambda: results.get(timeout=60)  # Unlike a manager's, its `put` returns early.
     parallel_state.initialize_model_parallel(tensor, pipeline)
     dtype = torch.half if fp16 else torch.float
     config = TransformerConfig(

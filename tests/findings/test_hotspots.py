@@ -61,7 +61,7 @@ def test_a_function_that_does_only_side_work_counts_as_a_whole(tmp_path, on_gpu)
     """Each of its lines takes 10%, which alone is no finding."""
     run = job(tmp_path, "aten::div", 10_000, lines=(7, 8), on_gpu=on_gpu, function="log_statistics")
     finding = finding_of(run, "hotspot")
-    assert "in `log_statistics`" in finding["title"] and "No gradient" in finding["evidence"]
+    assert "in `log_statistics`" in finding["title"] and "no backward pass" in finding["evidence"]
     assert finding["saving_us"] == pytest.approx(20_000, rel=0.01)
 
 

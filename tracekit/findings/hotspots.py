@@ -29,7 +29,8 @@ _FOR_PEERS = "Share that work among all ranks, do it less often, or move it to a
 _FOR_SOME_STEPS = "Do that work less often, or move it off the training thread."
 _FOR_SIDE_WORK = (
     "If that code only logs or keeps books, run it less often, or on a sample of the data. If it prepares "
-    "data, move it into the DataLoader's workers."
+    "data, move it into the DataLoader's workers. If it is part of the model, compute once what does not "
+    "change, and avoid large temporary tensors."
 )
 _FOR_BACKWARD = (
     "Most of it is the line's backward pass. Each index or slice of a tensor makes a gradient of the whole "
@@ -98,7 +99,7 @@ def _why_and_advice(spot: Candidate) -> tuple[str, str]:
         return bool(part["time_ns"].sum() > cells["time_ns"].sum() / 2)
 
     if mostly(cells[cells["side_work"]]):
-        return "No gradient passes through it.", _FOR_SIDE_WORK
+        return "The traces show no backward pass for it.", _FOR_SIDE_WORK
     if not mostly(caused_by(cells, Cause.COMPUTE)):
         return "The device computes nothing meanwhile.", _FOR_A_WAIT
     if mostly(cells[~is_simple(cells)]):

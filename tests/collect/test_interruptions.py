@@ -15,7 +15,7 @@ MANNERS = (
     + ["chaining"] * 2
     + ["noting", "once", "default", "ignoring", "exiting", "exiting at once"]
 )
-STEPS = 9  # The window is steps 3 to 5.
+STEPS = 9  # The window is steps 3 to 5, and steps 6 and 7 are inspected.
 SEEDS = int(os.environ.get("TRACEKIT_TEST_SEEDS", 30))
 
 
@@ -39,7 +39,7 @@ def outcome(result):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_random_events_have_the_same_outcome(job, bare_job, seed):
+def test_random_events_have_the_same_outcome(job, bare_job, inspecting, seed):
     rng = random.Random(seed)
     plan = random_plan(rng)
     result = job("eventful_job", {"memory": rng.random() < 0.2}, plan=plan, expect=None)
@@ -48,6 +48,15 @@ def test_random_events_have_the_same_outcome(job, bare_job, seed):
     # A step that an exception cuts short may not count, and then the window begins a step later.
     if f"step {3 + len(outcome(result)[2])} " in result.stdout:
         assert result.traces
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_exceptions_from_a_handler_arrive_in_the_inspected_steps(job, inspecting, seed):
+    rng = random.Random(seed)
+    result = job("timers_while_inspected", delays=[rng.uniform(0.001, 0.004) for _ in range(20)])
+    assert result.stdout == "handled 14 raising\ncaught\n" * 20
+    assert not result.told
+    assert result.trace.iterations_by_step() == one_each(3, 4, 5)
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,23 @@ def signalled_in(function, number, manner):
             _say("caught")
 
 
+def timers_while_inspected(delays):
+    """The inspection uses the trace function itself, so a timer picks the moments, in step 6."""
+    model = network()
+    optimizer = sgd(model)
+    _install(signal.SIGALRM, "raising")
+    for step in iterations(9):
+        for delay in delays if step == 6 else ():
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    torch.ones(4).add(1)
+                time.sleep(5)
+            except TimeoutError:
+                _say("caught")
+        _train_step(model, optimizer)
+
+
 def another_thread_exits_during_export():
     export = torch.profiler.profile.export_chrome_trace
 

@@ -146,7 +146,7 @@ def test_the_time_is_that_of_the_same_calls_in_the_timed_steps(job):
     small = [one for one in events if one["name"] == "aten::linear" and [8] in one["args"]["Input Dims"]]
     assert row["predicted_step_us"] >= sum(one["dur"] for one in small) / 3 > 0
     assert "for unused results" in tracekit.compare(before.output, after.output).verdict
-    assert "train the model" in run.verdict
+    assert "No more than" in run.verdict and "train the model" in run.verdict
 
     (path,) = before.output.rglob("*.dataflow")
     path.write_bytes(path.read_bytes()[:-20])

@@ -12,7 +12,7 @@ NOT_CHECKED = f"Needless work, such as padding, was not checked: {HOW_TO_INSPECT
 
 
 def useful_text(job: Job) -> str:
-    """Empty unless some of the compute is needless."""
+    """Empty unless some of the compute is needless. It is a limit, since the rest may be wasteful too."""
     step_ns, by_kind = mean_step_ns(job), needless_ns(job)
     if sum(by_kind.values()) < MIN_SAVING_SHARE * step_ns or not step_ns:
         return ""
@@ -25,7 +25,7 @@ def useful_text(job: Job) -> str:
         if ns >= MIN_SAVING_SHARE / len(by_kind) * step_ns
     ]
     return (
-        f"{duration(useful_ns / 1000)} of {duration(step_ns / 1000)} train the model; "
+        f"No more than {duration(useful_ns / 1000)} of {duration(step_ns / 1000)} train the model; "
         f"needless work takes {' and '.join(parts)}."
     )
 

@@ -1,0 +1,87 @@
+"""A run's findings and warnings: those of its steps, joined with those of its step log and its ending."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+
+import pandas as pd
+
+from tracekit.findings import registry
+from tracekit.findings.finding import (
+    ENDING_KINDS,
+    PERIODIC_SPIKE,
+    WALL_TIME_PARTS,
+    Finding,
+    findings_table,
+)
+from tracekit.findings.rules import crash as _crash
+from tracekit.findings.rules import hang as _hang
+from tracekit.findings.rules import out_of_memory as _out_of_memory
+from tracekit.findings.rules.between_steps import with_findings_on_job
+from tracekit.findings.rules.periodic_spike import with_findings_on_spike
+from tracekit.job.counted_steps import only_warm_up
+from tracekit.job.quality import quality_warnings
+from tracekit.job.soundness import sound_part
+from tracekit.loaded.selection import Selection, cached, wall_time_of
+from tracekit.model.table import Table
+
+WARNINGS = Table(
+    "warnings",
+    "What in the input limits the answers.",
+    {
+        "code": "A fixed word, such as `missing_ranks`.",
+        "message": "The finding, its consequence and its remedy.",
+    },
+    "Nothing is wrong with the input.",
+)
+
+
+def findings(run: Selection) -> pd.DataFrame:
+    if run._snapshots:
+        return findings_table(_out_of_memory.findings(run._snapshots.by_rank))
+    crash = [_crash.finding(run._watched.crash)] if run._watched.crash else []
+    if run._hang is not None:
+        return findings_table([*crash, _hang.finding(run._hang)])
+    wall = wall_time_of(run)
+    if run._traced is None:
+        return findings_table([*crash, *with_findings_on_job((), wall)])
+
+    def find() -> pd.DataFrame:
+        job = sound_part(run._job)
+        of_steps = () if only_warm_up(job) else registry.findings(job, run._replay_of)
+        return findings_table([*crash, *with_findings_on_job(_with_spike(run, of_steps), wall)])
+
+    return run._job.remembered(f"findings {crash} {wall}", lambda: cached(run, "findings", find))
+
+
+def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Finding]:
+    """Adds the findings on a recorded periodic spike. An evaluation has one from the wall time."""
+    step = run._difference.spike_step if run._difference else None
+    series = run._watched.series
+    if step is None or series is None:
+        return of_usual_step
+    spike = next((change for change in run._watched.changes if change.period and change.holds(step)), None)
+    if spike is None or (spike.evaluates and spike.part != "checkpoint"):
+        return of_usual_step
+    slow = copy(run)
+    slow._traced = replace(run._job, counted_windows=run._job.spike_windows, spike_windows=(), memo={})
+    of_spike = registry.findings(sound_part(slow._job), slow._replay_of)
+    return with_findings_on_spike(of_usual_step, of_spike, spike, series.last_step)
+
+
+def warnings(run: Selection) -> pd.DataFrame:
+    found = cached(run, "warnings", lambda: quality_warnings(run._job)) if run._traced else []
+    differing = [run._difference.warning] if run._difference and run._hang is None else []
+    every = [*found, *run._warnings, *differing, *run._watched.warnings]
+    return WARNINGS.frame([vars(warning) for warning in every])
+
+
+def step_findings_of(run: Selection) -> pd.DataFrame:
+    """The findings, less those on how the job ended, on work between its steps and on spikes."""
+    found = findings(run)
+    return found[~found["kind"].isin([*ENDING_KINDS, *WALL_TIME_PARTS, PERIODIC_SPIKE])]
+
+
+def hotspots_of(run: Selection) -> pd.DataFrame:
+    """The findings table with every naming rule switched off."""
+    return findings_table(registry.findings(sound_part(run._job), run._replay_of, rules=()))

@@ -29,8 +29,8 @@ REMEDIES = {
     if isinstance(value, Remedy) and value.by_framework
 }
 # What the rules fill in.
-VALUES = {"factor": 2, "mb": 3, "workers": 2, "optimizer": "AdamW", "unit": "rank", "count": "8 microbatches"}
-VALUES |= {"busiest": "stage 1", "lightest": "stage 0", "share": "50%"}
+VALUES = {"factor": 2, "workers": 2, "optimizer": "AdamW", "unit": "rank", "count": "8 microbatches"}
+VALUES |= {"busiest": "stage 1", "lightest": "stage 0", "share": "50%", "bucket_cap_mb": 3, "num_workers": 1}
 VALUES |= dict.fromkeys(("now", "how", "fallback", "unless_set"), "")
 SCRIPTS = {Framework.HF_TRAINER: "huggingface", Framework.ACCELERATE: "huggingface"}
 FUSED_AND_CLIPPED = USUAL[Framework.LIGHTNING] | {"AdamW.fused": True, "Trainer.precision": "bf16-mixed"}

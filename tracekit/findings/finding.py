@@ -1,11 +1,15 @@
 """A finding, and the table of them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 
+from tracekit.findings.remedy import choices_in
 from tracekit.job.account.user_lines import LineTime
 from tracekit.model.table import Table
 
@@ -32,6 +36,11 @@ FINDINGS = Table(
         "advice": "What to do.",
         "sites": "The innermost frames in the user's own code, the costliest first; empty if unknown. Each "
         "has `file`, `line`, `function` and `time_us`, its part of the finding's time per step.",
+        "id": "The same for the same fault in another recording of the job: the kind, the cause, and where "
+        "a kind can come twice, what it is about. It holds no time, rank or line number.",
+        "fix": "The advice as data. Either each `setting` that it changes, with its `value` (null unsets a "
+        "variable) and the `code` that sets it in the job's framework; or the `file` and `line` to change. "
+        "Empty if it names neither.",
     },
     "Nothing would save 3% of the step, or events are missing so that the traces cannot tell.",
 )
@@ -69,16 +78,52 @@ class Finding:
     cause: str = ""  # where it differs from the kind
     saving_ns: float = float("nan")
     basis: Basis | None = None
+    subject: str = ""  # tells it from others of its kind, and is the same in another recording
+
+
+class FixOutput(dict[str, Any]):
+    """An entry of a finding's `fix`. A table's cell shows it as `fused=True` or `train.py:41`."""
+
+    def __str__(self) -> str:
+        return str(self.get("code") or f"{self['file']}:{self['line']}")
+
+
+def function_of(sites: tuple[LineTime, ...]) -> str:
+    """A `subject` for a cost in the user's code. An edit elsewhere moves its line, but not its function."""
+    return f"{PurePath(sites[0].site.file).name}:{sites[0].site.name}" if sites else ""
 
 
 def findings_table(findings: Iterable[Finding] = ()) -> pd.DataFrame:
+    findings = list(findings)
     rows = [
         vars(finding)
         | {
             "cause": finding.cause or finding.kind,
             "saving_basis": finding.basis.value if finding.basis else None,
+            "advice": str(finding.advice),
             "sites": [site.as_output() for site in finding.sites],
+            "id": its_id,
+            "fix": _fix(finding),
         }
-        for finding in findings
+        for finding, its_id in zip(findings, _ids(findings), strict=True)
     ]
     return FINDINGS.frame(rows)
+
+
+def _ids(findings: list[Finding]) -> list[str]:
+    """Namesakes are numbered in the order of their lines, which does not change with their savings."""
+    ids = [":".join(filter(None, dict.fromkeys((one.kind, one.cause, one.subject)))) for one in findings]
+    lines = [one.sites[0].site.line if one.sites else 0 for one in findings]
+    seen: Counter[str] = Counter()
+    for index in sorted(range(len(ids)), key=lines.__getitem__):
+        name = ids[index]
+        seen[name] += 1
+        if seen[name] > 1:
+            ids[index] = f"{name}#{seen[name]}"
+    return ids
+
+
+def _fix(finding: Finding) -> list[FixOutput]:
+    if choices := choices_in(finding.advice):
+        return [FixOutput(setting=one.setting, value=one.value, code=one.code) for one in choices]
+    return [FixOutput(file=site.file, line=site.line) for site, _ in finding.sites[:1]]

@@ -8,7 +8,7 @@ import pandas as pd
 from tracekit.findings.candidate import Candidate
 from tracekit.findings.claims import caused_by, without
 from tracekit.findings.comparisons import expected_ns, is_simple, over_cost, over_other_steps, over_peers
-from tracekit.findings.finding import Basis
+from tracekit.findings.finding import Basis, function_of
 from tracekit.findings.remedy import sentences
 from tracekit.findings.spots import large_spots
 from tracekit.findings.suspect import Suspect
@@ -124,6 +124,7 @@ def hotspot(spot: Candidate, why: str, advice: str, kind: str = "hotspot") -> Su
     place = f" {at_site(spot.sites[0].site)}" if spot.sites else ""
     return spot.named(
         kind,
+        subject=function_of(spot.sites) or str(parts.index[0]).replace("`", ""),
         title=f"{subject[0].upper()}{subject[1:]} {of_step(job, spot.time_ns)}{place}"
         + if_only_once(job, spot.by_step.index.to_numpy()),
         evidence=sentences(

@@ -2,10 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import Any, NamedTuple
 
+from tracekit.findings.setting import SETTINGS, Value
 from tracekit.job.frameworks import frameworks, setting
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
+
+
+class Choice(NamedTuple):
+    """A value for one of `SETTINGS`."""
+
+    setting: str
+    value: Value
+    framework: Framework | None  # the one in whose terms it is advised
+
+    @property
+    def code(self) -> str:
+        return SETTINGS[self.setting].written(self.value, self.framework)
+
+
+class Advice(str):
+    """Sentences that carry the settings which they advise. Join them with `sentences`, which keeps those."""
+
+    choices: tuple[Choice, ...] = ()
+
+
+def choices_in(advice: str) -> tuple[Choice, ...]:
+    return advice.choices if isinstance(advice, Advice) else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +49,23 @@ class Remedy:
     caution: str = ""  # what it does to numerics or memory, whichever way it is set
     # The recorded setting, and the value of it which shows that the user has already done this.
     done_if: Mapping[Framework, tuple[str, object]] = field(default_factory=dict)
+    # The `SETTINGS` that it changes. A text takes a value from here as `{name}`, so that the two agree.
+    # With `...`, the rule gives the value to `for_job`, or leaves it out if it knows none.
+    sets: Mapping[str, Value | EllipsisType] = field(default_factory=dict)
 
-    def for_job(self, job: Job, **values: object) -> str:
+    def for_job(self, job: Job, **values: Any) -> str:
         """'' if there is nothing to do."""
         if any(setting(job, framework, name) == value for framework, (name, value) in self.done_if.items()):
             return ""
         framework = self.framework_of(job)
         text = self.plain if framework is None else self.by_framework[framework]
-        return sentences(text, self.caution).format(**values) if text else ""
+        if not text:
+            return ""
+        values |= {name: value for name, value in self.sets.items() if value is not ...}
+        advice = Advice(sentences(text, self.caution).format(**values))
+        choices = [Choice(name, values[name], framework) for name in self.sets if name in values]
+        advice.choices = tuple(choice for choice in choices if choice.code)
+        return advice
 
     def framework_of(self, job: Job) -> Framework | None:
         """The one whose wording the job gets."""
@@ -41,7 +75,13 @@ class Remedy:
 
 def sentences(*parts: str) -> str:
     """Whole sentences as one text. Empty parts are left out, and one that repeats is said once."""
-    return " ".join(dict.fromkeys(filter(None, parts)))
+    text = " ".join(dict.fromkeys(filter(None, parts)))
+    choices = tuple(dict.fromkeys(choice for part in parts for choice in choices_in(part)))
+    if not choices:
+        return text
+    advice = Advice(text)
+    advice.choices = choices
+    return advice
 
 
 def now(job: Job, name: str, framework: Framework | None = None) -> str:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from tracekit.findings import advice
-from tracekit.findings.remedy import sentences
+from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.wording import at_site
 from tracekit.job.account.cpu_use import cpu_use, ranks_sharing_cores, time_off_core
 from tracekit.job.account.loader_workers import WorkerUse, worker_use
@@ -21,9 +21,10 @@ _CHEAPER = (
     "Make that line cheaper: vectorise it, or do its work once, ahead of training, and store the result."
 )
 _NEARER = "Or read from faster storage, or in larger pieces."
-_UNEVEN = (
+KEEP_WORKERS = Remedy(
     "More workers would help little. Keep them between epochs (`persistent_workers=True`), let them work "
-    "further ahead (`prefetch_factor`), and have them return a few large tensors, not many small objects."
+    "further ahead (`prefetch_factor`), and have them return a few large tensors, not many small objects.",
+    sets={"persistent_workers": True},
 )
 
 
@@ -46,11 +47,11 @@ def slow_workers(job: Job, ranks: list[int], wait_ns: float) -> SlowWorkers | No
     workers_are = "The worker is" if use.workers == 1 else f"The {use.workers} workers are"
     busy = f"{workers_are} making batches {use.busy_share:.0%} of the time"
     if use.busy_share * use.workers * mean_step_ns(job) < _MOSTLY * wait_ns:
-        return SlowWorkers((), f"{busy}, which does not explain the wait.", _UNEVEN)
+        return SlowWorkers((), f"{busy}, which does not explain the wait.", KEEP_WORKERS.for_job(job))
     sites = leading_lines({site: share * wait_ns for site, share in use.line_shares.items()})
     evidence = f"{busy}, and on a core for {use.cpu_share:.0%} of that."
     if use.busy_share < _MOSTLY:
-        return SlowWorkers(sites, evidence, sentences(_CHEAPER, _UNEVEN))
+        return SlowWorkers(sites, evidence, sentences(_CHEAPER, KEEP_WORKERS.for_job(job)))
     return SlowWorkers(sites, evidence, _given_the_cores(job, use, wait_ns))
 
 
@@ -71,11 +72,11 @@ def _given_the_cores(job: Job, use: WorkerUse, wait_ns: float) -> str:
     if step_ns - shortest_ns < _WORTH_MORE_WORKERS * wait_ns:
         full = f"{has_cores}, and keeps {cpu_ns / step_ns:.1f} busy already"
         return f"{_CHEAPER} More workers would not help without more cores: {full}."
-    wanted = plural(max(math.ceil(round(busy_ns / shortest_ns, 1)), use.workers + 1), "worker")
+    wanted = max(math.ceil(round(busy_ns / shortest_ns, 1)), use.workers + 1)
     removed = (step_ns - shortest_ns) / wait_ns
     gain = "keep up" if round(removed, 1) == 1 else f"remove about {removed:.0%} of the wait"
     return sentences(
-        advice.for_loader(job, cores_are_free=True),
-        f"Since {has_cores}, {wanted} could {gain}.",
+        advice.for_loader(job, wanted_workers=wanted),
+        f"Since {has_cores}, {plural(wanted, 'worker')} could {gain}.",
         _CHEAPER if use.cpu_share >= _MOSTLY else _NEARER,
     )

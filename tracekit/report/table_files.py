@@ -1,6 +1,7 @@
 """Tables as CSV or Parquet. No name from a trace becomes a formula in a spreadsheet."""
 
 import csv
+import json
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -32,6 +33,8 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
 
 def parquet_bytes(frame: pd.DataFrame) -> bytes:
+    if "fix" in frame:  # Its values are of several types, which a Parquet column cannot hold.
+        frame = frame.assign(fix=frame["fix"].map(json.dumps))
     return frame.to_parquet(index=False)
 
 

@@ -8,7 +8,7 @@ from tracekit.summary.gpu_formats import BF16
 
 _CONVERGENCE = "Check that the loss converges as before."
 USE_BFLOAT16 = Remedy(
-    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.bfloat16)`.',
+    'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.{autocast})`.',
     {
         Framework.MEGATRON: "Pass `--bf16`.",
         Framework.TORCHTITAN: 'Set `training.mixed_precision_param="bfloat16"`.',
@@ -19,6 +19,7 @@ USE_BFLOAT16 = Remedy(
         Framework.ACCELERATE: 'Set `Accelerator(mixed_precision="bf16")`, which turns on `torch.autocast`.',
     },
     caution=_CONVERGENCE,
+    sets={"autocast": "bfloat16"},
 )
 USE_FLOAT16 = Remedy(
     'Run the forward pass and the loss under `torch.autocast("cuda", dtype=torch.float16)`, and scale the '
@@ -41,7 +42,8 @@ WIDEN_AUTOCAST = Remedy(
 USE_TF32 = Remedy(
     'Where float32 must stay, allow TF32 with `torch.set_float32_matmul_precision("high")` and '
     "`torch.backends.cudnn.allow_tf32 = True`.",
-    {Framework.HF_TRAINER: "Where float32 must stay, set `tf32=True`."},
+    {Framework.HF_TRAINER: "Where float32 must stay, set `tf32={tf32}`."},
+    sets={"tf32": True},
 )
 FUSE_ATTENTION = Remedy(
     "Call `torch.nn.functional.scaled_dot_product_attention` instead "
@@ -65,6 +67,7 @@ CHECKPOINT_LESS = Remedy(
     },
     caution="The activations then stay in memory, so do this only as far as they fit. "
     "The saving is for recomputing nothing.",
+    sets={"activation_checkpointing": False},
 )
 OFFLOAD_LESS = Remedy(
     "Offload less to the CPU{how}. What must stay there belongs in pinned memory.",

@@ -11,6 +11,7 @@ NO_ANOMALY_DETECTION = Remedy(
         Framework.TORCHTITAN: "Set `debug.detect_anomaly=False`.",
     },
     caution="A NaN then no longer stops the job where it arises.",
+    sets={"detect_anomaly": False},
 )
 NO_SEARCH = Remedy(
     "Pass `find_unused_parameters=False` to `DistributedDataParallel`.",
@@ -20,4 +21,5 @@ NO_SEARCH = Remedy(
         Framework.ACCELERATE: "Set `DistributedDataParallelKwargs(find_unused_parameters=False)`.",
     },
     caution="If a later step does leave a parameter unused, DDP then raises an error.",
+    sets={"find_unused_parameters": False},
 )

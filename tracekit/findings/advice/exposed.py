@@ -70,13 +70,12 @@ def settings_for(job: Job, purpose: Purpose) -> list[tuple[Change, str]]:
     values, advice = values_to_try(job), []
     if purpose == Purpose.GRADIENTS:
         for change in values.get("bucket_mb", []):
-            advice.append(
-                (change, BUCKET_SIZE.for_job(job, mb=change.bucket_mb, now=now(job, "bucket_cap_mb")))
-            )
+            size = BUCKET_SIZE.for_job(job, bucket_cap_mb=change.bucket_mb, now=now(job, "bucket_cap_mb"))
+            advice.append((change, size))
     if purpose == Purpose.SHARDED_PARAMETERS:
         for change in values.get("prefetch", []):
             units = "unit" if change.prefetch == 1 else f"{change.prefetch} units"
-            advice.append((change, PREFETCH_UNITS.for_job(job, units=units)))
+            advice.append((change, PREFETCH_UNITS.for_job(job, units=units, prefetch_units=change.prefetch)))
         if spare := keep_unsharded(job):
             advice += [
                 (change, sentences(spare, between_microbatches(job)))

@@ -34,6 +34,8 @@ SHARD_TO_OVERLAP = Remedy(
     },
     caution="The optimizer's state in earlier checkpoints then no longer loads.",
 )
+_DEFAULT_BUCKET_MB = 25
+_BUCKET_FACTOR = 4  # where no replay gives a size; a smaller change is lost in the noise
 _SOONER = "so that reductions start sooner."
 SMALLER_BUCKETS = Remedy(
     f"Lower DDP's `bucket_cap_mb`{{now}}, {_SOONER}",
@@ -45,6 +47,7 @@ SMALLER_BUCKETS = Remedy(
         Framework.LIGHTNING: f"Lower `DDPStrategy(bucket_cap_mb=...)`{{now}}, {_SOONER}",
         Framework.ACCELERATE: f"Lower `DistributedDataParallelKwargs(bucket_cap_mb=...)`{{now}}, {_SOONER}",
     },
+    sets={"bucket_cap_mb": ...},
 )
 _FEWER = "for fewer, larger buckets."
 LARGER_BUCKETS = Remedy(
@@ -58,14 +61,16 @@ LARGER_BUCKETS = Remedy(
         Framework.LIGHTNING: f"Raise `DDPStrategy(bucket_cap_mb=...)`{{now}}, {_FEWER}",
         Framework.ACCELERATE: f"Raise `DistributedDataParallelKwargs(bucket_cap_mb=...)`{{now}}, {_FEWER}",
     },
+    sets={"bucket_cap_mb": ...},
 )
 BUCKET_SIZE = Remedy(
-    "Set DDP's `bucket_cap_mb={mb:g}`{now}.",
+    "Set DDP's `bucket_cap_mb={bucket_cap_mb:g}`{now}.",
     {
-        Framework.HF_TRAINER: "Set `TrainingArguments(ddp_bucket_cap_mb={mb:g})`{now}.",
-        Framework.LIGHTNING: "Use `DDPStrategy(bucket_cap_mb={mb:g})`{now}.",
-        Framework.ACCELERATE: "Use `DistributedDataParallelKwargs(bucket_cap_mb={mb:g})`{now}.",
+        Framework.HF_TRAINER: "Set `TrainingArguments(ddp_bucket_cap_mb={bucket_cap_mb:g})`{now}.",
+        Framework.LIGHTNING: "Use `DDPStrategy(bucket_cap_mb={bucket_cap_mb:g})`{now}.",
+        Framework.ACCELERATE: "Use `DistributedDataParallelKwargs(bucket_cap_mb={bucket_cap_mb:g})`{now}.",
     },
+    sets={"bucket_cap_mb": ...},
 )
 _IF_FLOAT32 = "If gradients are sent as float32,"
 _LOSE_PRECISION = "They lose precision by it."
@@ -128,8 +133,12 @@ def reduces_by_itself(job: Job) -> bool:
 
 
 def resized_buckets(job: Job, remedy: Remedy) -> str:
-    size = now(job, "bucket_cap_mb") or now(job, "zero_optimization.reduce_bucket_size", Framework.DEEPSPEED)
-    return remedy.for_job(job, now=size)
+    size_mb = job.noted("settings").get("bucket_cap_mb")
+    if not isinstance(size_mb, int | float):
+        return remedy.for_job(job, now=now(job, "zero_optimization.reduce_bucket_size", Framework.DEEPSPEED))
+    larger_mb = max(size_mb * _BUCKET_FACTOR, _DEFAULT_BUCKET_MB)
+    new_mb = float(f"{larger_mb if remedy is LARGER_BUCKETS else size_mb / _BUCKET_FACTOR:.2g}")
+    return remedy.for_job(job, now=f"{now(job, 'bucket_cap_mb')} to {new_mb:g}", bucket_cap_mb=new_mb)
 
 
 def _overlap_in_framework(job: Job) -> str:

@@ -35,15 +35,17 @@ COMPILE = Remedy(
         Framework.DEEPSPEED: "Compile the model with `engine.compile()`, which runs fewer, larger operators.",
     },
     caution="Rounding can then differ slightly.",
+    sets={"compile": "default"},
 )
 CUDA_GRAPHS = Remedy(
-    'Launch the step as CUDA graphs with `torch.compile(mode="reduce-overhead")`.',
+    'Launch the step as CUDA graphs with `torch.compile(mode="{compile}")`.',
     {
-        Framework.HF_TRAINER: 'Launch the step as CUDA graphs with `torch_compile_mode="reduce-overhead"`.',
+        Framework.HF_TRAINER: 'Launch the step as CUDA graphs with `torch_compile_mode="{compile}"`.',
         Framework.MEGATRON: "Launch the layers as CUDA graphs with `--cuda-graph-impl local`.",
         Framework.TORCHTITAN: "Launch the step as CUDA graphs with `training.disable_cuda_graphs=False`.",
     },
     caution="Graphs need fixed shapes and take more GPU memory, and rounding can differ slightly.",
+    sets={"compile": "reduce-overhead"},
 )
 _PARTLY_GRAPHED = "CUDA graphs launch only {share} of the kernels"
 _FIND_BREAKS = f"{_PARTLY_GRAPHED}. Run with `TORCH_LOGS=graph_breaks,perf_hints` to see what stays outside."

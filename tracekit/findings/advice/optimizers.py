@@ -15,6 +15,7 @@ FUSED_OPTIMIZER = Remedy(
         "precision: Lightning refuses that.",
     },
     caution=_ROUNDING,
+    sets={"fused": True},
 )
 FUSED_ADAMW = Remedy(
     "",
@@ -22,6 +23,7 @@ FUSED_ADAMW = Remedy(
     caution=_ROUNDING,
     # If that is set and the optimizer is not fused, the script made its own.
     done_if={Framework.HF_TRAINER: ("optim", "adamw_torch_fused")},
+    sets={"fused": True},
 )
 UNFUSE_TO_CLIP = Remedy(
     "",
@@ -33,6 +35,7 @@ UNFUSE_TO_CLIP = Remedy(
 FOREACH_OPTIMIZER = Remedy(
     "Pass `foreach=True` to `{optimizer}`.",
     caution="The update then needs memory for one more copy of the parameters.",
+    sets={"foreach": True},
 )
 
 

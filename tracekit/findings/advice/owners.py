@@ -2,7 +2,7 @@
 
 from tracekit.findings.advice.launches import fewer_launches
 from tracekit.findings.advice.optimizers import for_dtensor, for_optimizer
-from tracekit.findings.remedy import Remedy
+from tracekit.findings.remedy import Remedy, sentences
 from tracekit.job.frameworks import UNKNOWN, frameworks, setting
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
@@ -17,6 +17,12 @@ GRADIENTS_IN_BUCKETS = Remedy(
         Framework.ACCELERATE: "Spare DDP its gradient copies with "
         "`DistributedDataParallelKwargs(gradient_as_bucket_view=True)`, if that is not set.",
     },
+    sets={"gradient_as_bucket_view": True},
+)
+EXPAND_SEGMENTS = Remedy(
+    "Remove any `empty_cache()` call, lower peak memory, or set "
+    "`PYTORCH_CUDA_ALLOC_CONF={PYTORCH_CUDA_ALLOC_CONF}`.",
+    sets={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
 )
 
 
@@ -55,7 +61,4 @@ def _for_allocator(job: Job) -> str:
     may_use_them = graphs is UNKNOWN and Framework.MEGATRON in frameworks(job) and "graphs" in job.features
     if graphs == "transformer_engine" or may_use_them:
         return f"{fact} Remove any `empty_cache()` call, or lower peak memory."
-    return (
-        f"{fact} Remove any `empty_cache()` call, lower peak memory, or set "
-        "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
-    )
+    return sentences(fact, EXPAND_SEGMENTS.for_job(job))

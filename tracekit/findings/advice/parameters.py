@@ -12,6 +12,7 @@ PREFETCH_UNITS = Remedy(
     "Have each FSDP unit gather the next {units} early, with `set_modules_to_forward_prefetch` and "
     "`set_modules_to_backward_prefetch`.",
     caution="Prefetched parameters take memory.",
+    sets={"prefetch_units": ...},
 )
 KEEP_UNSHARDED = Remedy(
     "Spare backward its all-gathers with {how}.",
@@ -22,6 +23,7 @@ KEEP_UNSHARDED = Remedy(
         '`parallelism.fsdp_reshard_after_forward="never"`.',
     },
     caution="The whole parameters then stay in memory from forward to backward.",
+    sets={"reshard_after_forward": ..., "sharding_strategy": ...},
 )
 PREFETCH = Remedy(
     "Gather each module's parameters earlier with {how}.",
@@ -30,6 +32,7 @@ PREFETCH = Remedy(
         "`zero_optimization`."
     },
     caution="Prefetched parameters take memory.",
+    sets={"prefetch_units": ..., "forward_prefetch": ...},
 )
 OVERLAP_UPDATED_PARAMETERS = Remedy(
     "Start the collectives that share the updated parameters with `async_op=True`, and wait for each only "
@@ -100,15 +103,16 @@ def prefetch(job: Job, phase: Phase) -> str:
     if f"{way}_prefetch" in job.features:
         return ""
     if "fsdp1" not in job.features:
-        return PREFETCH.for_job(job, how=f"`set_modules_to_{way}_prefetch`")
-    setting = (
-        "forward_prefetch=True" if way == "forward" else "backward_prefetch=BackwardPrefetch.BACKWARD_PRE"
-    )
-    return PREFETCH.for_job(job, how=f"`{setting}`, if that is not set")
+        return PREFETCH.for_job(job, how=f"`set_modules_to_{way}_prefetch`", prefetch_units=1)
+    if way == "forward":
+        return PREFETCH.for_job(job, how="`forward_prefetch=True`, if that is not set", forward_prefetch=True)
+    return PREFETCH.for_job(job, how="`backward_prefetch=BackwardPrefetch.BACKWARD_PRE`, if that is not set")
 
 
 def keep_unsharded(job: Job) -> str:
     if "regathers" not in job.features:
         return ""
-    how = "`ShardingStrategy.SHARD_GRAD_OP`" if "fsdp1" in job.features else "`reshard_after_forward=False`"
-    return KEEP_UNSHARDED.for_job(job, how=how)
+    if "fsdp1" in job.features:
+        strategy = "SHARD_GRAD_OP"
+        return KEEP_UNSHARDED.for_job(job, how=f"`ShardingStrategy.{strategy}`", sharding_strategy=strategy)
+    return KEEP_UNSHARDED.for_job(job, how="`reshard_after_forward=False`", reshard_after_forward=False)

@@ -3,13 +3,14 @@
 import pandas as pd
 
 from tracekit.findings.advice.parameters import DEFER_REDUCTION
-from tracekit.findings.remedy import Remedy
+from tracekit.findings.remedy import Remedy, sentences
 from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
 from tracekit.model.vocabulary.trainers import Framework
 from tracekit.summary.avoidable.rows import Reason
 
 _ALL_BUT_LAST = "all but the last microbatch of a step"
+_HOLDS_WHOLE = "Each rank then holds whole {} between microbatches, which takes memory."
 SYNC_ONCE = Remedy(
     f"Run the forward and backward of {_ALL_BUT_LAST} under `model.no_sync()`.",
     {
@@ -17,9 +18,16 @@ SYNC_ONCE = Remedy(
         Framework.ACCELERATE: "Run each microbatch under `accelerator.accumulate(model)`, or "
         f"{_ALL_BUT_LAST} under `model.no_sync()`.",
     },
+    sets={"sync_each_microbatch": False},
 )
-SYNC_ONCE_FSDP2 = Remedy(f"Call `model.set_requires_gradient_sync(False)` for {_ALL_BUT_LAST}.")
-GATHER_ONCE_FSDP2 = Remedy(f"Call `model.set_reshard_after_backward(False)` for {_ALL_BUT_LAST}.")
+SYNC_ONCE_FSDP2 = Remedy(
+    f"Call `model.set_requires_gradient_sync(False)` for {_ALL_BUT_LAST}.",
+    sets={"requires_gradient_sync": False},
+)
+GATHER_ONCE_FSDP2 = Remedy(
+    f"Call `model.set_reshard_after_backward(False)` for {_ALL_BUT_LAST}.",
+    sets={"reshard_after_backward": False},
+)
 GATHER_ONCE_FSDP1 = Remedy(
     f"Use `ShardingStrategy.SHARD_GRAD_OP`, and run {_ALL_BUT_LAST} under `model.no_sync()`."
 )
@@ -53,9 +61,9 @@ def for_redundant(job: Job, reason: Reason, rows: pd.DataFrame) -> str:
         is_fsdp2 = is_fsdp2 and Framework.HF_TRAINER not in frameworks(job)
         text = (SYNC_ONCE_FSDP2 if is_fsdp2 else SYNC_ONCE).for_job(job)
         if job.features & {"fsdp1", "fsdp2"}:
-            text += " Each rank then holds whole gradients between microbatches, which takes memory."
+            return sentences(text, _HOLDS_WHOLE.format("gradients"))
         return text
     if reason == Reason.REPEATED_GATHER:
         text = (GATHER_ONCE_FSDP2 if is_fsdp2 else GATHER_ONCE_FSDP1).for_job(job)
-        return f"{text} Each rank then holds whole parameters between microbatches, which takes memory."
+        return sentences(text, _HOLDS_WHOLE.format("parameters"))
     return (DROP_BARRIER if reason == Reason.BARRIER else GATHER_NUMBERS).for_job(job)

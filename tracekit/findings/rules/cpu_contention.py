@@ -29,7 +29,10 @@ _STARVED_WITH_KNOWN_CAUSE = 0.15
 _MOSTLY_THROTTLED = 0.25  # of the delay; the control group's own count is coarser than the thread's
 _MAY_SLEEP = (Owner.PYTHON, Owner.DATA_LOADER, Owner.CHECKPOINT)
 
-FEWER_THREADS = Remedy("Set `OMP_NUM_THREADS={threads}`, and lower any `torch.set_num_threads` to match.")
+FEWER_THREADS = Remedy(
+    "Set `OMP_NUM_THREADS={OMP_NUM_THREADS}`, and lower any `torch.set_num_threads` to match.",
+    sets={"OMP_NUM_THREADS": ...},
+)
 _MORE_CORES = "Give the job more cores (`--cpus-per-task` in Slurm), or run fewer ranks on each host."
 _RAISE_QUOTA = "Raise the container's CPU limit (`--cpus` in Docker, `limits.cpu` in Kubernetes)."
 _FIND_NEIGHBOUR = "Find what else runs on those cores with `top`, and stop it or move it with `taskset`."
@@ -100,7 +103,7 @@ def _known_cause(job: Job, file: File, use: CpuUse) -> tuple[str, str]:
     workers = workers if isinstance(workers, int) else 0
 
     too_many_threads = use.torch_threads > 1 and sharing * use.torch_threads > cores
-    fewer_threads = FEWER_THREADS.for_job(job, threads=max(int(cores // sharing), 1))
+    fewer_threads = FEWER_THREADS.for_job(job, OMP_NUM_THREADS=max(int(cores // sharing), 1))
     # A GPU job leaves torch's CPU threads idle, however many there are.
     if too_many_threads and job.mode == Mode.CPU:
         return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads
@@ -111,7 +114,8 @@ def _known_cause(job: Job, file: File, use: CpuUse) -> tuple[str, str]:
     if sharing > cores:
         return ranks, _MORE_CORES
     if workers and sharing * (1 + workers) > cores:
-        fewer_workers = advice.FEWER_WORKERS.for_job(job, workers=workers)
+        fitting = max(int(cores // sharing) - 1, 0)
+        fewer_workers = advice.FEWER_WORKERS.for_job(job, workers=workers, num_workers=fitting)
         return f"{ranks}, with {plural(workers, 'loader worker')} per rank", fewer_workers
     if too_many_threads:
         return f"{ranks}, with {use.torch_threads} torch threads per rank", fewer_threads

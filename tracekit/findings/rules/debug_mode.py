@@ -46,7 +46,8 @@ _MODES = (
         title="Every launch waits for its kernel, as with `CUDA_LAUNCH_BLOCKING=1`, which costs {cost}",
         evidence="The host spends {time} per step in {calls} launches, and nothing overlaps with them.",
         remedy=Remedy(
-            "Unset `CUDA_LAUNCH_BLOCKING` (on ROCm, `HIP_LAUNCH_BLOCKING` and `AMD_SERIALIZE_KERNEL`)."
+            "Unset `CUDA_LAUNCH_BLOCKING` (on ROCm, `HIP_LAUNCH_BLOCKING` and `AMD_SERIALIZE_KERNEL`).",
+            sets={"CUDA_LAUNCH_BLOCKING": None},
         ),
         causes=(Cause.HOST_DISPATCH, Cause.COMM_TRANSFER, Cause.DEVICE_GAP),
     ),
@@ -55,7 +56,9 @@ _MODES = (
         title="`TORCH_DISTRIBUTED_DEBUG=DETAIL` is set, and its checks cost {cost}",
         evidence="Before each of {calls} collectives per step, the ranks meet at a barrier and compare their "
         "shapes. The host spends {time} in those calls, some of it waiting for a later rank.",
-        remedy=Remedy("Unset `TORCH_DISTRIBUTED_DEBUG`, or set it to `INFO`."),
+        remedy=Remedy(
+            "Unset `TORCH_DISTRIBUTED_DEBUG`, or set it to `INFO`.", sets={"TORCH_DISTRIBUTED_DEBUG": None}
+        ),
         causes=(Cause.HOST_DISPATCH, Cause.COMM_TRANSFER),
     ),
     _Mode(
@@ -89,6 +92,7 @@ def _suspect(job: Job, cells: pd.DataFrame, mode: _Mode, rows: pd.DataFrame) -> 
     up_to = "up to " if job.mode == Mode.GPU else ""
     return Suspect(
         kind="debug_mode",
+        subject=next(iter(mode.remedy.sets)),
         ranks=worst_first(means["host_ns"]),
         title=mode.title.format(cost=up_to + of_step(job, cost_ns)),
         evidence=mode.evidence.format(calls=calls, time=duration(host_ns / 1000)),

@@ -66,6 +66,7 @@ def _within_gpu(job: Job, exposed: Candidate, rows: pd.DataFrame) -> list[Suspec
             "exposed_copies",
             title=f"The GPU copies tensors within its own memory for {of_step(job, exposed.time_ns)}",
             evidence=_evidence("these", copies),
+            subject="within_gpu",
             advice=COPY_LESS.for_job(job),
             basis=Basis.BOUND,
         )

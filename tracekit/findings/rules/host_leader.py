@@ -9,7 +9,7 @@ from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate
 from tracekit.findings.claims import caused_by, mean_time_ns, owned_by, part_of, without
 from tracekit.findings.comparisons import GENERAL_OWNERS, stalled_share
-from tracekit.findings.finding import Basis
+from tracekit.findings.finding import Basis, function_of
 from tracekit.findings.remedy import sentences
 from tracekit.findings.rules.host_bound import waiting_words
 from tracekit.findings.spots import LARGE_SHARE, largest_first
@@ -82,6 +82,7 @@ def _dominates(part: Candidate, idle_ns: float) -> bool:
 def _named(found: Candidate, where: str, evidence: str, fix: str) -> Suspect:
     return found.named(
         "host_bound",
+        subject=function_of(found.sites),
         title=f"{waiting_words(found.job)} {of_step(found.job, found.time_ns)} {where}",
         evidence=sentences(evidence, found.profiler_note),
         advice=fix,
@@ -142,7 +143,7 @@ def _in_tiny_operators(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
 def _costly_owner(leader: Candidate) -> list[Suspect]:
     job, owner = leader.job, Owner(leader.cells["owner"].iloc[0]).word
     suspect = _named(leader, f"in {OWNER_TITLES[owner]}", "", advice.for_owner(job, owner))
-    return [replace(suspect, least_ns=_ordinary_ns(job))]
+    return [replace(suspect, subject=owner, least_ns=_ordinary_ns(job))]
 
 
 def _costly_calls(leader: Candidate) -> list[Suspect]:

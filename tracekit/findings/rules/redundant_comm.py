@@ -84,6 +84,7 @@ def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) 
     return [
         Suspect(
             kind="redundant_comm",
+            subject=reason.name.lower(),
             ranks=ranks,
             title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost[ranks].mean())}",
             evidence=_evidence(job, reason, rows, ranks, serving_ns=other[ranks].mean()),

@@ -36,6 +36,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
         if len(rows) and (found := candidate(job, cells, rows)).exceeds_noise:
             suspect = found.named(
                 "repeated_compute",
+                subject=why.name.lower(),
                 title=title.format(time=of_step(job, found.time_ns)),
                 evidence=evidence.format(detail=main_detail(job, rows) or "this code"),
                 advice=remedy.for_job(job),

@@ -26,6 +26,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     return [
         Candidate(job, saved_part(job, cells, rows), "work_ns").named(
             "host_bound",
+            subject="optimizer",
             title="The optimizer updates each tensor with many separate operators, for "
             f"{of_step(job, time_ns.mean())}",
             evidence="Each operator reads and writes whole tensors, where a fused update passes over them "

@@ -61,6 +61,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
         if len(rows) and (found := candidate(job, cells, rows)).exceeds_noise:
             suspect = found.named(
                 "unused_compute",
+                subject=why.name.lower(),
                 title=words.title.format(time=of_step(job, found.time_ns)),
                 evidence=words.evidence.format(detail=main_detail(job, rows) or "this code"),
                 advice=words.remedy.for_job(job),

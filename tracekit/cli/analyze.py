@@ -20,6 +20,10 @@ _ROWS_ON_A_TERMINAL = 40
 def analyze(
     paths: options.Paths,
     as_json: options.Json = False,
+    brief: Annotated[
+        bool,
+        typer.Option("--brief", help="Print only the verdict, findings and warnings, as JSON under 8 KB."),
+    ] = False,
     markdown: options.Markdown = False,
     html: Annotated[
         Path | None,
@@ -47,10 +51,14 @@ def analyze(
     reading: options.Reading,
 ) -> None:
     """Say why the step is slow, who is to blame, and what to do."""
+    if brief and (show or markdown):
+        raise TracekitError("--brief prints a short JSON report. Leave out --show and --markdown.")
+    as_json |= brief
     options.check_one_form(as_json, markdown)
     reading.prepare(paths)
     from tracekit.loaded import TABLES, has_traces, table_named
     from tracekit.report import json_report, json_values, plain_text, terminal
+    from tracekit.report.brief import brief as brief_report
     from tracekit.report.markdown import report_markdown
     from tracekit.report.overview import check_chosen
     from tracekit.report.throughput import Given
@@ -81,6 +89,8 @@ def analyze(
         typer.echo(plain_text.wrap(f"Wrote {html}.", options.width()), err=True)
     if show:
         _show(run, show, table_options, as_json, markdown)
+    elif brief:
+        typer.echo(json_values.dumps(brief_report(run)))
     elif as_json:
         typer.echo(json_values.dumps(json_report.report(run, given)))
     else:

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from tracekit import __version__
-from tracekit.cli import analyze, capture, collect, crosscheck, dashboard, diff, export, status, whatif
+from tracekit.cli import analyze, capture, collect, crosscheck, dashboard, diff, export, mcp, status, whatif
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -25,6 +25,7 @@ app.command()(diff.diff)
 app.command()(crosscheck.crosscheck)
 app.command()(dashboard.dashboard)
 app.command()(export.export)
+app.command()(mcp.mcp)
 
 
 def _show_version(wanted: bool) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from tracekit_collectors import calls
+from tracekit_collectors.protocol import memory
 from tracekit_collectors.recording.frameworks import Framework, values_of, version_of
+from tracekit_collectors.recording.owners import tensors_in
 from tracekit_collectors.torch_api.patching import patch
 
 _SETTINGS = (
@@ -23,6 +26,20 @@ _ZERO_SETTINGS = (
     "offload_param.pin_memory",
     "offload_optimizer.device",
     "offload_optimizer.pin_memory",
+)
+# Where its optimizers keep their flat buffers.
+_MASTER_COPIES = (
+    "single_partition_of_fp32_groups",
+    "fp32_partitioned_groups_flat",
+    "fp32_groups_flat_partition",
+    "fp32_groups_flat",
+)
+_GRADIENTS = (
+    "averaged_gradients",
+    "grads_in_partition",
+    "grad_partitions_flat_buffer",
+    "grad_partitions_flat_buffers",
+    "fp32_groups_gradients_flat",
 )
 
 
@@ -64,7 +81,16 @@ def _layout(engine: Any) -> dict[str, int]:
     return layout
 
 
-_DEEPSPEED = Framework("deepspeed", _settings, _layout)
+def _tensors(engine: Any) -> Iterator[tuple[str, Any]]:
+    own = vars(engine.optimizer) if engine.optimizer is not None else {}
+    masters = list(tensors_in(own.get(name) for name in _MASTER_COPIES))
+    yield memory.OPTIMIZER_STATE, masters
+    yield memory.COMMUNICATION, [bucket.buffer for bucket in own.get("ipg_buckets", {}).values()]
+    for name in _GRADIENTS:
+        yield memory.GRADIENTS, own.get(name)
+
+
+_DEEPSPEED = Framework("deepspeed", _settings, _layout, tensors=_tensors)
 
 
 def _install(module: Any) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ class Framework(NamedTuple):
     layout: Callable[[Any], dict[str, int]]
     # Whether it may hand the model to another framework, whose layout then counts.
     delegates: bool = False
+    # The tensors that it holds outside the model and the optimizer, by their owner in `protocol/memory.py`.
+    tensors: Callable[[Any], Iterable[tuple[str, Any]]] = lambda _driver: ()
 
 
 _drivers: dict[Framework, weakref.ref[Any]] = {}
@@ -37,6 +39,12 @@ _drivers: dict[Framework, weakref.ref[Any]] = {}
 
 def driven_by(framework: Framework, driver: Any) -> None:
     _drivers[framework] = weakref.ref(driver)
+
+
+def held_tensors() -> Iterator[tuple[str, Any]]:
+    for framework, reference in list(_drivers.items()):
+        if (driver := reference()) is not None:
+            yield from framework.tensors(driver)
 
 
 class FrameworkSettings(WindowProbe):

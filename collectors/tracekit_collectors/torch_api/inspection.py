@@ -66,6 +66,30 @@ def local_part(tensor: Any) -> Any:
     return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
+def plain_parts(tensor: Any) -> list[Any]:
+    """The tensors that hold its memory: itself, a DTensor's shard, or a quantised tensor's parts."""
+    if has_own_memory(tensor):
+        return [tensor]
+    names = tensor.__tensor_flatten__()[0] if hasattr(type(tensor), "__tensor_flatten__") else ()
+    inner = (getattr(tensor, name) for name in names)
+    return [part for one in inner if issubclass(type(one), torch.Tensor) for part in plain_parts(one)]
+
+
+def address_of(tensor: Any) -> int:
+    """Of its storage. `data_ptr` would copy a tensor that is copied on write."""
+    read = getattr(torch._C, "_data_address", None)
+    return int(read(tensor) if read else tensor.untyped_storage().data_ptr())
+
+
+def reduced_parameters(ddp_model: Any) -> list[Any]:
+    """Those that have a place in DDP's buckets."""
+    return [one for one in getattr(ddp_model, "_module_parameters", ()) if one.requires_grad]
+
+
+def module_is_built(module: Any) -> bool:
+    return "_modules" in object.__getattribute__(module, "__dict__")
+
+
 def inside_function_transform() -> bool:
     return torch._C._functorch.peek_interpreter_stack() is not None
 

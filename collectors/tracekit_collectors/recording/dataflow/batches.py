@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tracekit_collectors.protocol import dataflow as markers
-from tracekit_collectors.recording.dataflow.tensors import tensors_in
+from tracekit_collectors.recording.owners import tensors_in
 from tracekit_collectors.torch_api import inspection, torch_compat
 from tracekit_collectors.torch_api.devices import capturing_graph, synchronize_gpus
 

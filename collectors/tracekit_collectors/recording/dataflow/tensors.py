@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, starmap
 from typing import Any
 
 import torch
 
 from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.recording import settings
+from tracekit_collectors.recording.owners import living_tensors_and_modules, tensors_in, trained_parameters
 from tracekit_collectors.torch_api import inspection, torch_compat
 
 _PER_MARKER = 1000  # It is even, since some markers hold pairs.
-_DEEPEST = 3  # as in a tuple of arguments that holds a list of lists of tensors
-_MOST_ITEMS = 10_000
 
 
 def mark_tensors(name: str, tensors: Iterable[Any]) -> None:
@@ -27,18 +23,6 @@ def mark_tensors(name: str, tensors: Iterable[Any]) -> None:
         ]
     for first in range(0, max(len(plain), 1), _PER_MARKER):
         inspection.mark(name, *plain[first : first + _PER_MARKER])
-
-
-def tensors_in(values: Iterable[Any], depth: int = _DEEPEST) -> Iterator[Any]:
-    """Those among the values, and in their lists, tuples and dicts."""
-    for value in values:
-        kind = type(value)  # isinstance would wake lazy proxies.
-        if issubclass(kind, torch.Tensor):
-            yield value
-        elif depth and issubclass(kind, dict) and dict.__len__(value) <= _MOST_ITEMS:
-            yield from tensors_in(list(dict.values(value)), depth - 1)
-        elif depth and issubclass(kind, (list, tuple)) and len(value) <= _MOST_ITEMS:
-            yield from tensors_in(value, depth - 1)
 
 
 def with_gradients(tensors: Iterable[Any]) -> list[Any]:
@@ -63,7 +47,7 @@ class Holdings:
         self.models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def mark_gradients(self) -> None:
-        trained = {id(parameter): parameter for parameter in _trained_parameters()}
+        trained = {id(parameter): parameter for parameter in trained_parameters()}
         parameters = {id(parameter): parameter for parameter in self._model_parameters()} | trained
         with torch_compat.outside_modes():
             pairs = [(one, one.grad) for one in parameters.values() if one.is_leaf and one.grad is not None]
@@ -75,11 +59,11 @@ class Holdings:
             mark_tensors(markers.STRAY_GRADIENTS, stray)
 
     def mark_end(self) -> None:
-        parameters = [*self._model_parameters(), *_trained_parameters()]  # `gc.freeze` may hide these.
-        alive = with_gradients([*_all_tensors(), *parameters])
+        parameters = [*self._model_parameters(), *trained_parameters()]  # `gc.freeze` may hide these.
+        alive = with_gradients([*living_tensors_and_modules()[0], *parameters])
         mark_tensors(markers.ALIVE, alive)
         mark_tensors(markers.PARAMETERS, parameters)
-        mark_tensors(markers.TRAINED, (one for one in _trained_parameters() if one.requires_grad))
+        mark_tensors(markers.TRAINED, (one for one in trained_parameters() if one.requires_grad))
         states = [getattr(optimizer, "state", {}) for optimizer in list(settings.optimizers)]
         mark_tensors(markers.OPTIMIZER_STATE, tensors_in(states))
         with torch_compat.outside_modes():
@@ -91,12 +75,6 @@ class Holdings:
             yield from torch.nn.Module.parameters(model)
 
 
-def _trained_parameters() -> Iterator[Any]:
-    for optimizer in list(settings.optimizers):
-        for group in getattr(optimizer, "param_groups", ()):
-            yield from group["params"]
-
-
 def _is_private(tensor: Any) -> bool:
     """Whether only torch can write to it. Memory that is shared with NumPy cannot be resized."""
     if not inspection.has_own_memory(tensor):
@@ -105,19 +83,3 @@ def _is_private(tensor: Any) -> bool:
     if tensor.device.type == "cpu" and storage.is_shared():
         return False
     return bool(storage.resizable()) or type(tensor) is torch.nn.Parameter  # as mapped from a checkpoint
-
-
-def _all_tensors() -> list[Any]:
-    """One call into C makes and drops the list of all objects. Another thread would fail to finish a tuple
-    that the list refers to.
-    """
-    kinds, pending = set(), [torch.Tensor]
-    while pending:
-        kinds.add(kind := pending.pop())
-        pending += kind.__subclasses__()
-    objects: list[Any] = []
-    tensors: list[Any] = []
-    fill = map(objects.extend, starmap(gc.get_objects, [()]))
-    sift = map(tensors.append, compress(objects, map(kinds.__contains__, map(type, objects))))
-    deque(chain(fill, sift, starmap(objects.clear, [()])), maxlen=0)
-    return tensors

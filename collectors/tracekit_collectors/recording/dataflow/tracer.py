@@ -25,9 +25,9 @@ from tracekit_collectors.recording.dataflow.tensors import (
     Holdings,
     mark_private_inputs,
     mark_tensors,
-    tensors_in,
     with_gradients,
 )
+from tracekit_collectors.recording.owners import tensors_in
 from tracekit_collectors.recording.user_lines import USER, FileKinds, Stack, user_stack
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.local_variables import local_variables

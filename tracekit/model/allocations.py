@@ -12,10 +12,12 @@ class Category(Enum):
     """What memory is for."""
 
     PARAMETERS = "parameters"
+    GRADIENTS = "gradients"
     OPTIMIZER_STATE = "optimizer state"
+    GATHERED = "gathered weights"  # whole copies of sharded parameters
     ACTIVATIONS = "activations"
     BACKWARD = "backward"  # gradients and temporaries, which a stack cannot tell apart
-    TEMPORARIES = "temporaries"  # of the optimizer's step
+    TEMPORARIES = "temporaries"
     COMMUNICATION = "communication"
     OTHER = "other"
     UNKNOWN = "unknown"  # allocated before the recording, or without a stack
@@ -27,6 +29,10 @@ class Origin(NamedTuple):
     category: Category = Category.UNKNOWN
     line: Site = NO_SITE
     operator: str = ""
+    module: str = ""
+    shape: str = ""  # such as `8 x 128`
+    dtype: str = ""
+    phase: str = ""
 
 
 @dataclass(frozen=True)

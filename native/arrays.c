@@ -51,6 +51,16 @@ void span_parents(Vector ends, int32_t *parent) {
     }
 }
 
+bool nearest_wanted(Vector parents, const uint8_t *wanted, int32_t *nearest) {
+    const int32_t *parent = parents.data;
+    for (size_t span = 0; span < parents.count; span++) {
+        int32_t above = parent[span];
+        if (above >= 0 && (size_t)above >= span) return false;
+        nearest[span] = wanted[span] ? (int32_t)span : above < 0 ? -1 : nearest[above];
+    }
+    return true;
+}
+
 typedef struct {
     int64_t value;
     int64_t number; /* plus one; zero where the slot is free */

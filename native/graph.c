@@ -21,6 +21,7 @@ int64_t add_gains(Parts parts, const double *gain, int64_t *weight) {
     for (size_t part = 0; part < parts.count; part++) {
         size_t edge = (size_t)parts.edge[part], label = (size_t)parts.label[part];
         if (edge >= parts.edge_count || label >= parts.label_count) return GRAPH_BAD_INDEX;
+        if (gain[label] == 0) continue;
         int64_t time = parts.time[part] > 0 ? parts.time[part] : 0;
         weight[edge] = (int64_t)((uint64_t)weight[edge] + (uint64_t)llrint((double)time * gain[label]));
     }

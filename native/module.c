@@ -91,6 +91,7 @@ typedef struct {
 } Type;
 
 static const Type INT32 = {"<i4", "int32", 4}, INT64 = {"<i8", "int64", 8}, FLOAT64 = {"<f8", "float64", 8};
+static const Type BOOL = {"|b1", "bool", 1};
 
 /* Through numpy's array interface, because the buffer protocol joined the stable ABI only in Python 3.11. */
 static bool vector_of(PyObject *array, Type wanted, bool written, Vector *vector) {
@@ -189,6 +190,19 @@ static PyObject *py_span_parents(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("");
 }
 
+static PyObject *py_nearest_wanted(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[3];
+    Vector parents, wanted, out;
+    if (!PyArg_ParseTuple(args, "OOO", &given[0], &given[1], &given[2]) ||
+        !vector_of(given[0], INT32, false, &parents) || !vector_of(given[1], BOOL, false, &wanted) ||
+        !vector_of(given[2], INT32, true, &out))
+        return NULL;
+    if (wanted.count != parents.count || out.count != parents.count) return lengths_differ();
+    if (!nearest_wanted(parents, wanted.data, out.data))
+        return PyErr_Format(PyExc_ValueError, "a parent does not come before its child");
+    return Py_BuildValue("");
+}
+
 static PyObject *py_number_values(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given[3];
     Vector values, codes, first;
@@ -217,6 +231,7 @@ static PyMethodDef functions[] = {
     {"edge_order", py_edge_order, METH_VARARGS, NULL},
     {"count_points", py_count_points, METH_VARARGS, NULL},
     {"span_parents", py_span_parents, METH_VARARGS, NULL},
+    {"nearest_wanted", py_nearest_wanted, METH_VARARGS, NULL},
     {"number_values", py_number_values, METH_VARARGS, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -36,6 +36,9 @@ def count_points(points: NDArray[Any], times: NDArray[Any], inclusive: bool, out
 def span_parents(end: NDArray[Any], out: NDArray[Any], /) -> None:
     """`nesting.parents`, from contiguous int64 to int32."""
 
+def nearest_wanted(parent: NDArray[Any], wanted: NDArray[Any], out: NDArray[Any], /) -> None:
+    """`nesting.nearest_wanted`, from contiguous int32 and bool to int32."""
+
 def number_values(values: NDArray[Any], codes: NDArray[Any], first: NDArray[Any], /) -> int:
     """`arrays.group` for one key. Gives the number of codes.
 

@@ -83,6 +83,10 @@ static void fuzz_arrays(const uint8_t *data, size_t size) {
     for (size_t row = 0; row < size; row++) assert((size_t)codes[row] <= size / 2);
     span_parents(all, parent);
     for (size_t row = 0; row < size; row++) assert(parent[row] < 0 || values[parent[row]] >= values[row]);
+    int32_t *nearest = malloc(size * sizeof *nearest);
+    assert(nearest_wanted((Vector){parent, size}, data, nearest));
+    for (size_t row = 0; row < size; row++) assert(nearest[row] < 0 || data[nearest[row]]);
+    free(nearest);
     free(values);
     free(codes);
     free(first);

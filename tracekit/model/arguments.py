@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import strings
+from tracekit.model.arrays import distinct, strings
 from tracekit.model.columns import Array
 
 
 def per_args(activity: Activity, ids: Array, function: Callable[[dict[str, Any]], Any], dtype: Any) -> Array:
     """`function` of each event's arguments, called once for each distinct set."""
-    used, index = np.unique(ids, return_inverse=True)
-    results = [function(activity.trace.args[one]) for one in used.tolist()]
-    return np.asarray((strings(results) if dtype is object else np.array(results, dtype))[index])
+    args = activity.trace.args
+    used = distinct(ids, len(args))
+    results = [function(args[one]) for one in used.tolist()]
+    by_id = np.zeros(len(args), dtype)
+    by_id[used] = strings(results) if dtype is object else results
+    return np.asarray(by_id.take(ids))
 
 
 def number_in(key: str) -> Callable[[dict[str, Any]], float]:

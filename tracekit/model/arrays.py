@@ -182,7 +182,7 @@ def position_in(codes: Array) -> Array:
 
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:
     """`values[index]`, with `missing` where the index is -1 or one past the end."""
-    return np.asarray(np.concatenate((values, np.array([missing], values.dtype)))[index])
+    return np.asarray(np.concatenate((values, np.array([missing], values.dtype))).take(index))
 
 
 def find(keys: Array, wanted: Array) -> Array:
@@ -207,6 +207,7 @@ def strings(values: Sequence[Any]) -> Array:
 
 def per_name(names: Sequence[str], ids: Array, function: Callable[[str], Any], dtype: Any = object) -> Array:
     """`function(names[id])` for each id, called once for each distinct one. The id -1 stands for ''."""
+    ids = np.asarray(ids, np.intp)  # Both look-ups would convert them.
     used = np.zeros(len(names) + 1, bool)
     used[ids] = True
     texts = [names[index] for index in used[:-1].nonzero()[0].tolist()]
@@ -214,7 +215,7 @@ def per_name(names: Sequence[str], ids: Array, function: Callable[[str], Any], d
         texts.append("")
     results = np.zeros(len(names) + 1, dtype)
     results[used] = np.fromiter(map(function, texts), dtype, len(texts))
-    return np.asarray(results[ids])
+    return np.asarray(results.take(ids))
 
 
 def name_passes(names: Sequence[str], ids: Array, test: Callable[[str], Any]) -> Array:

@@ -23,8 +23,8 @@ class Columns:
 
     def take(self: Same, rows: Array | slice) -> Same:
         """The rows picked by a mask, indices or a slice."""
-        if isinstance(rows, np.ndarray) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)  # A mask is several times as slow to apply.
+        if isinstance(rows, np.ndarray):  # numpy would convert them again for each column.
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
         return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
     @classmethod
@@ -35,8 +35,8 @@ class Columns:
 class GrowingArray:
     """An array that is added to at its end. Room that it never fills takes no memory."""
 
-    def __init__(self, dtype: Any) -> None:
-        self._room: Array = np.empty(0, dtype)
+    def __init__(self, dtype: Any, room: int = 0) -> None:
+        self._room: Array = np.empty(room, dtype)
         self._length = 0
 
     def append(self, values: Array) -> None:
@@ -54,13 +54,16 @@ class GrowingArray:
 class Growing(Generic[Same]):
     """Tables of numbers, joined as they come. Unlike `concat`, it never holds all their rows twice."""
 
-    def __init__(self, kind: type[Same]) -> None:
-        self._kind = kind
+    def __init__(self, kind: type[Same], tables: int) -> None:
+        """`tables` is how many are expected."""
+        self._kind, self._tables = kind, tables
         self._columns: dict[str, GrowingArray] = {}
 
     def append(self, table: Same) -> None:
         for name, array in vars(table).items():
-            self._columns.setdefault(name, GrowingArray(array.dtype)).append(array)
+            if name not in self._columns:
+                self._columns[name] = GrowingArray(array.dtype, room=2 * self._tables * len(array))
+            self._columns[name].append(array)
 
     def table(self) -> Same:
         """Hands over the rows, and keeps no reference to them. Each column has its first table's type."""

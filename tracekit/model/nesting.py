@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.model import compiled
-from tracekit.model.arrays import count_until
+from tracekit.model.arrays import count_until, pick
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, cut_at
 
@@ -46,22 +46,22 @@ def innermost(start: Array, end: Array, parent: Array, times: Array) -> Array:
     return index
 
 
-def enclosing(parent: Array, wanted: Array, spans: Array) -> Array:
-    """For each of `spans`, itself or its nearest ancestor for which `wanted` holds, or -1."""
-    index = spans.copy()
-    open_ = np.flatnonzero(index >= 0)
-    for _ in range(_WALKED_LEVELS):
-        open_ = open_[~wanted[index[open_]]]
-        if not len(open_):
-            return index
-        index[open_] = parent[index[open_]]
-        open_ = open_[index[open_] >= 0]
+def nearest_wanted(parent: Array, wanted: Array) -> Array:
+    """For each span, itself or its nearest ancestor for which `wanted` holds, or -1."""
+    if compiled.BUILT:
+        nearest = np.empty(len(parent), np.int32)
+        compiled.loops.nearest_wanted(parent, wanted, nearest)
+        return nearest
     # Pointer doubling. A wanted span points to itself, and so does the last entry, which -1 looks up.
-    above = np.append(np.where(wanted, np.arange(len(parent)), parent), -1)
+    above = np.append(np.where(wanted, np.arange(len(parent)), parent), -1).astype(np.int32)
     while ((further := above[above]) != above).any():
         above = further
-    index[open_] = above[index[open_]]
-    return index
+    return above[:-1]
+
+
+def enclosing(parent: Array, wanted: Array, spans: Array) -> Array:
+    """`nearest_wanted` of some spans; -1 for -1."""
+    return pick(nearest_wanted(parent, wanted), spans)
 
 
 def _last_that_reaches(end: Array, *, before: Array, limit: Array) -> Array:

@@ -80,7 +80,8 @@ class Graph:
 
 def join(job: Job, ranks: Iterable[RankGraph]) -> Graph:
     """`ranks` are the graphs of `job.files`, in order. Each is let go once it is copied, to save memory."""
-    edges, parts, labels = Growing(Edges), Growing(Parts), Growing(Labels)
+    files = len(job.files)
+    edges, parts, labels = Growing(Edges, files), Growing(Parts, files), Growing(Labels, files)
     collectives, step_starts, vocabularies = [], [], []
     launches, landmarks = [], []
     first_node, first_label, first_edge = [0], [0], 0

@@ -7,9 +7,9 @@ import numpy as np
 
 from tracekit.model.activity import Activity
 from tracekit.model.arguments import number_in, per_args
-from tracekit.model.arrays import group, last_before, marked, max_by, per_name, pick
+from tracekit.model.arrays import group, last_before, max_by, per_name, pick
 from tracekit.model.columns import Array, Columns
-from tracekit.model.nesting import enclosing, innermost, parents
+from tracekit.model.nesting import enclosing, innermost, nearest_wanted, parents
 from tracekit.model.segments import Segments
 from tracekit.model.terms import Mode, Owner, WorkKind
 from tracekit.model.trace import Argument
@@ -43,10 +43,7 @@ class Attribution:
 
     def nearest(self, wanted: Array) -> Array:
         """Each call itself if it is wanted, else the innermost wanted call around it."""
-        calls = self.calls
-        # Only calls on the path of a wanted one need the walk up the tree.
-        may_find = calls.paths.nearest_name(marked(calls.path[wanted], len(calls.paths))) >= 0
-        return enclosing(calls.parent, wanted, np.where(may_find[calls.path], np.arange(len(wanted)), -1))
+        return nearest_wanted(self.calls.parent, wanted)
 
     def host_step(self, call: Array) -> Array:
         return self.activity.markers.index_at(self.calls.start[call])
@@ -121,8 +118,7 @@ class Attribution:
         same_family = path_kind[calls.path_of(outer)] == path_kind[calls.path[products]]
         counts[outer[same_family]] = False
         counts[products[enclosing(calls.parent, counts, calls.parent[products]) >= 0]] = False
-        in_product = (calls.paths.nearest_name(path_is_product) >= 0)[activity.work_path]
-        return enclosing(calls.parent, counts, np.where(in_product, activity.work.call, -1))
+        return enclosing(calls.parent, counts, activity.work.call)
 
     @cached_property
     def _maker(self) -> Array:

@@ -125,3 +125,20 @@ def test_load_does_not_read_again_what_a_worker_has_read_ahead(tmp_path, monkeyp
     monkeypatch.setattr(cache, "read_traces", read := Mock(wraps=cache.read_traces))
     assert tracekit.load(files, jobs=1).ledger()["compute_us"].tolist() == [95] * 6
     assert [call.args[0].name for call in read.call_args_list] == files[:4]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_early_workers_are_forked_and_leave_the_environment_alone(paths):
+    for path in paths:
+        path.write_text("{}")
+    script = (
+        "import os, sys\n"
+        "from tracekit.execution.workers import early\n"
+        "early.MUCH_TEXT_BYTES, before, sys.inherited = 16, dict(os.environ), 7\n"
+        "early.start_workers(sys.argv[1:], jobs=3)\n"
+        "print([worker.call('', eval, '__import__(\"sys\").inherited') for worker in early.started])\n"
+        "early.end_workers()\n"
+        "print(os.environ == before)\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("[7, 7]\nTrue\n", "")

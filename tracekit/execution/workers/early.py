@@ -1,20 +1,28 @@
 """Starts workers before a command imports pandas, so that they get to work during that import."""
 
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracekit.errors import TracekitError
 from tracekit.execution.workers.resources import MUCH_TEXT_BYTES, default_jobs, text_bytes
+from tracekit.execution.workers.tuning import worker_environment
 from tracekit.read.discover import discover, is_candidate
 
 if TYPE_CHECKING:
     from tracekit.execution.workers.process import Worker
 
 _MOST_WORKERS = 3  # Their start is wasted if all turns out to be in the cache.
-_NEEDED_FOR_LARGE_FILES = ("tracekit.execution.recipe", "tracekit.read.kineto.reader", "pyarrow.parquet")
+_IMPORTED_ONCE_FOR_ALL = (
+    "loky",
+    "tracekit.execution.recipe",
+    "tracekit.read.kineto.reader",
+    "pyarrow.parquet",
+)
 # What a worker reads ahead lasts about as long as the import.
 _FILES_AHEAD = 2
 _LARGEST_AHEAD_BYTES = 100 * 2**20
@@ -37,7 +45,11 @@ def start_workers(paths: Sequence[str], jobs: int | None, *, read_ahead: bool = 
     if sum(sizes.values()) >= MUCH_TEXT_BYTES and count:
         ahead = _last_in_line(sizes)[: count * _FILES_AHEAD] if read_ahead else []
         shares = [ahead[first::count] for first in range(count)]
-        thread = threading.Thread(target=_start, args=(shares,), daemon=True)
+        forked = sys.platform == "linux" and threading.active_count() == 1  # Elsewhere a fork is not safe.
+        with worker_environment():
+            for module in _IMPORTED_ONCE_FOR_ALL if forked else ():
+                import_module(module)
+        thread = threading.Thread(target=_start, args=(shares, forked), daemon=True)
         thread.start()
         thread.join()
 
@@ -55,14 +67,15 @@ def _last_in_line(sizes: dict[Path, int]) -> list[Path]:
     return [path for path in last if 0 < sizes[path] <= _LARGEST_AHEAD_BYTES and is_candidate(path.name)]
 
 
-def _start(shares: list[list[Path]]) -> None:
+def _start(shares: list[list[Path]], forked: bool) -> None:
     from tracekit.execution.workers.process import Worker
 
     with suppress(OSError, NotImplementedError):
-        for share in shares:
-            started.append(Worker(preload=_NEEDED_FOR_LARGE_FILES))
-            for path in share:
-                started[-1].begin(_fill_cache, path)
+        for _ in shares:
+            started.append(Worker(forked=forked))
+    for worker, share in zip(started, shares, strict=False):
+        for path in share:
+            worker.begin(_fill_cache, path)
 
 
 def _fill_cache(path: Path) -> None:

@@ -49,6 +49,8 @@ def launches(job: Job) -> pd.DataFrame:
 
 def graphed_share(job: Job) -> float:
     """The share of the counted steps' kernels that CUDA graphs launched."""
+    if "graphs" not in job.features:
+        return 0.0
     rows = launches(job)
     in_graphs = rows["call"].map(FEATURES["graphs"].search).astype(bool)
     return float(rows["kernels"][in_graphs].sum() / max(rows["kernels"].sum(), 1))

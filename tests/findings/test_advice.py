@@ -21,7 +21,8 @@ def advice_of(run, kind):
     ("imported", "running", "setting"),
     [
         ([], [], "DataLoader(num_workers=4"),
-        (["transformers", "transformers.trainer", "accelerate"], [], "dataloader_num_workers"),
+        (["transformers", "transformers.trainer", "accelerate"], [], "`DataLoader(num_workers=4, p"),
+        (["transformers", "transformers.trainer"], ["transformers.trainer"], "dataloader_num_workers"),
         (["transformers", "accelerate", "deepspeed", "megatron.core"], [], "`DataLoader(num_workers=4, p"),
         (["megatron.core"], [], "--num-workers"),
         (["deepspeed"], [], "deepspeed_io"),

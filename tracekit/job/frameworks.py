@@ -9,6 +9,8 @@ _OFFERED_BY = {
     Framework.DEEPSPEED: {"transformers", "accelerate", "lightning.pytorch", "pytorch_lightning"},
     Framework.MEGATRON: {"transformers", "accelerate"},
 }
+# These run the loop, so `collect` finds them on the stack if they are in use.
+_OWN_THE_LOOP = {Framework.HF_TRAINER, Framework.LIGHTNING, Framework.TORCHTITAN}
 _TORCH_WRAPPERS = {"ddp", "fsdp1", "fsdp2"}
 UNKNOWN = object()  # None is a value that settings can have
 
@@ -41,6 +43,8 @@ def _in_use(job: Job) -> frozenset[Framework]:
         return frozenset(running)
     imported = _noted_modules(job, "imported")
     found = {one for one in _owners_of(imported) if not imported & _OFFERED_BY.get(one, set())}
+    if "running" in job.noted("settings"):
+        found -= _OWN_THE_LOOP
     if job.features & _TORCH_WRAPPERS:  # DeepSpeed's engine reduces gradients itself
         found.discard(Framework.DEEPSPEED)
     return frozenset(found)

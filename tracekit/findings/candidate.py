@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.findings.claims import removed, sum_by_step
+from tracekit.findings.claims import removed
 from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import if_only_once
 from tracekit.job.account.user_lines import LineTime, costliest_lines
 from tracekit.job.counted_steps import job_steps, means_by_rank
 from tracekit.job.job import Job
-from tracekit.text import duration, plural
+from tracekit.text import duration, plural, rank_list
 
 _SHARE_OF_WORST = 0.25  # a rank with less than this share of the worst rank's time is not listed
 _WORTH_A_MENTION = 0.01  # of the time that a finding names
@@ -21,13 +22,14 @@ class Candidate:
     """Its times are per counted step, and leave out the profiler's own cost.
 
     `amount` is what is measured: `time_ns` for the part of the step, or `host_ns` or `work_ns` to include
-    what is hidden.
+    what is hidden. A time that the account does not single out, such as the wait for the GIL, comes as other
+    rows with a `step_index`, a `rank` and a `line`. Its finding then says which cells it claims.
     """
 
     def __init__(self, job: Job, cells: pd.DataFrame, amount: str = "time_ns") -> None:
         self.job, self.cells, self.amount = job, cells, amount
-        means = means_by_rank(job, cells, [amount, "profiler_ns"])
-        self._profiler_ns = pd.Series(means["profiler_ns"], job.ranks)
+        means = means_by_rank(job, cells, [name for name in (amount, "profiler_ns") if name in cells])
+        self._profiler_ns = pd.Series(means.get("profiler_ns", 0.0), job.ranks)
         # All of that cost is taken off, since what the device hid of it still used up the host's lead.
         self.by_rank = (pd.Series(means[amount], job.ranks) - self._profiler_ns).clip(lower=0)
         self.ranks = worst_first(self.by_rank)
@@ -46,7 +48,7 @@ class Candidate:
     @cached_property
     def by_step(self) -> "pd.Series[float]":
         """The amount in each counted step index that has any."""
-        by_step = pd.Series(sum_by_step(self.job, self.cells, self.amount))
+        by_step = pd.Series(self.job.by_step(self.cells, self.amount))
         return by_step[(by_step > 0) & job_steps(self.job)["counted"]]
 
     @property
@@ -55,6 +57,15 @@ class Candidate:
         steps = job_steps(self.job)
         counted = steps["key"][steps["counted"]].nunique()
         return f"{steps['key'][self.by_step.index].nunique()} of {plural(counted, 'step')}"
+
+    @property
+    def where(self) -> str:
+        """` on rank 2`, for a title; '' if all ranks have it."""
+        return "" if len(self.ranks) == len(self.job.ranks) else f" on {rank_list(self.ranks)}"
+
+    @property
+    def if_only_once(self) -> str:
+        return if_only_once(self.job, self.by_step.index.to_numpy())
 
     def mean(self, amount: str) -> float:
         """Another amount of the cells, per step, on the ranks that are listed."""
@@ -72,14 +83,15 @@ class Candidate:
         return f"The profiler's own cost ({how} at {duration(profiler_ns / 1000)} per step) is left out."
 
     def named(self, kind: str, **fields: Any) -> Suspect:
-        """A suspect that claims these cells, and whose repair removes them. `fields` give the rest."""
+        """A suspect that claims these cells, and whose repair removes its claim, unless `fields` differ."""
+        claim = fields.get("claim", self.cells)
         measured: dict[str, Any] = {
             "ranks": self.ranks,
-            "sites": self.sites,
+            "sites": () if "sites" in fields else self.sites,
             "named_ns": self.time_ns,
             "bound_ns": self.worst_ns,
-            "claim": self.cells,
-            "repair": partial(removed, claim=self.cells),
+            "claim": claim,
+            "repair": partial(removed, claim=claim),
             "why_more": "all ranks wait for the one where it takes longest",
         }
         return Suspect(kind=kind, **(measured | fields))

@@ -4,10 +4,13 @@ A part is some rows of `cells(job)`, with their index. Its `share` column says h
 still unclaimed in each cell, and its amounts are scaled to that.
 """
 
+from collections.abc import Sequence
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 
-from tracekit.job.counted_steps import job_steps, per_rank
+from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
 from tracekit.model.arrays import is_among
 from tracekit.model.columns import Array
@@ -15,11 +18,12 @@ from tracekit.model.terms import HOST_CAUSES, Cause, Owner
 from tracekit.replay.cells import scaled_cells
 from tracekit.replay.simulate import Edit, Replay
 
+Share: TypeAlias = "float | Array | pd.Series[float]"  # one for all cells, or one for each
+
 _AMOUNTS = ["share", "time_ns", "work_ns", "host_ns", "profiler_ns", "stall_ns", "calls", "flops", "bytes"]
 
 
-def part_of(cells: pd.DataFrame, share: "float | Array | pd.Series[float]") -> pd.DataFrame:
-    """A share of the cells: one for all, or one for each."""
+def part_of(cells: pd.DataFrame, share: Share) -> pd.DataFrame:
     share = np.broadcast_to(np.clip(np.nan_to_num(share), 0, 1), len(cells))
     kept = cells[share > 0]
     return kept.assign(**{name: kept[name].to_numpy() * share[share > 0] for name in _AMOUNTS})
@@ -43,15 +47,37 @@ def owned_by(cells: pd.DataFrame, *owners: Owner) -> pd.DataFrame:
     return cells[on_host & is_among(cells["owner"].to_numpy(), owners)]
 
 
-def spread_over(job: Job, cells: pd.DataFrame, rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """For time that is known only by its step: as much of each step's cells, in proportion to their times."""
-    wanted_ns, held_ns = sum_by_step(job, rows, column), sum_by_step(job, cells, "time_ns")
-    return part_of(cells, (wanted_ns / np.maximum(held_ns, 1))[cells["step_index"]])
+def spread_over(
+    job: Job,
+    cells: pd.DataFrame,
+    wanted_ns: Array,
+    offers: Sequence[Share] = (1,),
+    *,
+    amount: str = "time_ns",
+) -> Array:
+    """For time that is known only by its step index: the share of each cell's `amount` that makes it up.
+
+    Each of the `offers` says up to which share it may be taken. The next is used where that is not enough.
+    """
+    ns, taken = cells[amount].to_numpy(), np.zeros(len(cells))
+    for offer in offers:
+        free = np.maximum(np.asarray(offer) - taken, 0)
+        missing_ns = wanted_ns - job.by_step(cells, taken * ns)
+        needed = np.clip(missing_ns / np.maximum(job.by_step(cells, free * ns), 1), 0, 1)
+        taken += free * needed[cells["step_index"]]
+    return taken
 
 
-def sum_by_step(job: Job, rows: pd.DataFrame, column: str) -> Array:
-    """A column's sum for each step index."""
-    return np.bincount(rows["step_index"] + 1, rows[column].fillna(0), len(job_steps(job)) + 1)[1:]
+def transfers_of(job: Job, cells: pd.DataFrame, collectives: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The exposed transfers that a column of some rows of `collective_costs(job)` stands for."""
+    transfers = caused_by(cells, Cause.COMM_TRANSFER)
+    return part_of(transfers, spread_over(job, transfers, job.by_step(collectives, column)))
+
+
+def on_thread(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
+    """What the training thread runs itself, with its time for that as `thread_ns`."""
+    cells = caused_by(cells, *job.device.thread_causes)
+    return cells.assign(thread_ns=np.maximum(cells["host_ns"], cells["work_ns"]))
 
 
 def mean_time_ns(job: Job, cells: pd.DataFrame) -> float:

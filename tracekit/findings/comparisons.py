@@ -7,11 +7,11 @@ import pandas as pd
 
 from tracekit.findings.claims import caused_by, mean_time_ns, part_of
 from tracekit.findings.spots import whole_account
+from tracekit.job.comparison import excess_share, in_usual_step
 from tracekit.job.counted_steps import job_steps, mean_step_ns, spoiled_steps, weights
 from tracekit.job.job import Job, once
-from tracekit.job.peers.peers import baseline_steps
-from tracekit.job.peers.side_by_side import baseline_rows
-from tracekit.model.arrays import codes_of, group, is_among, marked, pick
+from tracekit.job.peers.peers import baseline_steps, busy_ns, share_over_peers
+from tracekit.model.arrays import codes_of, is_among
 from tracekit.model.columns import Array
 from tracekit.model.frames import key_codes, passing
 from tracekit.model.terms import HOST_CAUSES, Cause, Owner, Phase
@@ -31,20 +31,11 @@ _GOOD_RATE_QUANTILE = 0.75  # of the time in which the device computes; the very
 
 def over_peers(job: Job, cells: pd.DataFrame, steps: Array) -> pd.DataFrame:
     """In the given step indices, a rank's own work beyond that of its baseline peer at the same place."""
-    baseline = baseline_steps(job)
-    chosen = marked(steps, len(baseline))
-    compared = chosen | marked(baseline[steps], len(baseline))
-    cells = caused_by(cells[compared[cells["step_index"]]], *_OWN_WORK, Cause.DEVICE_GAP)
-    step = cells["step_index"].to_numpy()
-    same = codes_of(*(key_codes(cells[key].array) for key in ("cause", "line", "operator", "kernel")))
-    row, first = group(step, same)
     # A device can idle long after its host was held up, so the larger of the two excesses counts.
-    shares = []
-    for amount in ("time_ns", "host_ns"):
-        own_ns = np.bincount(row, cells[amount], len(first))
-        peer_ns = pick(own_ns, baseline_rows(step[first], same[first], baseline), 0)
-        shares.append((own_ns - peer_ns) / np.maximum(own_ns, 1))
-    return part_of(cells, np.maximum(*shares)[row] * chosen[step])
+    amounts = cells["time_ns"].to_numpy(), busy_ns(cells)
+    return part_of(
+        cells, np.maximum(*(share_over_peers(cells, ns, steps, baseline_steps(job)) for ns in amounts))
+    )
 
 
 def over_other_steps(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
@@ -55,22 +46,10 @@ def over_other_steps(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     cells = caused_by(cells, *_OWN_WORK)
     # Where gradients accumulate, only some steps rightly update the weights.
     cells = cells[cells["phase"] != Phase.OPTIMIZER]
-    if not len(cells):
-        return cells
-    step, place = cells["step_index"].to_numpy(), cells["place"].to_numpy()
-    rank, key = cells["rank"].to_numpy(), steps["key"].to_numpy()[step]
-
-    def own_and_usual_ns(code: Array) -> tuple[Array, Array]:
-        table = cells["time_ns"].groupby([code, key]).sum().unstack(fill_value=0)
-        usual = table.reindex(columns=np.unique(steps["key"][is_usual]), fill_value=0)
-        own_ns = cells["time_ns"].groupby([code, step]).transform("sum")
-        return own_ns.to_numpy(), usual.quantile(0.5, axis=1, interpolation="lower").to_numpy()[code]
-
-    share = _share_beyond(*own_and_usual_ns(codes_of(rank, place))) * (place > 0)
+    step, place, ns = (cells[key].to_numpy() for key in ("step_index", "place", "time_ns"))
     # Samples can give the same work another line in another step, so the whole step must be longer too.
-    step_ns, usual_step_ns = own_and_usual_ns(codes_of(rank))
-    found_ns = np.bincount(step, share * cells["time_ns"])[step]
-    return part_of(cells, share * np.minimum((step_ns - usual_step_ns) / np.maximum(found_ns, 1), 1))
+    levels, usual = [place, np.zeros_like(place)], in_usual_step(job, np.flatnonzero(is_usual))
+    return part_of(cells, excess_share(step, ns, usual, levels, times=_TIMES_EXPECTED) * (place > 0))
 
 
 def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
@@ -83,10 +62,8 @@ def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     cells = caused_by(cells, *_OWN_WORK, Cause.COMM_TRANSFER)
     cause = cells["cause"].to_numpy()
     is_sized = (cells["flops"] > 0) | (_is_plain(cells) & (cells["bytes"] > 0))
-    too_slow: Array = is_sized.to_numpy() * _share_beyond(
-        cells["work_ns"].to_numpy(), expected_ns(job, cells)
-    )
-
+    work_ns, usual_ns = cells["work_ns"].to_numpy(), expected_ns(job, cells)
+    too_slow = (is_sized & (work_ns > _TIMES_EXPECTED * usual_ns)) * (1 - usual_ns / np.maximum(work_ns, 1))
     is_dispatch = is_among(cells["owner"].to_numpy(), GENERAL_OWNERS) & (cause == Cause.HOST_DISPATCH)
     is_side_work = cells["side_work"] & ((cause != Cause.COMPUTE) | ~_is_layer(cells))
     is_transfer = cause == Cause.COMM_TRANSFER
@@ -143,8 +120,3 @@ def stalled_share(cells: pd.DataFrame) -> Array:
     site = codes_of(key_codes(cells["site"].array))
     stall_ns, host_ns = (np.bincount(site, cells[amount]) for amount in ("stall_ns", "host_ns"))
     return np.asarray((stall_ns / np.maximum(host_ns, 1))[site])
-
-
-def _share_beyond(time_ns: Array, expected_ns: Array) -> Array:
-    """The share of each time that exceeds the expected one; 0 unless it is far longer."""
-    return np.where(time_ns > _TIMES_EXPECTED * expected_ns, 1 - expected_ns / np.maximum(time_ns, 1), 0)

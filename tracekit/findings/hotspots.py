@@ -12,7 +12,7 @@ from tracekit.findings.finding import Basis, function_of
 from tracekit.findings.remedy import sentences
 from tracekit.findings.spots import large_spots
 from tracekit.findings.suspect import Suspect
-from tracekit.findings.wording import at_site, if_only_once, of_step, quoted
+from tracekit.findings.wording import at_site, of_step, quoted
 from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Job
 from tracekit.job.peers.slow_ranks import slow_step_indices
@@ -125,8 +125,7 @@ def hotspot(spot: Candidate, why: str, advice: str, kind: str = "hotspot") -> Su
     return spot.named(
         kind,
         subject=function_of(spot.sites) or str(parts.index[0]).replace("`", ""),
-        title=f"{subject[0].upper()}{subject[1:]} {of_step(job, spot.time_ns)}{place}"
-        + if_only_once(job, spot.by_step.index.to_numpy()),
+        title=f"{subject[0].upper()}{subject[1:]} {of_step(job, spot.time_ns)}{place}" + spot.if_only_once,
         evidence=sentences(
             "" if is_alone else f"The time goes to {', '.join(listed)}.",
             _most_of(spot, "module", "It runs in the module {}."),

@@ -1,16 +1,50 @@
 """What the rules about needless work share: its part of the account, and the lines that cause it."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import pandas as pd
 
 from tracekit.findings.candidate import Candidate
 from tracekit.findings.claims import part_of
+from tracekit.findings.remedy import Remedy
+from tracekit.findings.suspect import Suspect
+from tracekit.findings.wording import of_step
+from tracekit.job.account.needless import needless_for
 from tracekit.job.account.user_lines import LineTime
-from tracekit.job.counted_steps import weights
+from tracekit.job.counted_steps import mean_step_ns, weights
 from tracekit.job.job import Job
 from tracekit.model.sites import Site
+from tracekit.summary.needless.waste import Why
 
 _MOST_LINES = 5
 _SMALLEST_SHARE = 0.05  # of the finding's time: a line with less is no place to start
+
+
+class Words(NamedTuple):
+    title: str  # with `{time}`
+    evidence: str  # with `{detail}`, such as a module's name
+    remedy: Remedy
+    least_share: float = 0  # of the step
+
+
+def suspects(job: Job, cells: pd.DataFrame, kind: str, words_by_why: Mapping[Why, Words]) -> list[Suspect]:
+    """One for each reason that accounts for more than noise."""
+    named = []
+    for why, words in words_by_why.items():
+        rows = needless_for(job, why)
+        if len(rows) and (found := candidate(job, cells, rows)).exceeds_noise:
+            suspect = found.named(
+                kind,
+                subject=why.name.lower(),
+                title=words.title.format(time=of_step(job, found.time_ns)),
+                evidence=words.evidence.format(detail=_main_detail(job, rows) or "this code"),
+                advice=words.remedy.for_job(job),
+                sites=causing_lines(job, rows),
+                least_ns=words.least_share * mean_step_ns(job),
+            )
+            named.append(suspect)
+    return named
 
 
 def candidate(job: Job, cells: pd.DataFrame, rows: pd.DataFrame) -> Candidate:
@@ -37,7 +71,7 @@ def causing_lines(job: Job, rows: pd.DataFrame) -> tuple[LineTime, ...]:
     return tuple(listed[:_MOST_LINES])
 
 
-def main_detail(job: Job, rows: pd.DataFrame) -> str:
+def _main_detail(job: Job, rows: pd.DataFrame) -> str:
     """The detail, such as a module, under which most of the time stands."""
     by_origin = _by_origin(job, rows)
     return str(by_origin.groupby([origin.detail for origin in by_origin.index]).sum().idxmax())

@@ -2,11 +2,8 @@
 
 from tracekit.job.counted_steps import mean_step_ns
 from tracekit.job.job import Job
-from tracekit.model.terms import Mode
 
 MIN_SAVING_SHARE = 0.03  # of the step; a smaller saving is within what steps vary by
-# A fix that moves work to gloo's threads or to loader workers takes back this much where all share the CPU.
-_MIN_SHARE_IF_MOVED_ON_CPU = 0.07
 # The profiler's cost per event comes from a tight loop or another model, and colder caches raise it. So time
 # is real only beyond this multiple of that cost. benchmarks/profiler_cost.py measures the ratio.
 _PROFILER_MARGIN = 1.5
@@ -22,4 +19,4 @@ def exceeds_noise(job: Job, time_ns: float, profiler_ns: float = 0) -> bool:
 
 def min_saving_if_moved_ns(job: Job) -> float:
     """The least saving at which to advise moving work into the background."""
-    return _MIN_SHARE_IF_MOVED_ON_CPU * mean_step_ns(job) if job.mode == Mode.CPU else 0
+    return job.device.cost_of_moving * mean_step_ns(job)

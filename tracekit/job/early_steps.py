@@ -5,11 +5,11 @@ import pandas as pd
 from tracekit.job.job import Job
 from tracekit.job.slow_steps import (
     SLOWER,
-    exceeds,
     has_recorded_cause,
     may_open_the_job,
     step_durations,
 )
+from tracekit.job.slower import is_slower
 from tracekit.model.step_bounds import BEFORE_STEADY_WORK, WHOLE_TRACE
 from tracekit.model.warm_up import MATERIAL_SHARE
 
@@ -35,7 +35,7 @@ def warm_up_keys(job: Job, window: pd.DataFrame) -> list[int]:
     return [
         key
         for key in durations.index[shows_warm_up].tolist()
-        if exceeds(job, durations[key], durations[~shows_warm_up], SLOWER)
+        if is_slower(durations[key], durations[~shows_warm_up], SLOWER)
         and not has_recorded_cause(job, window[window["key"] == key], steady, only_pauses=opens_the_job)
     ]
 
@@ -46,7 +46,7 @@ def has_odd_first_step(job: Job, window: pd.DataFrame) -> bool:
     first_ns, others_ns = durations.iloc[0], durations.iloc[1:]
     is_first = window["key"] == durations.index[0]
     first, others = window[is_first], window[~is_first]
-    if exceeds(job, first_ns, others_ns, SLOWER):
+    if is_slower(first_ns, others_ns, SLOWER):
         # A job's own first step also starts the loader's workers, compiles, and makes the optimizer's state.
         return not has_recorded_cause(job, first, others, only_pauses=may_open_the_job(job, first))
     least_share = SLOWER.share if len(others_ns) > 1 else SLOWER.share_of_one

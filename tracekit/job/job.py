@@ -11,6 +11,7 @@ import pandas as pd
 
 from tracekit.errors import TracekitError
 from tracekit.model.columns import Array
+from tracekit.model.device_kinds import CPU, GPU
 from tracekit.model.frames import compacted, frame_of
 from tracekit.model.terms import Mode
 from tracekit.summary.file import Summary
@@ -45,8 +46,10 @@ class Job:
         self.rank: Array = np.array([file.rank for file in self.files])
         self.window: Array = np.array([file.window for file in self.files])
         self.first_step_index: Array = np.cumsum([0, *(len(file.summary.steps) for file in self.files)])
+        self.step_count = int(self.first_step_index[-1])
         modes = {file.summary.mode for file in self.files}
         self.mode = Mode.GPU if Mode.GPU in modes else Mode.BLIND if Mode.BLIND in modes else Mode.CPU
+        self.device = CPU if self.mode == Mode.CPU else GPU
         self.features = frozenset().union(*(file.summary.features for file in self.files))
         self.simulated = any(file.summary.info.collector.get("simulated") for file in self.files)
         self.step_source = self.files[0].summary.step_source
@@ -86,6 +89,11 @@ class Job:
             columns["step_index"] = np.where(step >= 0, self.first_step_index[file] + step, -1)
         columns |= {"file": file, "rank": self.rank[file], "window": self.window[file]}
         return frame_of(columns)
+
+    def by_step(self, rows: pd.DataFrame, values: "str | pd.Series[float] | Array") -> Array:
+        """For each step index, the sum of a column, or of a value for each row."""
+        weights = np.nan_to_num(np.asarray(rows[values] if isinstance(values, str) else values, float))
+        return np.bincount(rows["step_index"].to_numpy(np.int64) + 1, weights, self.step_count + 1)[1:]
 
     @property
     def shown_ranks(self) -> list[int]:

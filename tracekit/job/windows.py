@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import pandas as pd
-
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
+from tracekit.job.slower import Margin, is_slower
 from tracekit.model.trace import TraceWarning
 from tracekit.text import duration, numbered
 
 # Windows of a steady job differ by up to a fifth on a busy host. One step gives no range, so it needs more.
-_DIFFERENT = 1.25
-_DIFFERENT_FOR_ONE_STEP = 1.5
+_DIFFERENT = Margin(share=0.25, share_of_one=0.5, ranges=0)
+_DIFFERENT_FOR_ONE_STEP = Margin(share=0.5, share_of_one=0.5, ranges=0)
 _LISTED_SINGLY = 8  # The times of more windows are given as ranges.
 
 
@@ -52,15 +51,21 @@ def difference(job: Job, is_spike: Callable[[int], bool]) -> Difference | None:
         return None
     steps = job_steps(job).query("counted")
     by_step = steps.groupby(["window", "key"])["duration_ns"].median() / 1000
-    windows = by_step.groupby("window").agg(["median", "min", "max", "size"])
-    fastest = windows.sort_values("median").iloc[0]
-    slower = windows[_are_slower(windows, fastest["median"], fastest["max"], int(fastest["size"]))]
+    by_window = by_step.groupby("window")
+    windows = by_window.agg(["median", "size"])
+    fastest = by_step.loc[windows["median"].idxmin()]
+    slower = windows[
+        [
+            is_slower(own, fastest, _DIFFERENT if len(own) > 1 else _DIFFERENT_FOR_ONE_STEP)
+            for _, own in by_window
+        ]
+    ]
     if not len(slower):
         return None
     # A window of one step holds a spike. A lasting slowdown costs more, even if its steps are shorter.
     lasting = slower[slower["size"] > 1]
     candidates = lasting if len(lasting) else slower
-    slow = candidates[candidates["median"] * _DIFFERENT > candidates["median"].max()]
+    slow = candidates[candidates["median"] * (1 + _DIFFERENT.share) > candidates["median"].max()]
     baseline = windows.index.difference(slower.index).min()
     step_us = dict(zip(windows.index.tolist(), windows["median"].tolist(), strict=True))
     slow_windows = tuple(slow.index.tolist())
@@ -69,10 +74,3 @@ def difference(job: Job, is_spike: Callable[[int], bool]) -> Difference | None:
         return Difference(int(baseline), slow_windows, step_us)
     usual = tuple(windows.index.difference(slower.index).tolist())
     return Difference(int(baseline), slow_windows, step_us, usual, spike_step=max(numbers))
-
-
-def _are_slower(windows: pd.DataFrame, median_us: float, longest_us: float, steps: int) -> "pd.Series[bool]":
-    """By their medians, and with every step longer than any of the other window's."""
-    has_range = (windows["size"] > 1) & (steps > 1)
-    factor = has_range.map({True: _DIFFERENT, False: _DIFFERENT_FOR_ONE_STEP})
-    return (windows["median"] >= factor * median_us) & (windows["min"] > longest_us)

@@ -21,8 +21,3 @@ def scaled_cells(replay: Replay, rows: pd.DataFrame, factor: float | Array = 0.0
     factors = np.ones(len(cells(replay.job)))
     factors[rows.index.to_numpy()] = factor
     return Edit(pick(factors, label_cells(replay), 1.0))
-
-
-def by_cell(replay: Replay, label_values: Array) -> Array:
-    """For each row of `cells(job)`, the sum of its labels' values, such as time on the critical path."""
-    return np.bincount(label_cells(replay) + 1, label_values, len(cells(replay.job)) + 1)[1:]

@@ -7,13 +7,15 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from tracekit.job.account.cells import cells
 from tracekit.job.comm.stages import stages
 from tracekit.job.comm.waits import waits
 from tracekit.job.counted_steps import job_steps, weights
+from tracekit.job.peers.peers import baseline_steps, busy_ns, share_over_peers
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import copy_direction, short_name
-from tracekit.replay.like_peers import like_peers
+from tracekit.replay.cells import scaled_cells
 from tracekit.replay.rewrites.configuration import DoesNotApply
 from tracekit.replay.simulate import Edit, Replay
 
@@ -75,6 +77,12 @@ def hidden_copies(replay: Replay, among: Array) -> Edit:
 
 def _copies_going(replay: Replay, way: str) -> Array:
     return replay.graph.labels_with(replay.labels.name, lambda name: copy_direction(name) == way)
+
+
+def like_peers(replay: Replay, slow_steps: Array) -> Edit:
+    """Each of the given step indices takes no longer than its baseline over any kind of its own work."""
+    rows, baseline = cells(replay.job), baseline_steps(replay.job, being_fixed=slow_steps)
+    return scaled_cells(replay, rows, 1 - share_over_peers(rows, busy_ns(rows), slow_steps, baseline))
 
 
 def fixed_ranks(replay: Replay, ranks: Collection[int]) -> Edit:

@@ -3,7 +3,6 @@
 A label is a part of one cell of the account, which gives it its line and module. It adds the call path.
 """
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +14,6 @@ from tracekit.model.paths import CallPaths
 from tracekit.model.segments import CAUSE_OF_WORK
 from tracekit.model.terms import Cause
 from tracekit.summary.cells import Account
-
-_MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, the usual multiplier for hashing
 
 
 @dataclass
@@ -31,7 +28,6 @@ class Labels(Columns):
     operator: Array
     communicates: Array  # launched by, or spent in, a call that starts a collective
     unexplained: Array
-    key: Array  # equal for the same work on any rank
 
 
 @dataclass
@@ -52,14 +48,6 @@ class LabelMaker:
         names = strings([*(activity.names[name] for name in used.tolist()), *map(str, sites)])
         paths = CallPaths(calls.paths.parent, self._own_id[calls.paths.name], calls.paths.levels)
         self.vocabulary = Vocabulary(names, paths)
-        self._name_key = np.array(
-            [*(zlib.crc32(name.encode(errors="replace")) for name in names), 0], np.uint64
-        )
-        self._path_key = np.zeros(len(paths), np.uint64)
-        for level in paths.levels:
-            self._path_key[level] = (
-                self._path_key[paths.parent[level]] + self._name_key[paths.name[level]]
-            ) * _MIX
         self._activity, self._account = activity, account
         self._made: list[Labels] = []
 
@@ -124,7 +112,6 @@ class LabelMaker:
             codes, first = group(*columns.values())
         calls, made_before = self._activity.calls, sum(map(len, self._made))
         path, name = columns["path"][first], columns["name"][first]
-        key = (self._path_key[path] + self._name_key[name]) * _MIX + np.uint64(unexplained)
         self._made.append(
             Labels(
                 step=columns["step"][first].astype(np.int32),
@@ -137,7 +124,6 @@ class LabelMaker:
                 operator=self._own_id[calls.operator[path]],
                 communicates=calls.communicates[path],
                 unexplained=np.full(len(first), unexplained),
-                key=key.view(np.int64),
             )
         )
         return codes + made_before

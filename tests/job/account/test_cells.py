@@ -12,7 +12,7 @@ from tracekit.job.account.cells import cells
 from tracekit.job.counted_steps import job_steps
 from tracekit.loaded import job_of
 from tracekit.model.terms import Cause
-from tracekit.replay.cells import by_cell, scaled_cells
+from tracekit.replay.cells import label_cells, scaled_cells
 from tracekit.report.terminal import report_text
 
 jobs = st.builds(
@@ -54,7 +54,8 @@ def assert_views_agree(run):
     work = account[account["cause"].isin((Cause.COMPUTE, Cause.MEMORY))]
     weight = job_steps(job)["weight"].to_numpy()[work["step_index"]]
     assert work["work_ns"] @ weight / ranks / 1000 == close(work_us)
-    assert by_cell(run._replay, run._replay.graph.label_ns)[work.index].tolist() == work["work_ns"].tolist()
+    in_graph_ns = np.bincount(label_cells(run._replay) + 1, run._replay.graph.label_ns, len(account) + 1)[1:]
+    assert in_graph_ns[work.index].tolist() == work["work_ns"].tolist()
 
 
 @settings(max_examples=6)

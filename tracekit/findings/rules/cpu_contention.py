@@ -1,26 +1,23 @@
 """The training thread is ready to run, but is kept off its core."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import Candidate, worst_first
-from tracekit.findings.claims import caused_by, owned_by, part_of, removed, sum_by_step
+from tracekit.findings.claims import on_thread, owned_by, part_of, spread_over
 from tracekit.findings.finding import Basis
-from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step, quoted
 from tracekit.job.account.cpu_use import CpuUse, cpu_use, ranks_sharing_cores, time_off_core
 from tracekit.job.account.ledger import cause_times
-from tracekit.job.counted_steps import job_steps, mean_step_ns, per_step
+from tracekit.job.counted_steps import job_steps, mean_step_ns, per_rank
 from tracekit.job.job import File, Job
 from tracekit.model.columns import Array
-from tracekit.model.terms import HOST_CAUSES, Cause, Mode, Owner
+from tracekit.model.terms import Cause, Mode, Owner
 from tracekit.model.vocabulary.host_time import only_makes_a_view
-from tracekit.text import duration, plural, rank_list
+from tracekit.text import duration, plural
 
 # Shares of the time in which the thread wanted to run, in a typical step. Healthy gloo ranks with one core
 # each lose up to 15% to gloo's own threads, and three busy threads on two cores lose a third.
@@ -53,7 +50,6 @@ def _measured(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     typical_share = counted.groupby("rank")["lost_share"].median()
     if not typical_share.max() >= _STARVED_WITH_KNOWN_CAUSE:
         return []
-    means = per_step(job, steps, ["rank"], ["lost_ns", "cpu_ns", "process_ns"]).set_index("rank")
     worst = worst_first(typical_share)[0]
     its_steps = counted[counted["rank"] == worst].sort_values("lost_ns")
     file = job.files[int(its_steps["file"].iloc[-1])]
@@ -61,33 +57,27 @@ def _measured(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     assert use is not None  # a rank without the record has lost nothing
     reason, fix = _known_cause(job, file, use)
     starved = typical_share.index[typical_share >= (_STARVED_WITH_KNOWN_CAUSE if reason else _STARVED)]
-    if not len(starved) or not exceeds_noise(job, means["lost_ns"][starved].max()):
+    lost = Candidate(job, steps[steps["rank"].isin(starved)], "lost_ns")
+    if not lost.exceeds_noise:
         return []
-
-    ranks = worst_first(means["lost_ns"][starved])
-    lost_ns = means["lost_ns"][ranks].mean()
-    cores_used = means["process_ns"].reindex(ranks_sharing_cores(job, file)).sum() / mean_step_ns(job)
-    where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"
+    cores_used = per_rank(job, steps, "process_ns")[ranks_sharing_cores(job, file)].sum() / mean_step_ns(job)
     evidence = (
-        f"That is its run-queue delay; it ran for {duration(means['cpu_ns'][ranks].mean() / 1000)} per step. "
+        f"That is its run-queue delay; it ran for {duration(lost.mean('cpu_ns') / 1000)} per step. "
         f"On rank {worst}'s host, the recorded ranks kept {cores_used:.1f} of "
         f"{plural(use.cores, 'usable core')} busy, with {plural(use.torch_threads, 'torch thread')} each."
     )
-    saved_ns = _saved_ns(job, steps, use).where(steps["rank"].isin(ranks), 0)
-    claim = off_core(job, cells, saved_ns.to_numpy())
+    saved_ns = _saved_ns(job, steps, use).where(steps["rank"].isin(lost.ranks), 0)
     return [
-        Suspect(
-            kind="cpu_contention",
-            ranks=ranks,
-            title=f"The training thread waits for a CPU core for {of_step(job, lost_ns)}{where}: "
+        lost.named(
+            "cpu_contention",
+            title=f"The training thread waits for a CPU core for {of_step(job, lost.time_ns)}{lost.where}: "
             f"{reason or 'other threads or processes take its core'}",
             evidence=evidence,
             advice=fix or _FIND_NEIGHBOUR,
             bound_ns=(saved_ns * steps["weight"]).groupby(job_steps(job)["key"]).max().sum(),
-            claim=claim,
-            repair=partial(removed, claim=claim),
+            claim=off_core(job, cells, saved_ns.to_numpy()),
+            sites=(),
             basis=Basis.BOUND,
-            named_ns=lost_ns,
             why_more="it also waits for other threads and ranks that are held up in the same way",
         )
     ]
@@ -133,17 +123,10 @@ def _saved_ns(job: Job, steps: pd.DataFrame, use: CpuUse) -> "pd.Series[float]":
 
 def off_core(job: Job, cells: pd.DataFrame, lost_ns: Array) -> pd.DataFrame:
     """The time that the thread lost in each step, taken first from what cannot have been asleep."""
-    cells = caused_by(cells, *HOST_CAUSES, *([Cause.COMPUTE] if job.mode == Mode.CPU else []))
-    cells = cells.assign(thread_ns=np.maximum(cells["host_ns"], cells["work_ns"]))
+    cells = on_thread(job, cells)
     may_sleep = cells.index.isin(owned_by(cells, *_MAY_SLEEP).index)
-    largest_share = lost_ns / np.maximum(lost_ns + time_off_core(job)["cpu_ns"].to_numpy(), 1)
-    parts = []
-    for part in (cells[~may_sleep], cells[may_sleep]):
-        thread_ns = sum_by_step(job, part, "thread_ns")
-        share = np.clip(lost_ns / np.maximum(thread_ns, 1), 0, largest_share)
-        parts.append(part_of(part, share[part["step_index"]]))
-        lost_ns = lost_ns - share * thread_ns
-    return pd.concat(parts)
+    most = (lost_ns / np.maximum(lost_ns + time_off_core(job)["cpu_ns"].to_numpy(), 1))[cells["step_index"]]
+    return part_of(cells, spread_over(job, cells, lost_ns, [most * ~may_sleep, most], amount="thread_ns"))
 
 
 def _inferred(job: Job, cells: pd.DataFrame) -> list[Suspect]:
@@ -151,16 +134,14 @@ def _inferred(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     stalls = Candidate(job, owned_by(cells, Owner.DESCHEDULED), "host_ns")
     if not stalls.exceeds_noise:
         return []
-    ranks = stalls.ranks
     by_site = stalls.cells.groupby("site")["host_ns"].sum().sort_values(ascending=False)
     views = [quoted(site.name) for site in by_site.index if only_makes_a_view(site.name)][:2]
     such_as = f", such as {' and '.join(views)}" if views else ""
-    where = "" if len(ranks) == len(job.ranks) else f" on {rank_list(ranks)}"
     return [
         stalls.named(
             "cpu_contention",
-            title=f"The training thread stalls for {of_step(job, stalls.time_ns)}{where} at ever different "
-            "places, as it does when it has to wait for a CPU core",
+            title=f"The training thread stalls for {of_step(job, stalls.time_ns)}{stalls.where} at ever "
+            "different places, as it does when it has to wait for a CPU core",
             evidence=f"The stalls last milliseconds, and fall in {len(by_site)} different calls that "
             f"otherwise take microseconds{such_as}. "
             "The cause is inferred from that pattern: the traces hold no scheduler statistics that show it.",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.candidate import worst_first
+from tracekit.findings.candidate import Candidate
 from tracekit.findings.claims import caused_by, mean_time_ns, part_of
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import exceeds_noise
@@ -13,8 +13,7 @@ from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.account.ledger import mean_ns
-from tracekit.job.account.user_lines import costliest_lines
-from tracekit.job.counted_steps import mean_step_ns, per_step
+from tracekit.job.counted_steps import mean_step_ns
 from tracekit.job.job import Job
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode
 from tracekit.summary.debug_aids import DebugAid
@@ -80,29 +79,25 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 
 
 def _suspect(job: Job, cells: pd.DataFrame, mode: _Mode, rows: pd.DataFrame) -> Suspect | None:
-    means = per_step(job, rows, ["rank"], ["calls", "host_ns"]).set_index("rank")
-    if not len(means):
-        return None
-    host_ns = float(means["host_ns"].mean())
-    cost_ns = _cost_ns(job, set(rows["aid"]), host_ns)
+    aid = Candidate(job, rows, "host_ns")
+    cost_ns = _cost_ns(job, set(rows["aid"]), aid.time_ns) if aid.time_ns else 0
     if not exceeds_noise(job, cost_ns):
         return None
-    calls = f"{means['calls'].mean():,.0f}"
+    calls = f"{aid.mean('calls'):,.0f}"
     holding = caused_by(cells, *mode.causes)
     up_to = "up to " if job.mode == Mode.GPU else ""
-    return Suspect(
-        kind="debug_mode",
+    return aid.named(
+        "debug_mode",
         subject=next(iter(mode.remedy.sets)),
-        ranks=worst_first(means["host_ns"]),
         title=mode.title.format(cost=up_to + of_step(job, cost_ns)),
-        evidence=mode.evidence.format(calls=calls, time=duration(host_ns / 1000)),
+        evidence=mode.evidence.format(calls=calls, time=duration(aid.time_ns / 1000)),
         advice=mode.remedy.for_job(job),
         bound_ns=min(cost_ns * mode.knock_on if job.mode == Mode.CPU else cost_ns, mean_step_ns(job)),
         basis=Basis.BOUND,
         named_ns=cost_ns,
         why_more="the checks also push the model's data out of the CPU's caches",
         claim=part_of(holding, cost_ns / max(mean_time_ns(job, holding), 1)),
-        sites=costliest_lines(job, rows, "host_ns"),
+        repair=None,
     )
 
 

@@ -6,10 +6,7 @@ import pandas as pd
 from tracekit.findings import advice
 from tracekit.findings.advice import Purpose
 from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import (
-    caused_by,
-    mean_time_ns,
-)
+from tracekit.findings.claims import caused_by, mean_time_ns
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, exceeds_noise, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
@@ -111,7 +108,7 @@ def _exposed_transfers(job: Job) -> pd.DataFrame:
     if not advice.can_hide_updates(job):
         cannot_hide |= purpose == Purpose.UPDATED_PARAMETERS.name
     return rows.assign(
-        ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]),
+        ns=rows["exposed_transfer_ns"],
         purpose=purpose,
         can_hide=~cannot_hide,
     )

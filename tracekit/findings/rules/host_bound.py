@@ -16,12 +16,10 @@ from tracekit.job.account.ledger import mean_ns
 from tracekit.job.counted_steps import mean_step_ns, per_rank, per_step
 from tracekit.job.job import Job
 from tracekit.job.peers.slow_ranks import slow_step_indices
-from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner
+from tracekit.model.terms import OWNER_TITLES, Cause, Owner
 from tracekit.replay.simulate import Edit, Replay
 from tracekit.text import duration
 
-# Of the step. On a CPU nothing hides dispatch: the healthy jobs of benchmarks/mistakes.py have up to 25%.
-_ORDINARY_ON_CPU = 0.3
 _OWNERS_LISTED = 4
 _SMALLEST_LISTED = 0.02  # of all the owners' time
 
@@ -30,11 +28,11 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     idle = Candidate(job, caused_by(cells, Cause.HOST_DISPATCH))
     if not idle.exceeds_noise:
         return _hidden_by_waiting(job, idle.cells)
-    if job.mode == Mode.CPU and idle.time_ns < _ORDINARY_ON_CPU * mean_step_ns(job):
+    if idle.time_ns < job.device.ordinary_dispatch * mean_step_ns(job):
         return []
     calls = per_rank(job, cells, "calls")[idle.ranks].mean()
     spread = f", spread over {calls:,.0f} operator calls" if calls >= 2 else ""
-    suspect = _named(idle, f"{waiting_words(job)} {of_step(job, idle.time_ns)}{spread}")
+    suspect = _named(idle, f"{job.device.waits_for_host} {of_step(job, idle.time_ns)}{spread}")
     if not advice.graphs_would_help(job):
         return [suspect]
     # A graph also closes the gaps between its kernels, since none of them is launched on its own.
@@ -47,10 +45,6 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     bound_ns = suspect.bound_ns + mean_time_ns(job, gaps)
     why_more = "graphs also close the gaps between kernels"
     return [replace(suspect, bound_ns=bound_ns, repair=as_graphs, why_more=why_more)]
-
-
-def waiting_words(job: Job) -> str:
-    return "Work outside compute takes" if job.mode == Mode.CPU else "The GPU waits for the CPU for"
 
 
 def _hidden_by_waiting(job: Job, dispatch: pd.DataFrame) -> list[Suspect]:

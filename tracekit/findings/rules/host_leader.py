@@ -11,25 +11,22 @@ from tracekit.findings.claims import caused_by, mean_time_ns, owned_by, part_of,
 from tracekit.findings.comparisons import GENERAL_OWNERS, stalled_share
 from tracekit.findings.finding import Basis, function_of
 from tracekit.findings.remedy import sentences
-from tracekit.findings.rules.host_bound import waiting_words
-from tracekit.findings.spots import LARGE_SHARE, largest_first
+from tracekit.findings.spots import largest_first
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import at_site, of_step, quoted
 from tracekit.job.account.cpu_use import time_off_core
 from tracekit.job.account.user_lines import with_kernel_keys
 from tracekit.job.counted_steps import mean_step_ns, per_rank, per_step
 from tracekit.job.job import Job
+from tracekit.model.device_kinds import TIME_SLICE_NS
 from tracekit.model.sites import Site, SiteKind
-from tracekit.model.terms import OWNER_TITLES, Cause, Mode, Owner, Phase
+from tracekit.model.terms import OWNER_TITLES, Cause, Owner, Phase
 from tracekit.model.vocabulary.host_time import makes_many_views
 from tracekit.text import duration
 
 _DOMINANT_IDLE_SHARE = 0.4  # In an ordinary model the commonest operator holds a quarter or less.
 _SLOW_CALL_NS = 100_000  # ordinary dispatch takes 5 to 30 us
 _FEWEST_CALLS_IN_LOOP = 100
-# On the CPU, calling an operator on a few numbers takes 2 to 20 us. A model's operators take ten times that.
-_TINY_CALL_NS = 40_000
-_TIME_SLICE_NS = 4_000_000  # one tick of Linux's scheduler, as most kernels are built
 
 _VECTORISE = (
     "Replace the loop with operators on whole tensors (for a list of tensors, `torch.stack` or the "
@@ -83,7 +80,7 @@ def _named(found: Candidate, where: str, evidence: str, fix: str) -> Suspect:
     return found.named(
         "host_bound",
         subject=function_of(found.sites),
-        title=f"{waiting_words(found.job)} {of_step(found.job, found.time_ns)} {where}",
+        title=f"{found.job.device.waits_for_host} {of_step(found.job, found.time_ns)} {where}",
         evidence=sentences(evidence, found.profiler_note),
         advice=fix,
         basis=Basis.BOUND,
@@ -120,7 +117,7 @@ def _python_stall(stalls: Candidate) -> Suspect:
 
 def _ordinary_ns(job: Job) -> float:
     """On a CPU nothing hides a framework's own Python, so every job has some."""
-    return LARGE_SHARE * mean_step_ns(job) if job.mode == Mode.CPU else 0
+    return job.device.ordinary_in_library * mean_step_ns(job)
 
 
 def _off_core_in_glue_ns(job: Job, dispatch: pd.DataFrame) -> float:
@@ -128,15 +125,15 @@ def _off_core_in_glue_ns(job: Job, dispatch: pd.DataFrame) -> float:
     lost_ns, cpu_ns = (per_rank(job, time_off_core(job), name).mean() for name in ("lost_ns", "cpu_ns"))
     python = owned_by(dispatch, Owner.PYTHON)
     glue_ns = (per_rank(job, python, "host_ns") - per_rank(job, python, "stall_ns")).mean()
-    return float(min(lost_ns, 2 * (glue_ns * lost_ns / max(cpu_ns, 1) + _TIME_SLICE_NS)))
+    return float(min(lost_ns, 2 * (glue_ns * lost_ns / max(cpu_ns, 1) + TIME_SLICE_NS)))
 
 
 def _in_tiny_operators(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     """A CPU's compute in spots whose operators are so small that it is the cost of calling them."""
-    cells = cells[(cells["place"] > 0) & (job.mode == Mode.CPU)]
+    cells = cells[cells["place"] > 0]
     spot = cells["spot"].to_numpy()
     work_ns = cells["work_ns"] * (cells["cause"] == Cause.COMPUTE)
-    is_tiny = np.bincount(spot, work_ns) < _TINY_CALL_NS * np.bincount(spot, cells["calls"])
+    is_tiny = np.bincount(spot, work_ns) < job.device.tiny_call_ns * np.bincount(spot, cells["calls"])
     return caused_by(cells[is_tiny[spot]], Cause.COMPUTE)
 
 

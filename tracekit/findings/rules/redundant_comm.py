@@ -7,18 +7,16 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.avoidable import avoidable, saved_part
-from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import caused_by, removed, spread_over
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.claims import removed, transfers_of
 from tracekit.findings.finding import Basis
-from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
-from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
+from tracekit.job.account.user_lines import with_collective_lines
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.waits import all_peers_seen
 from tracekit.job.counted_steps import job_steps, per_rank, weights
 from tracekit.job.job import Job
-from tracekit.model.terms import Cause
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.rewrites.configuration import Configuration
 from tracekit.replay.simulate import Edit, Replay
@@ -65,42 +63,36 @@ def _counted_steps(job: Job, rows: pd.DataFrame) -> "pd.Series[int]":
 def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) -> list[Suspect]:
     serving = avoidable(job, reason)
     # Waiting for a late rank mostly moves to the next collective. Replay finds how much of it goes away.
-    rows = rows.assign(calls=1, time_ns=(rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"]))
-    transfer, other = per_rank(job, rows, "time_ns"), per_rank(job, serving, "time_ns")
-    cost = transfer + other
-    if not exceeds_noise(job, cost.max()):
+    rows = rows.assign(calls=1, time_ns=rows["exposed_transfer_ns"])
+    columns = ["line", "rank", "step_index", "time_ns"]
+    cost = Candidate(job, pd.concat([rows[columns], serving[columns]]))
+    if not cost.exceeds_noise:
         return []
-    ranks = worst_first(cost)
     served = saved_part(job, cells, serving)
-    transfers = spread_over(job, caused_by(cells, Cause.COMM_TRANSFER), rows, "time_ns")
 
     def repair(replay: Replay) -> Edit:
         if reason == Reason.REPEATED_REDUCTION:
             return edit_for(replay, Change(sync_once=True))
         return replace(removed(replay, served), configuration=_REMOVALS[reason])
 
-    columns = ["line", "rank", "step_index", "time_ns"]
     microbatches = rows["microbatches"].max()
     return [
-        Suspect(
-            kind="redundant_comm",
+        cost.named(
+            "redundant_comm",
             subject=reason.name.lower(),
-            ranks=ranks,
-            title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost[ranks].mean())}",
-            evidence=_evidence(job, reason, rows, ranks, serving_ns=other[ranks].mean()),
+            title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost.time_ns)}",
+            evidence=_evidence(job, reason, rows, serving, cost.ranks),
             advice=advice.for_redundant(job, reason, rows),
-            bound_ns=cost.max(),
             repair=repair,
             basis=Basis.REPLAY if all_peers_seen(job) else Basis.BOUND,
-            named_ns=cost[ranks].mean(),
-            claim=pd.concat([served, transfers]),
+            claim=pd.concat([served, transfers_of(job, cells, rows, "time_ns")]),
             why_more="the ranks also stop waiting for each other there",
-            sites=costliest_lines(job, pd.concat([rows[columns], serving[columns]]), "time_ns"),
         )
     ]
 
 
-def _evidence(job: Job, reason: Reason, rows: pd.DataFrame, ranks: list[int], serving_ns: float) -> str:
+def _evidence(job: Job, reason: Reason, rows: pd.DataFrame, serving: pd.DataFrame, ranks: list[int]) -> str:
+    serving_ns = per_rank(job, serving, "time_ns")[ranks].mean()
     calls, size_bytes, exposed_ns = (
         per_rank(job, rows, column)[ranks].mean() for column in ("calls", "size_bytes", "time_ns")
     )

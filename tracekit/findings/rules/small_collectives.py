@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import caused_by, part_of, removed, spread_over
+from tracekit.findings.claims import caused_by, part_of, removed, transfers_of
 from tracekit.findings.finding import Basis
 from tracekit.findings.rules.cpu_contention import off_core
 from tracekit.findings.suspect import Settings, Suspect
@@ -43,7 +43,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
     with_lines = with_collective_lines(job, counted)
     fix = advice.for_small_collectives(job, with_lines, advice.inside_layers(rows)[counted.index])
-    transfers = spread_over(job, caused_by(cells, Cause.COMM_TRANSFER), counted, "exposed_ns")
+    transfers = transfers_of(job, cells, counted, "exposed_ns")
     on_host = _on_host(job, cells, with_lines, share_of_small)
 
     def one_in_place_of_all(replay: Replay) -> Edit:

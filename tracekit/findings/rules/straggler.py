@@ -22,7 +22,7 @@ from tracekit.job.peers.excess import excess, main_fault
 from tracekit.job.peers.slow_ranks import close_behind, slow_step_indices, slowness_ns
 from tracekit.model.arrays import pick
 from tracekit.model.columns import Array
-from tracekit.replay.like_peers import like_peers
+from tracekit.replay.edits import like_peers
 from tracekit.text import duration, plural, ranges, rank_list
 
 _LEAST_MUTUAL = 0.25  # of the delay; a shorter wait of the slow rank itself is not worth a sentence

@@ -7,7 +7,6 @@ import pandas as pd
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job, once
 from tracekit.model.collector_notes import Count, NotedLine, noted, site_of
-from tracekit.model.columns import Array
 from tracekit.model.sites import NO_SITE
 
 
@@ -34,9 +33,3 @@ def gil_waits(job: Job) -> pd.DataFrame:
     waits = waits.astype(dict.fromkeys(["file", "step", "wait_ns"], np.int64))
     steps = job_steps(job)[["file", "step", "rank"]].reset_index(names="step_index")
     return waits.merge(steps.drop_duplicates(["file", "step"]), on=["file", "step"])
-
-
-def gil_wait_ns(job: Job) -> Array:
-    """By step index."""
-    waits = gil_waits(job)
-    return np.bincount(waits["step_index"], waits["wait_ns"], len(job_steps(job)))

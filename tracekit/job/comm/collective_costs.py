@@ -25,6 +25,7 @@ def collective_costs(job: Job) -> pd.DataFrame:
     size = np.where(rows["shard"], whole_of_shards, rows["bytes"])
     rows["size_bytes"] = np.where((size >= 0) & (kind != "send_recv"), size, np.nan)
     rows["in_bucket"] = passing(rows["module"], lambda module: module.startswith("bucket "))
+    rows["exposed_transfer_ns"] = (rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"])
     rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
 
     # Data moves from the last member's arrival until the last member's end. Some members finish earlier.

@@ -70,7 +70,7 @@ def _host_ns_of_extra_calls(job: Job) -> Array:
     """By step index, host time in calls to operators that the baseline does not make."""
     rows = sites_by_step(job)
     extra_share = (rows["calls"] - rows["baseline_calls"]).clip(lower=0) / rows["calls"].clip(lower=1)
-    extra_ns = np.bincount(rows["step_index"], extra_share * rows["host_ns"], len(own_times(job)))
+    extra_ns = job.by_step(rows, extra_share * rows["host_ns"])
     return np.where(more_work(job).extra_ns > 0, extra_ns, 0)
 
 
@@ -103,8 +103,7 @@ def _host_fault_shares(job: Job, baseline: Array, extra_idle_ns: Array) -> Array
     shares[shares.sum(axis=1) == 0, -1] = 1
 
     # Idle time that no slower host explains follows syncs, if the rank makes more of them than its baseline.
-    syncs = chosen_syncs(job)
-    sync_count = np.bincount(syncs["step_index"], syncs["calls"], len(baseline))
+    sync_count = job.by_step(chosen_syncs(job), "calls")
     unexplained = 1 - np.clip(extra_host_ns / np.maximum(extra_idle_ns, 1), 0, 1)
     sync_share = np.where(sync_count > sync_count[baseline], unexplained, 0)[:, None]
     return np.column_stack([sync_share, (1 - sync_share) * shares])

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from tracekit.job.account.dispatch import host_rows
 from tracekit.job.account.ledger import cause_times
+from tracekit.job.comparison import excess_share, in_usual_step, usual_of
 from tracekit.job.counted_steps import job_steps, only_warm_up
 from tracekit.job.job import Job, once
 from tracekit.job.peers.one_offs import Kinds, growth_of, two_kinds
-from tracekit.job.slow_steps import OUTLIER, exceeds, may_open_the_job, step_durations
+from tracekit.job.slow_steps import OUTLIER, may_open_the_job, step_durations
+from tracekit.job.slower import is_slower
+from tracekit.model.arrays import codes_of
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site
 from tracekit.model.step_bounds import WHOLE_TRACE
@@ -50,7 +52,7 @@ def stalls(job: Job) -> list[Stall]:
     slow = [left_out[left_out["one_off"]]]
     for window, first in left_out[left_out["first_step"]].groupby("window"):
         others = step_durations(counted[counted["window"] == window])
-        if exceeds(job, first["duration_ns"].median(), others, OUTLIER):
+        if is_slower(first["duration_ns"].median(), others, OUTLIER, job.device.jitter_ns):
             slow.append(first)
     return sorted((_stall(job, rows, counted) for rows in slow if len(rows)), key=lambda stall: stall.step)
 
@@ -59,7 +61,7 @@ def _stall(job: Job, slow: pd.DataFrame, usual: pd.DataFrame) -> Stall:
     growth = growth_of(job, slow, usual)
     worst = growth.worst
     others = usual.index[usual["rank"] == slow["rank"][worst]].to_numpy()
-    by_cause = cause_times(job)[worst] - np.median(cause_times(job)[others], axis=0)
+    by_cause = (cause_times(job) - usual_of(job, cause_times(job), others))[worst]
     cause = Cause(int(by_cause.argmax()))
     is_first = bool(slow["first_step"][worst])
     return Stall(
@@ -78,12 +80,10 @@ def _stall_site(job: Job, worst: int, others: Array, extra_ns: float) -> Site | 
     """The site that holds half of the extra time."""
     rows = host_rows(job)
 
-    def mean_by_site(step_index: list[int]) -> "pd.Series[float]":
-        own = rows[rows["step_index"].isin(step_index)]
-        return own.groupby("site", sort=False)["host_ns"].sum() / len(step_index)
-
-    own_ns = mean_by_site([worst])
-    growth_ns = own_ns - mean_by_site(others.tolist()).reindex(own_ns.index, fill_value=0)
+    rows = rows[rows["step_index"].isin([worst, *others])]
+    step, host_ns = rows["step_index"].to_numpy(), rows["host_ns"].to_numpy()
+    share = excess_share(step, host_ns, in_usual_step(job, others), [codes_of(rows["site"].to_numpy())])
+    growth_ns = (rows["host_ns"] * share * (step == worst)).groupby(rows["site"], sort=False).sum()
     if not len(growth_ns) or growth_ns.max() < extra_ns / 2:
         return None
     site: Site = growth_ns.index[int(growth_ns.argmax())]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from tracekit.job.comparison import usual_of
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job
 from tracekit.job.peers.excess import excess
@@ -16,11 +17,11 @@ from tracekit.job.peers.peers import own_times
 from tracekit.job.slow_steps import (
     ANOTHER_KIND,
     OUTLIER,
-    exceeds,
     has_recorded_cause,
     may_open_the_job,
     step_durations,
 )
+from tracekit.job.slower import is_slower
 from tracekit.job.soundness import cannot_tell, sound_part
 
 _LEAST_OF_A_KIND = 2
@@ -67,7 +68,9 @@ def two_kinds(job: Job, steps: pd.DataFrame) -> Kinds | None:
     fast_count = _LEAST_OF_A_KIND + int(
         ratios[_LEAST_OF_A_KIND : len(ratios) - _LEAST_OF_A_KIND + 1].argmax()
     )
-    if not exceeds(job, durations.iloc[fast_count], durations.iloc[:fast_count], ANOTHER_KIND):
+    if not is_slower(
+        durations.iloc[fast_count], durations.iloc[:fast_count], ANOTHER_KIND, job.device.jitter_ns
+    ):
         return None
     is_fast = steps["key"].isin(durations.index[:fast_count])
     return Kinds(steps[is_fast], steps[~is_fast])
@@ -116,7 +119,7 @@ def _outlying_keys(job: Job, counted: pd.DataFrame) -> set[int]:
     return {
         int(key[rows[0]])
         for rows in by_rank
-        if exceeds(job, duration_ns[rows[0]], duration_ns[rows[1:]], OUTLIER)
+        if is_slower(duration_ns[rows[0]], duration_ns[rows[1:]], OUTLIER, job.device.jitter_ns)
     }
 
 
@@ -128,11 +131,8 @@ class Growth:
 
 
 def growth_of(job: Job, slow: pd.DataFrame, usual: pd.DataFrame) -> Growth:
-    def beyond_usual(ns: "pd.Series[float]") -> "pd.Series[float]":
-        return (ns[slow.index] - slow["rank"].map(ns[usual.index].groupby(usual["rank"]).median())).fillna(0)
-
-    growth_ns = beyond_usual(job_steps(job)["duration_ns"])
-    own_growth_ns = beyond_usual(pd.Series(own_times(job).sum(axis=1)))
+    times = np.column_stack([job_steps(job)["duration_ns"], own_times(job).sum(axis=1)])
+    growth_ns, own_growth_ns = (times - usual_of(job, times, usual.index.to_numpy()))[slow.index].T
     ranks = slow["rank"][own_growth_ns >= growth_ns.max() / 2].unique().tolist()
     worst = slow.index[int(np.argmax(own_growth_ns if ranks else growth_ns))]
     return Growth(float(growth_ns.max()), ranks, int(worst))

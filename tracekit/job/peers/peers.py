@@ -11,22 +11,18 @@ import pandas as pd
 from tracekit.job.account.dispatch import host_rows
 from tracekit.job.account.ledger import cause_times
 from tracekit.job.comm.stages import peer_groups
+from tracekit.job.comparison import excess_share, on_peer
 from tracekit.job.counted_steps import job_steps
 from tracekit.job.job import Job, once
 from tracekit.job.peers.quick_few import quick_few
 from tracekit.job.peers.side_by_side import sums_beside
-from tracekit.model.arrays import group, group_sizes, marked, max_by, min_by, position_in
+from tracekit.model.arrays import codes_of, group, group_sizes, is_among, marked, max_by, min_by, position_in
 from tracekit.model.columns import Array
-from tracekit.model.terms import HOST_CAUSES, Cause, Mode
+from tracekit.model.frames import key_codes
+from tracekit.model.segments import REFILL_OWNERS
+from tracekit.model.terms import HOST_CAUSES, Cause, Owner
 
-# Where the baseline stands among the peers, from quickest (0) to slowest (1). The quickest is so partly by
-# chance. CPU ranks differ so much by chance that even the lower quartile would make most of them look slow.
-_GPU_BASELINE_QUANTILE = 0.25
-_CPU_BASELINE_QUANTILE = 0.5
-# A GPU hides its host's time, so peers with equal own times can differ much there. This little weight orders
-# them, so that the baseline is not one whose host only just keeps up.
-_HOST_WEIGHT = 0.1
-
+OWN_CAUSES = (Cause.COMPUTE, Cause.MEMORY, Cause.DEVICE_GAP, *HOST_CAUSES)
 DEVICE_WORK, DEVICE_GAPS, HOST_DELAY = range(3)  # the columns of `own_times`
 
 
@@ -49,12 +45,8 @@ def own_times(job: Job) -> Array:
 @once
 def _place_among_peers(job: Job) -> Array:
     """For each step index, how many of its peers are quicker. Ties go by the parts, not by rank number."""
-    parts, host = own_times(job), host_rows(job)
-    slowness_ns = parts.sum(axis=1)
-    if job.mode == Mode.GPU:
-        slowness_ns = slowness_ns + _HOST_WEIGHT * np.bincount(
-            host["step_index"], host["host_ns"], len(parts)
-        )
+    parts = own_times(job)
+    slowness_ns = parts.sum(axis=1) + job.device.hidden_host_weight * job.by_step(host_rows(job), "host_ns")
     quickest_first = np.lexsort((*parts.T, slowness_ns))
     place = np.empty(len(parts), np.int64)
     place[quickest_first] = position_in(peer_codes(job)[quickest_first])
@@ -65,8 +57,7 @@ def _place_of_baseline(job: Job, among: Array) -> Array:
     """For each code of `peer_codes`, the place at the quantile of the given step indices; -1 without any."""
     quickest_first = among[np.argsort(_place_among_peers(job)[among], kind="stable")]
     peers = peer_codes(job)[quickest_first]
-    quantile = _CPU_BASELINE_QUANTILE if job.mode == Mode.CPU else _GPU_BASELINE_QUANTILE
-    is_chosen = position_in(peers) == ((group_sizes(peers) - 1) * quantile).astype(int)
+    is_chosen = position_in(peers) == ((group_sizes(peers) - 1) * job.device.baseline_quantile).astype(int)
     code_count = peer_codes(job).max(initial=0) + 1
     return max_by(peers[is_chosen], _place_among_peers(job)[quickest_first[is_chosen]], code_count)
 
@@ -108,3 +99,29 @@ def baseline_steps(job: Job, being_fixed: Array | None = None) -> Array:
 def beside_baseline(job: Job, rows: pd.DataFrame, by: list[str], values: list[str]) -> pd.DataFrame:
     """`sums_beside` each step's baseline."""
     return sums_beside(rows, by, values, baseline_steps(job))
+
+
+def share_over_peers(cells: pd.DataFrame, ns: Array, steps: Array, baseline: Array) -> Array:
+    """For each cell of the step indices `steps`, the share of its `ns` beyond the baseline's; else 0.
+
+    The excess is that of a kind of own work: compute, copies, gaps, or one owner's host time. It is taken
+    from the operators, kernels and lines that exceed the baseline's.
+    """
+    step, cause, owner = (cells[key].to_numpy() for key in ("step_index", "cause", "owner"))
+    is_chosen = marked(steps, len(baseline))
+    is_compared = is_chosen | marked(baseline[steps], len(baseline))
+    rows = np.flatnonzero(is_compared[step] & is_among(cause, OWN_CAUSES))
+    # Whether ordinary host time counts as refill depends on the device, and not on the code that ran.
+    is_special = is_among(cause, HOST_CAUSES) & ~is_among(owner, (*REFILL_OWNERS, Owner.SYNC_REFILL))
+    levels = [codes_of(cause[rows], np.where(is_special, owner, -1)[rows])]
+    for keys in (("site", "kernel", "phase"), ("line",)):
+        levels.insert(0, codes_of(levels[0], *(key_codes(cells[key].array.take(rows)) for key in keys)))
+    share = np.zeros(len(cells))
+    share[rows] = excess_share(step[rows], ns[rows], on_peer(baseline), levels)
+    return np.asarray(share * is_chosen[step])
+
+
+def busy_ns(cells: pd.DataFrame) -> Array:
+    """The time of each cell's own work, hidden or not. That of a gap is the gap."""
+    gap_ns = cells["time_ns"] * (cells["cause"] == Cause.DEVICE_GAP)
+    return (cells["work_ns"] + cells["host_ns"] + gap_ns).to_numpy()

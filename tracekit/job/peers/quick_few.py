@@ -4,8 +4,6 @@ Some rank is always the quickest, and among many it is far from the middle. So t
 gap parts them from all the rest, step after step, and if they were not given less to do.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -15,23 +13,9 @@ from tracekit.job.peers.side_by_side import operators_beside
 from tracekit.model.arrays import max_by
 from tracekit.model.columns import Array
 from tracekit.model.frames import passing
-from tracekit.model.terms import Mode
 from tracekit.model.vocabulary.spans import shapes_may_hide_work
 
 MOST_STEPS = 0.75  # What holds in this share of the steps is steady.
-
-
-@dataclass(frozen=True)
-class _ClearGap:
-    share: float  # of the step
-    least_ns: int
-    weights: tuple[float, float, float]  # of the parts of `own_times`; less where healthy ranks differ more
-
-
-# Twice what makes a single GPU slow, since it puts the blame on so many. Healthy hosts differ by more.
-_ON_GPU = _ClearGap(share=0.05, least_ns=1, weights=(1, 1, 0.5))
-# Two time slices. On the CPU it is compute that varies, with the caches.
-_ON_CPU = _ClearGap(share=0.1, least_ns=8_000_000, weights=(0.4, 1, 1))
 
 
 def quick_few(job: Job, own_ns: Array, peers: Array, usual: Array) -> Array:
@@ -57,13 +41,13 @@ def quick_few(job: Job, own_ns: Array, peers: Array, usual: Array) -> Array:
 
 def _is_ahead(job: Job, own_ns: Array, peers: Array, usual: Array) -> Array:
     """By step index, whether a clear gap, with no peer in it, lies between it and its ordinary peer."""
-    gap = _ON_CPU if job.mode == Mode.CPU else _ON_GPU
+    device = job.device
     steps, code_count = job_steps(job), peers.max(initial=0) + 1
-    time_ns = (own_ns @ np.array(gap.weights)).astype(np.int64)
+    time_ns = (own_ns @ np.array([device.compute_weight, 1, device.gap_host_weight])).astype(np.int64)
     order = np.lexsort((time_ns, peers))
     next_slower = np.empty(len(order), np.int64)
     next_slower[order] = np.roll(order, -1)
-    least_ns = np.maximum(gap.share * steps["duration_ns"].to_numpy(), gap.least_ns)
+    least_ns = np.maximum(device.gap_share * steps["duration_ns"].to_numpy(), max(2 * device.short_ns, 1))
     if steps["key"][steps["counted"]].nunique() == 1:  # Nothing can repeat, so the rest must be alike.
         slowest_ns = max_by(peers, time_ns, code_count)[peers]
         least_ns = np.maximum(least_ns, slowest_ns - time_ns[next_slower])
@@ -77,7 +61,7 @@ def _spared_ns(job: Job, usual: Array) -> Array:
     rows = operators_beside(job, usual)
 
     def by_step(values: "pd.Series[float]") -> Array:
-        return np.bincount(rows["step_index"], values.to_numpy(float), len(usual))
+        return job.by_step(rows, values)
 
     shared = (rows["calls"] / rows["baseline_calls"]).clip(upper=1) * rows["size_ratio"].fillna(1).clip(
         upper=1

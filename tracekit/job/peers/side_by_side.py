@@ -6,17 +6,12 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.job.comparison import on_peer
 from tracekit.job.job import Job
 from tracekit.job.recorded_cells import operator_runs
-from tracekit.model.arrays import codes_of, find, pick
+from tracekit.model.arrays import codes_of
 from tracekit.model.columns import Array
 from tracekit.model.frames import group_sums, key_codes
-
-
-def baseline_rows(step_index: Array, what: Array, baseline: Array) -> Array:
-    """For each row, the row with the same code `what` in its baseline's step; -1 if there is none."""
-    first_cell = what.astype(np.int64) * len(baseline)
-    return find(first_cell + step_index, first_cell + baseline[step_index])
 
 
 def sums_beside(rows: pd.DataFrame, by: list[str], values: list[str], baseline: Array) -> pd.DataFrame:
@@ -26,9 +21,8 @@ def sums_beside(rows: pd.DataFrame, by: list[str], values: list[str], baseline: 
     """
     in_a_step = np.flatnonzero(rows["step_index"].to_numpy() >= 0)
     sums = group_sums(rows, in_a_step, ["step_index", *by], values)
-    step_index = np.asarray(sums["step_index"])
-    theirs = baseline_rows(step_index, codes_of(*(key_codes(sums[name]) for name in by)), baseline)
-    sums |= {f"baseline_{name}": pick(sums[name], theirs, 0) for name in values}
+    step_index, code = np.asarray(sums["step_index"]), codes_of(*(key_codes(sums[name]) for name in by))
+    sums |= {f"baseline_{name}": on_peer(baseline)(step_index, code, sums[name]) for name in values}
     return pd.DataFrame(sums, copy=False)
 
 

@@ -1,17 +1,14 @@
 """Which ranks, in which steps, are slower than their peers by more than chance?
 
 Chance does not repeat itself. So a rank is slow if its excess is steady, or returns at one place in the
-program, or has a cause that the trace records. CPU ranks share cores with each other and with gloo, and
-need more proof. The thresholds were set on the runs of benchmarks/healthy.py and benchmarks/faults.py.
+program, or has a cause that the trace records. `model/device_kinds.py` has the thresholds.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from tracekit.job.account.cpu_use import time_off_core
-from tracekit.job.account.gil_waits import gil_wait_ns
+from tracekit.job.account.gil_waits import gil_waits
 from tracekit.job.counted_steps import job_steps, mean_step_ns
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
@@ -23,54 +20,10 @@ from tracekit.model.sites import SiteKind
 from tracekit.model.terms import Mode, Owner
 from tracekit.model.vocabulary.spans import is_c10d_call
 
-_TIME_SLICE_NS = 4_000_000  # about how long Linux lets another thread keep a contested core
-
-
-@dataclass(frozen=True)
-class Proof:
-    """What an excess must reach. Shares are of the step."""
-
-    steady_share: float  # in most steps
-    steady_margin: float  # in standard errors of the differences between ranks
-    single_step_share: float  # where only one step counts, so that the variation is unknown
-    compute_weight: float  # for how much slower compute counts; on the CPU it varies with caches
-    large_share: float  # where it occurs in only some steps
-    short_ns: int  # the least stall that returns at one place
-    long_ns: int  # the least excess that has no place, or occurs in only some steps
-
-
-_GPU = Proof(
-    steady_share=0.025,
-    steady_margin=1.5,
-    single_step_share=0.025,
-    compute_weight=1,
-    large_share=0.1,
-    short_ns=0,
-    long_ns=0,
-)
-_CPU = Proof(
-    steady_share=0.06,
-    steady_margin=5,
-    single_step_share=0.25,
-    compute_weight=0.4,
-    large_share=0.2,
-    short_ns=_TIME_SLICE_NS,
-    long_ns=5 * _TIME_SLICE_NS,
-)
 STALL_FACTOR = 2  # a place that takes this many times as long as on the baseline is a stall
 _RECORDED_SHARE = 0.05  # of the mean step, in a single step, where the trace records the cause
 _SHARE_OF_WORST = 0.25  # beside a clear culprit, a rank with less than this share of its excess is chance
 _NEARLY_STEADY = 0.8  # of the steady share
-
-
-def proof_needed(job: Job) -> Proof:
-    return _CPU if job.mode == Mode.CPU else _GPU
-
-
-@once
-def ordinary_ranks(job: Job) -> list[int]:
-    """The ranks that are never slow; all of them if there is none."""
-    return sorted(set(job.ranks) - set(job_steps(job)["rank"].iloc[slow_step_indices(job)])) or job.ranks
 
 
 @once
@@ -109,7 +62,7 @@ def slow_step_indices(job: Job) -> Array:
 
 def _held_up_by_a_thread(job: Job, slow: Array) -> Array:
     """All steps of each rank that is slow mostly for its waits for the GIL, which are `gil_contention`'s."""
-    rank, wait_ns = job_steps(job)["rank"], gil_wait_ns(job)
+    rank, wait_ns = job_steps(job)["rank"], job.by_step(gil_waits(job), "wait_ns")
     more_wait_ns = pd.Series((wait_ns - wait_ns[baseline_steps(job)]) * slow).groupby(rank).transform("sum")
     excess_ns = pd.Series(_unexcused_ns(job) * slow).groupby(rank).transform("sum")
     return np.asarray(more_wait_ns > excess_ns / 2)
@@ -117,9 +70,9 @@ def _held_up_by_a_thread(job: Job, slow: Array) -> Array:
 
 def _steadily_slow(job: Job) -> Array:
     """All steps of each rank whose excess in most steps is beyond the run's step-to-step variation."""
-    steps, proof = job_steps(job), proof_needed(job)
+    steps, device = job_steps(job), job.device
     own_ns = own_times(job).sum(axis=1)
-    doubted_ns = (1 - proof.compute_weight) * excess(job).of("slow_kernel")
+    doubted_ns = (1 - device.compute_weight) * excess(job).of("slow_kernel")
     rows = steps[["rank"]].assign(
         excess_ns=_unexcused_ns(job),
         share=(_unexcused_ns(job) - doubted_ns) / np.maximum(steps["duration_ns"], 1),
@@ -131,8 +84,8 @@ def _steadily_slow(job: Job) -> Array:
     # The typical rank's variation, since a slow rank's own includes that of its fault.
     variation_ns = by_rank["difference_ns"].std().fillna(0).quantile(0.5, interpolation="higher")
     standard_error_ns = variation_ns / np.sqrt((by_rank.size() - 1).clip(lower=1))
-    least_ns = np.maximum(proof.steady_margin * standard_error_ns, proof.long_ns)
-    least_share = proof.steady_share if _step_count(job) > 1 else proof.single_step_share
+    least_ns = np.maximum(device.steady_margin * standard_error_ns, device.jitter_ns)
+    least_share = device.steady_share if _step_count(job) > 1 else device.single_step_share
     is_steady = (usual["share"] >= least_share) & (usual["excess_ns"] >= least_ns)
     return steps["rank"].isin(usual.index[is_steady]).to_numpy()
 
@@ -140,7 +93,7 @@ def _steadily_slow(job: Job) -> Array:
 def _often_far_behind(job: Job) -> Array:
     """Steps with a large excess, if more than one step has such a rank."""
     steps = job_steps(job)
-    far_behind = steps["counted"] & (slowness_ns(job) >= proof_needed(job).large_share * steps["duration_ns"])
+    far_behind = steps["counted"] & (slowness_ns(job) >= job.device.large_share * steps["duration_ns"])
     return np.asarray(far_behind.to_numpy() & (steps["key"][far_behind].nunique() > 1))
 
 
@@ -163,13 +116,15 @@ def _most_lost_ns(job: Job, stalls: pd.DataFrame) -> Array:
 @once
 def _stalls(job: Job) -> pd.DataFrame:
     """The sites, by counted step, at which a rank spent far longer than its baseline and lost time by it."""
-    steps, proof = job_steps(job), proof_needed(job)
+    steps, device = job_steps(job), job.device
     rows = sites_by_step(job)
     rows = rows[rows["host_ns"] >= STALL_FACTOR * rows["baseline_host_ns"]]
     rows = rows.join(steps[["rank", "key", "counted", "duration_ns"]], on="step_index")
     lost_ns = np.minimum(rows["host_ns"] - rows["baseline_host_ns"], _most_lost_ns(job, rows))
     rows = rows.assign(lost_ns=lost_ns, share=lost_ns / rows["duration_ns"].clip(lower=1))
-    rows = rows[rows["counted"] & (rows["lost_ns"] >= proof.short_ns) & (rows["share"] >= proof.steady_share)]
+    rows = rows[
+        rows["counted"] & (rows["lost_ns"] >= device.short_ns) & (rows["share"] >= device.steady_share)
+    ]
     if job.mode == Mode.CPU:  # starting a collective wakes gloo's threads, which then take the core
         rows = rows[np.array([not is_c10d_call(site.name) for site in rows["site"]], bool)]
     return rows
@@ -177,10 +132,10 @@ def _stalls(job: Job) -> pd.DataFrame:
 
 def _stalled_again(job: Job) -> Array:
     """Steps with a stall at a site where some rank stalls in most steps, or one rank stalls long twice."""
-    steps, proof, stalls = job_steps(job), proof_needed(job), _stalls(job)
+    steps, device, stalls = job_steps(job), job.device, _stalls(job)
     stalled_steps = stalls.groupby("site", sort=False)["key"].transform("nunique")
     in_most_steps = stalled_steps >= max(MOST_STEPS * _step_count(job), 2)
-    long = stalls[(stalls["lost_ns"] >= proof.long_ns) & (stalls["share"] >= proof.large_share)]
+    long = stalls[(stalls["lost_ns"] >= device.jitter_ns) & (stalls["share"] >= device.large_share)]
     repeated = long.groupby(["site", "rank"], sort=False)["key"].transform("nunique") > 1
     stalled = np.concatenate([stalls["step_index"][in_most_steps], long["step_index"][repeated]])
     return marked(stalled.astype(int), len(steps))
@@ -188,9 +143,9 @@ def _stalled_again(job: Job) -> Array:
 
 def _has_recorded_cause(job: Job) -> Array:
     """Steps in which a rank did something that its baseline did not do, or hardly did."""
-    steps, proof, found = job_steps(job), proof_needed(job), excess(job)
+    steps, device, found = job_steps(job), job.device, excess(job)
     noticeable_ns = _RECORDED_SHARE * mean_step_ns(job)
-    result = found.of("extra_work") >= max(noticeable_ns, proof.long_ns)
+    result = found.of("extra_work") >= max(noticeable_ns, device.jitter_ns)
 
     by_owner = host_ns_by_owner(job)
     on_baseline = by_owner[baseline_steps(job)]
@@ -200,14 +155,16 @@ def _has_recorded_cause(job: Job) -> Array:
             continue
         # Where the baseline does the same, a rank may just have lost its core in the middle of it.
         least_ns = np.maximum(
-            noticeable_ns, np.where(on_baseline[:, owner] > 0, proof.long_ns, proof.short_ns)
+            noticeable_ns, np.where(on_baseline[:, owner] > 0, device.jitter_ns, device.short_ns)
         )
         stands_out = by_owner[:, owner] >= STALL_FACTOR * on_baseline[:, owner]
         result |= stands_out & (found.of(fault) >= least_ns)
 
     stalls = _stalls(job)
     is_annotation = np.array([site.kind == SiteKind.SPAN for site in stalls["site"]], bool)
-    alone = stalls[is_annotation & (stalls["baseline_host_ns"] == 0) & (stalls["lost_ns"] >= proof.long_ns)]
+    alone = stalls[
+        is_annotation & (stalls["baseline_host_ns"] == 0) & (stalls["lost_ns"] >= device.jitter_ns)
+    ]
     in_python = by_owner[alone["step_index"], Owner.PYTHON] >= alone["lost_ns"]
     return np.asarray(result | marked(alone["step_index"][in_python].to_numpy(), len(steps)))
 
@@ -219,5 +176,5 @@ def close_behind(job: Job, slow: Array, cause: str) -> list[int]:
     steps = job_steps(job)
     per_step_ns = (excess(job).of(cause) * steps["weight"]).groupby(steps["rank"]).sum()
     others = per_step_ns.drop(steps["rank"].iloc[slow].unique()).sort_values(ascending=False)
-    least_ns = _NEARLY_STEADY * _GPU.steady_share * mean_step_ns(job)
+    least_ns = _NEARLY_STEADY * job.device.steady_share * mean_step_ns(job)
     return [int(rank) for rank in others.index[others >= least_ns]]

@@ -15,14 +15,11 @@ from tracekit.job.job import Job, once
 from tracekit.job.peers.peers import DEVICE_WORK, baseline_steps, own_times, peer_codes
 from tracekit.job.peers.side_by_side import operators_beside
 from tracekit.model.columns import Array
-from tracekit.model.terms import Mode, Phase
+from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.spans import shapes_may_hide_work
 
 _LEAST_IN_TRAINING = 0.25  # of the time in extra calls. Training spends over half of it after forward.
-# By how much the slowest rank's compute must exceed its peers' mean, in most steps, to be said to move
-# about. GPUs repeat their times within 1 or 2%. CPU ranks on shared cores can differ twofold by chance.
-_LEAST_SPREAD = {Mode.GPU: 0.03, Mode.CPU: 0.5}
-_MOST_THAT_STAYS = 0.5  # of that spread; if one rank has more of it in every step, that rank is slow
+_MOST_THAT_STAYS = 0.5  # of the spread of compute; a rank with more of it in every step is slow
 
 
 @dataclass
@@ -38,17 +35,6 @@ def operators_by_step(job: Job) -> pd.DataFrame:
     return operators_beside(job, baseline_steps(job))
 
 
-def _sum_by_step(job: Job, values: "pd.Series[float]") -> Array:
-    step_index = operators_by_step(job)["step_index"].to_numpy()
-    return np.bincount(step_index, values.to_numpy(float), len(job_steps(job)))
-
-
-def makes_more_calls(job: Job) -> Array:
-    """By step index, whether it calls more operators than its baseline, and not just other ones."""
-    calls = _sum_by_step(job, operators_by_step(job)["calls"])
-    return np.asarray(calls > calls[baseline_steps(job)])
-
-
 def _is_training(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Which rows of `operators_by_step` cannot be evaluation or logging.
 
@@ -62,10 +48,12 @@ def _is_training(rows: pd.DataFrame) -> "pd.Series[bool]":
 @once
 def more_work(job: Job) -> MoreWork:
     rows = operators_by_step(job)
-    more_calls_ns = _sum_by_step(job, rows["more_calls_ns"]) * makes_more_calls(job)
-    in_training_ns = _sum_by_step(job, rows["more_calls_ns"] * _is_training(rows))
+    calls = job.by_step(rows, "calls")
+    makes_more_calls = calls > calls[baseline_steps(job)]  # and not just other ones
+    more_calls_ns = job.by_step(rows, "more_calls_ns") * makes_more_calls
+    in_training_ns = job.by_step(rows, rows["more_calls_ns"] * _is_training(rows))
     trains_more = in_training_ns >= _LEAST_IN_TRAINING * more_calls_ns
-    larger_inputs_ns = _sum_by_step(job, rows["larger_inputs_ns"])
+    larger_inputs_ns = job.by_step(rows, "larger_inputs_ns")
     return MoreWork(
         uneven_ns=larger_inputs_ns + np.where(trains_more, more_calls_ns, 0),
         extra_ns=np.where(trains_more, 0, more_calls_ns),
@@ -87,8 +75,7 @@ def slowest_moves_about(job: Job) -> Array:
     spread = in_most_steps(counted.groupby(["stage", "key"])["above_mean"].max(), "stage")
     by_rank = in_most_steps(counted.set_index(["stage", "rank"])["above_mean"], "stage", "rank")
     stays = by_rank.groupby("stage").max()
-    least = _LEAST_SPREAD.get(job.mode, np.inf)
-    moving = spread.index[(spread >= least) & (stays < _MOST_THAT_STAYS * spread)]
+    moving = spread.index[(spread >= job.device.uneven_spread) & (stays < _MOST_THAT_STAYS * spread)]
     return np.isin(stage, moving) & (not _slower_at_equal_work(job))
 
 

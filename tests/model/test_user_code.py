@@ -4,13 +4,14 @@ import pytest
 from tests.support.handmade import Handmade
 from tests.support.sampled import at, module, sampled
 from tracekit.model.activity import Activity
+from tracekit.model.dataflow import Dataflow, Effect, Operator, Place
 from tracekit.model.vocabulary.frames import frame_site, is_users
 from tracekit.read.formats import read_trace
 
 
-def lines_at(folder, trace, *times_us):
+def lines_at(folder, trace, *times_us, dataflow=None):
     """The user's line at each time; 0 where it is unknown."""
-    activity = Activity(read_trace(trace.write(folder)))
+    activity = Activity(read_trace(trace.write(folder)), dataflow=dataflow)
     code = activity.user_code
     line = code.line_at(activity.markers.start[0] + 1000 * np.array(times_us))
     return [site.line for site in code.site_of(line)]
@@ -102,3 +103,38 @@ def test_damaged_samples_count_as_none(tmp_path, damage):
 )
 def test_which_frames_are_the_users(frame, expected):
     assert is_users(frame_site(frame)) is expected
+
+
+def inspected(*operators):
+    """Each operator is a name and its lines, the outermost first."""
+    lines = sorted({line for _, stack in operators for line in stack})
+    return Dataflow(
+        first_step=9,
+        lines=[("train.py", line, "train", 0) for line in lines],
+        places=[Place(tuple(map(lines.index, stack)), -1, False, False) for _, stack in operators],
+        operators=[Operator(name, Effect.PURE, 0, place) for place, (name, _) in enumerate(operators)],
+        modules=[],
+        setup_lines={},
+        has_loader=False,
+        batches=[],
+        hashes=[],
+        replicas=[],
+    )
+
+
+@pytest.mark.parametrize(
+    ("relu_lines", "mm_lines", "expected"),
+    [
+        ([(40, 8)], (40, 5), 8),
+        ([(40, 8), (40, 9)], (40, 5), 40),  # The inspected step has one call more.
+        ([(40, 8)], (40, 77), 40),  # A sample contradicts it.
+    ],
+)
+def test_an_operator_between_samples_takes_its_line_from_the_inspected_steps(
+    tmp_path, relu_lines, mm_lines, expected
+):
+    trace = with_samples((150, at(40, 5)), (550, at(40, 6)), (950, at(41))).steps(0, 1000)
+    trace.op("aten::mm", 100, 200).op("aten::relu", 300, 400).op("aten::sum", 500, 600)
+    relus = [("aten::relu", lines) for lines in relu_lines]
+    flow = inspected(("aten::mm", mm_lines), *relus, ("aten::sum", (40, 6)))
+    assert lines_at(tmp_path, trace, 150, 350, 550, dataflow=flow) == [5, expected, 6]

@@ -31,11 +31,11 @@ class Recipe:
     step_marker: str | None
     keep_graph: bool  # hand the graphs back with the summaries, since no cache will hold them
 
-    def activity(self, trace: Trace) -> Activity:
-        return Activity(trace, self.rules, self.step_marker)
+    def activity(self, trace: Trace, file: TraceFile) -> Activity:
+        return Activity(trace, self.rules, self.step_marker, _inspected(trace, file))
 
     def activities(self, file: TraceFile) -> Iterator[Activity]:
-        return map(self.activity, self.cache.traces(file))
+        return (self.activity(trace, file) for trace in self.cache.traces(file))
 
     def key(self, what: str) -> str:
         return repr((what, self.rules, self.step_marker))
@@ -43,40 +43,47 @@ class Recipe:
     def summaries(self, file: TraceFile, with_graphs: bool = True) -> tuple[list[Summary], list[RankGraph]]:
         """The graphs are made on the way, while the events are at hand."""
         graphs: list[RankGraph] = []
+        files = with_dataflow(file)
 
         def build() -> list[Summary]:
             summaries = []
             for activity in self.activities(file):
                 own = account(activity)
-                summaries.append(summarise(activity, own, _inspected(activity, file)))
+                summaries.append(summarise(activity, own))
                 if with_graphs:
                     graphs.append(rank_graph(activity, own, summaries[-1].collectives))
             if with_graphs:
-                self.cache.derived([file], self.key(GRAPHS), lambda: graphs)
+                self.cache.derived(files, self.key(GRAPHS), lambda: graphs)
             return summaries
 
-        beside = dataflow_path(file.path)
-        files = [file, TraceFile.at(beside)] if beside.is_file() and not file.identity else [file]
         return self.cache.derived(files, self.key("summaries"), build), graphs if self.keep_graph else []
 
     def graphs(self, file: TraceFile) -> list[RankGraph]:
         def graph(activity: Activity) -> RankGraph:
             return rank_graph(activity, account(activity), collective_rows(activity)[0])
 
-        return self.cache.derived([file], self.key(GRAPHS), lambda: list(map(graph, self.activities(file))))
+        return self.cache.derived(
+            with_dataflow(file), self.key(GRAPHS), lambda: list(map(graph, self.activities(file)))
+        )
 
     def apply(
         self, function: Callable[..., Result], arguments: tuple[Any, ...], file: TraceFile
     ) -> list[Result]:
         key = self.key(f"{function.__module__}.{function.__qualname__}{arguments!r}")
         return self.cache.derived(
-            [file], key, lambda: [function(one, *arguments) for one in self.activities(file)]
+            with_dataflow(file), key, lambda: [function(one, *arguments) for one in self.activities(file)]
         )
 
 
-def _inspected(activity: Activity, file: TraceFile) -> Dataflow | None:
+def with_dataflow(file: TraceFile) -> list[TraceFile]:
+    """All that is read for one trace."""
+    beside = dataflow_path(file.path)
+    return [file, TraceFile.at(beside)] if beside.is_file() and not file.identity else [file]
+
+
+def _inspected(trace: Trace, file: TraceFile) -> Dataflow | None:
     try:
         return read_dataflow(file.path)
     except TracekitError as error:
-        activity.trace.info.warnings.append(TraceWarning("unreadable_file", str(error)))
+        trace.info.warnings.append(TraceWarning("unreadable_file", str(error)))
         return None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tracekit.errors import TracekitError
-from tracekit.execution.recipe import GRAPHS, Recipe
+from tracekit.execution.recipe import GRAPHS, Recipe, with_dataflow
 from tracekit.execution.sharing import Sharing
 from tracekit.execution.workers import map_files
 from tracekit.job.comm.representatives import MOST_RANKS_REPLAYED
@@ -89,7 +89,9 @@ class Sources:
         sources = self._distinct(files)
         key = self.recipe.key(GRAPHS)
         missing = [
-            one for one in sources if one.name not in self._graphs and not self.recipe.cache.holds([one], key)
+            one
+            for one in sources
+            if one.name not in self._graphs and not self.recipe.cache.holds(with_dataflow(one), key)
         ]
         if missing:
             self._graphs |= self._by_name(self.recipe.graphs, missing)
@@ -115,7 +117,7 @@ class Sources:
         if name != last_name:
             traces = self.recipe.cache.traces(self._files[name])
             self._shared_file = (name, traces) if len(traces) > 1 else ("", [])
-        activity = self.recipe.activity(_own(traces, file))
+        activity = self.recipe.activity(_own(traces, file), self._files[name])
         if len(activity.steps) != len(file.summary.steps):
             raise _changed(name)
         return activity

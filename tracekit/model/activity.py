@@ -10,6 +10,7 @@ from tracekit.model.calls import Calls
 from tracekit.model.columns import NEVER, Array
 from tracekit.model.copy_engines import with_copy_engine_collectives
 from tracekit.model.cpu import cpu_waits, cpu_work
+from tracekit.model.dataflow import Dataflow
 from tracekit.model.graph_phases import with_graph_phases
 from tracekit.model.host_waits import HostWaitKind, device_waits
 from tracekit.model.intervals import Intervals, union
@@ -20,6 +21,7 @@ from tracekit.model.records.impossible import with_possible_ends
 from tracekit.model.step_bounds import device_steps, find_markers
 from tracekit.model.terms import Mode, Phase, WorkKind
 from tracekit.model.thread import thread_pieces
+from tracekit.model.timed_calls import TimedCalls
 from tracekit.model.trace import Trace
 from tracekit.model.user_code import UserCode, user_code
 from tracekit.model.vocabulary.profiler import shows_cpu_compute
@@ -40,8 +42,14 @@ class Activity:
     `shortened` lists the rows of `work` whose recorded end was impossible.
     """
 
-    def __init__(self, trace: Trace, rules: Rules | None = None, step_marker: str | None = None) -> None:
-        self.trace = trace
+    def __init__(
+        self,
+        trace: Trace,
+        rules: Rules | None = None,
+        step_marker: str | None = None,
+        dataflow: Dataflow | None = None,
+    ) -> None:
+        self.trace, self.dataflow = trace, dataflow
         self.names = trace.names
         self.rules = rules or Rules()
         launches = launch_rows(trace)
@@ -91,8 +99,13 @@ class Activity:
         return any(shows_cpu_compute(names[name], caller=names[caller]) for name, caller in spans)
 
     @cached_property
+    def timed_calls(self) -> TimedCalls | None:
+        """None without inspected steps."""
+        return self.dataflow and TimedCalls(self.calls, self.markers, self.dataflow)
+
+    @cached_property
     def user_code(self) -> UserCode:
-        return user_code(self.trace, self.calls, self.thread, self.markers)
+        return user_code(self.trace, self.calls, self.thread, self.markers, self.timed_calls)
 
     @cached_property
     def work_path(self) -> Array:

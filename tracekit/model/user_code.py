@@ -13,6 +13,7 @@ import numpy as np
 from tracekit.model.arrays import count_until, first_rows, pick
 from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
+from tracekit.model.inspected_stacks import with_inspected_lines
 from tracekit.model.intervals import union
 from tracekit.model.recorded_stacks import recorded_stacks, stacks_in_arguments
 from tracekit.model.sampled_stacks import sampled_stacks
@@ -21,6 +22,7 @@ from tracekit.model.sites import NO_SITE, SiteKind
 from tracekit.model.stacks import Stack, StackIntervals, Stacks
 from tracekit.model.step_bounds import Markers
 from tracekit.model.thread import ThreadPieces
+from tracekit.model.timed_calls import TimedCalls
 from tracekit.model.trace import Trace
 from tracekit.model.vocabulary.spans import is_autograd_node
 
@@ -65,13 +67,18 @@ class UserCode:
         return parent
 
 
-def user_code(trace: Trace, calls: Calls, thread: ThreadPieces, markers: Markers) -> UserCode:
+def user_code(
+    trace: Trace, calls: Calls, thread: ThreadPieces, markers: Markers, inspected: TimedCalls | None
+) -> UserCode:
     """Samples come first: they have the line being run, where a recorded frame has its function's first."""
     nodes = np.flatnonzero(calls.named(is_autograd_node)[calls.path])
     in_backward = union(calls.start[nodes], calls.end[nodes])
     samples = samples_of(trace.info)
     if len(samples):
-        return _with_lines(sampled_stacks(trace, samples, calls, thread, markers, in_backward))
+        found = sampled_stacks(trace, samples, calls, thread, markers, in_backward)
+        if inspected:
+            found = with_inspected_lines(found, samples.time, inspected.places, inspected.flow)
+        return _with_lines(found)
     if len(trace.frames):
         return _with_lines(recorded_stacks(trace, calls, markers, in_backward))
     return _with_lines(stacks_in_arguments(trace, calls))

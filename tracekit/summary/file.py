@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from tracekit.model.activity import Activity
 from tracekit.model.arrays import group
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import Dataflow
 from tracekit.model.terms import Mode
 from tracekit.model.trace import ProcessGroup, TraceInfo
 from tracekit.summary.avoidable.all_kinds import avoidable_work
@@ -61,7 +60,7 @@ class Summary:
     needless: Needless | None  # None without inspected steps
 
 
-def summarise(activity: Activity, account: Account, dataflow: Dataflow | None = None) -> Summary:
+def summarise(activity: Activity, account: Account) -> Summary:
     collectives, groups = collective_rows(activity)
     segments, keys, key = account.segments, account.kernel_keys, account.work_key
     streams, stream_pairs = stream_times(activity)
@@ -96,5 +95,5 @@ def summarise(activity: Activity, account: Account, dataflow: Dataflow | None = 
         memory_use=memory_use(activity.trace),
         step_peak_bytes=step_peak_bytes(activity),
         features=features(activity),
-        needless=needless(activity, account, dataflow) if dataflow else None,
+        needless=activity.timed_calls and needless(activity, account, activity.timed_calls),
     )

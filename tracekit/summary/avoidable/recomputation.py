@@ -33,7 +33,9 @@ def recomputing(activity: Activity) -> Intervals:
     codes, first = group(node)
     start = min_by(codes, calls.start[recorded], len(first))
     end = max_by(codes, calls.end[recorded], len(first))
-    launches = np.sort(activity.work.launch[activity.work.kind == WorkKind.COMPUTE])
+    # In a CPU trace, the time between a node's operators is work too.
+    by_operator = (activity.work.kind == WorkKind.COMPUTE) & below_function[activity.work_path]
+    launches = np.sort(activity.work.launch[by_operator])
     goes_on = count_before(launches, calls.end[node[first]]) > count_before(launches, end)
     # TorchScript numbers the spans of its fused kernels, whether autograd records them or not.
     is_aten = calls.named(ATEN_OPERATOR.match)[calls.path[recorded]]

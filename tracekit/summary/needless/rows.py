@@ -11,12 +11,12 @@ from tracekit.model.dataflow import Dataflow
 from tracekit.model.segments import REFILL_OWNERS
 from tracekit.model.sites import Site
 from tracekit.model.terms import Cause
+from tracekit.model.timed_calls import TimedCalls
 from tracekit.summary.cells import Account
 from tracekit.summary.needless.generation import uncached_generation
 from tracekit.summary.needless.liveness import Liveness
 from tracekit.summary.needless.padding import Padding, padded_work
 from tracekit.summary.needless.repeated import repeated
-from tracekit.summary.needless.timed import TimedCalls
 from tracekit.summary.needless.unread_rows import unread_rows
 from tracekit.summary.needless.unused import unused
 from tracekit.summary.needless.waste import Waste, Wastes, Why
@@ -71,9 +71,9 @@ def _of_the_rest(found: Wastes, left: Array) -> Wastes:
     return {index: waste._replace(share=waste.share * float(left[index])) for index, waste in found.items()}
 
 
-def needless(activity: Activity, account: Account, flow: Dataflow) -> Needless:
+def needless(activity: Activity, account: Account, timed: TimedCalls) -> Needless:
+    flow = timed.flow
     layers, paddings = wastes(flow)
-    timed = TimedCalls(activity, flow)
     rows = NeedlessRows.concat([_rows(activity, account, flow, timed, layer) for layer in layers])
     return Needless(rows, paddings, flow.hashes, flow.replicas, flow.has_loader, _data_lines(flow))
 

@@ -1,27 +1,38 @@
-"""Finds the inspected operators in the timed steps, and their time in the account.
+"""Finds the inspected operators in the timed steps.
 
 Both have the same operators in the same order. The nth call of an operator from one kind of backward node,
 or from none, is the same call in each step.
 """
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.model.activity import Activity
 from tracekit.model.arrays import count_until, group, pick
+from tracekit.model.calls import Calls
 from tracekit.model.columns import Array
 from tracekit.model.dataflow import NODE_PREFIX, Dataflow, Effect
+from tracekit.model.intervals import Intervals
+from tracekit.model.step_bounds import Markers
 
 # A loop may run a little longer in one step. With counts further apart than this, the steps are not alike.
 _MOST_UNEQUAL = 1.5
 
 
-class TimedCalls:
-    """The timed steps' outermost operators that compute, each with its inspected `operator` or -1."""
+@dataclass
+class PlacedCalls(Intervals):
+    place: Array  # in `Dataflow.places`
 
-    def __init__(self, activity: Activity, flow: Dataflow) -> None:
-        calls, names = activity.calls, activity.names
+
+class TimedCalls:
+    """The timed steps' outermost operators that compute, each with its inspected `operator` or -1.
+
+    `places` holds those of the forward pass whose place is known, views included.
+    """
+
+    def __init__(self, calls: Calls, markers: Markers, flow: Dataflow) -> None:
+        self.flow, names = flow, calls.names
         inspected = defaultdict(list)
         for index, known_one in enumerate(flow.operators):
             if known_one.step == 0 and known_one.name:
@@ -30,20 +41,25 @@ class TimedCalls:
         is_operator = calls.named(lambda name: name in known or name.startswith("aten::"))
         is_outermost = is_operator & (calls.paths.nearest_name(is_operator)[calls.paths.parent] < 0)
         call = np.flatnonzero(is_outermost[calls.path[: calls.training]])
-        step = activity.markers.index_at(calls.start[call])
+        step = markers.index_at(calls.start[call])
         call, step = call[step >= 0], step[step >= 0]
         name, node = (
             calls.name[call],
             calls.nearest_named(lambda name: name.startswith(NODE_PREFIX))[calls.path[call]],
         )
 
-        operator = np.full(len(call), -1)
+        operator, is_exact = np.full(len(call), -1), np.zeros(len(call), bool)
         code, first = group(step, name, node)
         in_groups = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
         for one, own in zip(first.tolist(), in_groups, strict=False):
             same = inspected.get((names[name[one]], names[node[one]] if node[one] >= 0 else ""), [])
             if 1 / _MOST_UNEQUAL <= len(same) / len(own) <= _MOST_UNEQUAL:
                 operator[own] = np.array(same)[np.arange(len(own)) * len(same) // len(own)]
+                is_exact[own] = len(same) == len(own)
+
+        place = pick(np.array([one.place for one in flow.operators], np.int64), operator)
+        placed = is_exact & (node < 0) & (place >= 0)
+        self.places = PlacedCalls(calls.start[call[placed]], calls.end[call[placed]], place[placed])
 
         is_view = np.array([one.effect == Effect.VIEW for one in flow.operators], bool)
         computes = ~pick(is_view, operator, False)

@@ -1,0 +1,68 @@
+"""Exact lines for the operators that no sample fell into, from the same calls in the inspected steps.
+
+An operator of 20 us is seldom sampled, and the samples around it tell only a caller that they share. The
+inspected steps know every operator's line. Samples still come first, and they check the match.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tracekit.model.arrays import count_until, group, marked, pick, strings
+from tracekit.model.columns import Array
+from tracekit.model.dataflow import Dataflow
+from tracekit.model.sites import SiteKind
+from tracekit.model.stacks import Stack, Stacks
+from tracekit.model.timed_calls import PlacedCalls
+
+# Of the sampled calls. Below it, the inspected steps ran other code than the timed ones.
+_LEAST_AGREEING = 0.75
+
+
+def with_inspected_lines(found: Stacks, sample_times: Array, calls: PlacedCalls, flow: Dataflow) -> Stacks:
+    intervals = found.intervals
+    sites = strings([*found.frames, *map(flow.site, range(len(flow.lines)))])
+    code, first = group(sites)
+    same_site = first[code].tolist()
+    is_users = [site.kind == SiteKind.FRAME for site in found.frames] & ~found.in_library
+    lines_of_stack = [tuple(same_site[frame] for frame in one if is_users[frame]) for one in found.stacks]
+    lines_of_place = [tuple(same_site[len(found.frames) + line] for line in one.stack) for one in flow.places]
+
+    call = _call_at(calls, intervals.start)
+    rows = np.flatnonzero(call >= 0)
+    stack, place = intervals.stack[rows], calls.place[call[rows]]
+    pair, example = group(stack, place)
+    pairs = zip(stack[example].tolist(), place[example].tolist(), strict=True)
+    agrees = np.array([lines_of_stack[one] == lines_of_place[other] for one, other in pairs], bool)[pair]
+
+    is_sampled = marked(_call_at(calls, sample_times), len(calls))[call[rows]]
+    if agrees[is_sampled].sum() < _LEAST_AGREEING * is_sampled.sum():
+        return found
+    votes = np.bincount(place, np.where(agrees, 1, -1) * is_sampled, len(flow.places))
+    corrected = ~agrees & ~is_sampled & (votes[place] >= 0)
+
+    # A sampled stack also has modules and libraries' lines. They hold as far as its lines agree.
+    outer_frames: dict[Stack, Stack] = {(): ()}
+    for one, lines in zip(found.stacks, lines_of_stack, strict=True):
+        depths = [depth for depth, frame in enumerate(one) if is_users[frame]]
+        for count, depth in enumerate(depths, 1):
+            outer_frames.setdefault(lines[:count], one[: depth + 1])
+
+    def whole_stack(lines: Stack) -> Stack:
+        known = next(count for count in range(len(lines), -1, -1) if lines[:count] in outer_frames)
+        return outer_frames[lines[:known]] + lines[known:]
+
+    stacks = intervals.stack.copy()
+    stacks[rows[corrected]] = len(found.stacks) + place[corrected]
+    return replace(
+        found,
+        intervals=replace(intervals, stack=stacks),
+        stacks=[*found.stacks, *map(whole_stack, lines_of_place)],
+        frames=sites,
+        in_library=np.append(found.in_library, np.zeros(len(flow.lines), bool)),
+    )
+
+
+def _call_at(calls: PlacedCalls, times: Array) -> Array:
+    latest = count_until(calls.start, times) - 1
+    return np.where(times < pick(calls.end, latest, 0), latest, -1)

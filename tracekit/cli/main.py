@@ -8,7 +8,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from tracekit import __version__
-from tracekit.cli import analyze, capture, collect, crosscheck, dashboard, diff, export, mcp, status, whatif
+from tracekit.cli import (
+    analyze,
+    bench,
+    capture,
+    collect,
+    crosscheck,
+    dashboard,
+    diff,
+    export,
+    mcp,
+    status,
+    whatif,
+)
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -22,6 +34,7 @@ app.command()(status.status)
 app.command()(analyze.analyze)
 app.command()(whatif.whatif)
 app.command()(diff.diff)
+app.command()(bench.bench)
 app.command()(crosscheck.crosscheck)
 app.command()(dashboard.dashboard)
 app.command()(export.export)

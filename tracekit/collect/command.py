@@ -41,15 +41,13 @@ class Command:
             number = getattr(signal, name, None)
             if number is not None and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 self._handlers[number] = signal.signal(number, self._receive)
-        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         self._witness = _start_witness()
-        end_with_us = partial(prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0) if prctl else None
         try:
             self._process = subprocess.Popen(
                 command,
                 env=environment,
                 close_fds=False,  # MPI launchers and make hand down open files.
-                preexec_fn=end_with_us,
+                preexec_fn=signal_on_our_death(signal.SIGTERM),
             )
         except OSError:
             self.close()
@@ -112,6 +110,13 @@ class Command:
         self._received.clear()
         while any(map(_is_running, processes)) and not self._received and time.monotonic() < deadline:
             time.sleep(0.05)
+
+
+def signal_on_our_death(number: int) -> Callable[[], Any] | None:
+    """For `preexec_fn`: the child gets this signal if we die. Only Linux can do that."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
 def _start_witness() -> "subprocess.Popen[bytes] | None":

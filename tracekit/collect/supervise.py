@@ -16,6 +16,7 @@ from tracekit_collectors.protocol.launch import OPTIONS_VARIABLE, STAGING_VARIAB
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import reporting_processes
 
+BOOT_FOLDER = Path(tracekit_collectors.__file__).parent / "boot"  # with our `sitecustomize`
 POLL_SECONDS = 0.5  # Traces appear about this soon after the ranks have written them.
 MOST_RANKS = 16384  # The list travels in an environment variable.
 
@@ -38,8 +39,7 @@ def checked_options(ranks: Iterable[int] | None, **others: Any) -> Options:
 
 
 def job_environment(environment: dict[str, str], options: Options, staging: Path) -> dict[str, str]:
-    boot = Path(tracekit_collectors.__file__).parent / "boot"
-    path = os.pathsep.join(filter(None, [str(boot), environment.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")]))
     return environment | {
         "PYTHONPATH": path,
         OPTIONS_VARIABLE: options.to_json(),

@@ -18,6 +18,8 @@ def _attach(here):  # type: ignore[no-untyped-def]
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+    if "TRACEKIT_TRIAL" in os.environ:
+        importlib.import_module("tracekit_collectors.trial.entry").enter()
     importlib.import_module("tracekit_collectors.attach").attach()
 
 
@@ -28,6 +30,9 @@ def _main():  # type: ignore[no-untyped-def]
         try:
             _attach(here)  # type: ignore[no-untyped-call]
         except Exception as error:
+            if "TRACEKIT_TRIAL" in os.environ:  # Unguarded, it could replace a checkpoint.
+                sys.stderr.write("tracekit: error: this process cannot join the trial: " + str(error) + "\n")
+                os._exit(1)
             sys.stderr.write("tracekit: warning: this process is not profiled: " + repr(error) + "\n")
 
     # Hand over to the sitecustomize that this one hides, if there is one.

@@ -1,0 +1,29 @@
+"""Wraps a function of a library once the job has imported it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from tracekit_collectors.runtime.imports import when_imported
+
+
+def override(target: str, call: Callable[..., Any]) -> None:
+    """`target` is like `module:Class.method`. `call` gets the function, its args and its kwargs.
+
+    A version of the library that lacks the function is left as it is.
+    """
+    module_name, _, dotted = target.partition(":")
+    owner_name, _, name = dotted.rpartition(".")
+
+    def install(module: Any) -> None:
+        with suppress(AttributeError):
+            owner = attrgetter(owner_name)(module) if owner_name else module
+            function = getattr(owner, name)
+            wrapper = functools.wraps(function)(lambda *args, **kwargs: call(function, args, kwargs))
+            setattr(owner, name, wrapper)
+
+    when_imported(module_name, install)

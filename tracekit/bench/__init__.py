@@ -1,0 +1,1 @@
+"""`bench`: launches commands in turn, and compares their steps and what they learn."""

@@ -104,6 +104,44 @@ class Batch(msgspec.Struct):
     storage: int = -1
 
 
+class Block(msgspec.Struct, array_like=True, gc=False):
+    """One allocation, as the allocator reported it or as it was found alive at the end."""
+
+    size_bytes: Index
+    made: int = -1  # the event; -1 if it is older than the steps
+    freed: int = -1  # the first event at which it is gone; -1 if it outlived them
+    tensor: int = -1  # what an operator made in it, where that is known
+    span: str = ""  # the span of FSDP or of an optimizer in which it was made
+    owner: str = ""  # This and the rest are as the job's modules and optimizers told, if they held it.
+    module: str = ""
+    shape: tuple[Index, ...] = ()
+    dtype: str = ""
+
+
+class Memory(msgspec.Struct):
+    """One device's allocations and releases, which are its events."""
+
+    device: str  # `cpu`, or `gpu` and its number
+    blocks: list[Block]
+    time_ns: list[Index]  # of each event
+    operator: list[Index]  # for each event, the one that was running or came next
+    used_bytes: list[Index] = []  # a GPU's own counts after each event
+    reserved_bytes: list[Index] = []
+    capacity_bytes: Index = 0  # This and the rest are 0 if unknown.
+    usable_bytes: Index = 0  # the part of the capacity that the rank's tensors could take
+    highest_bytes: Index = 0  # the most in use since the job began
+
+    def is_consistent(self, tensors: int, operators: int) -> bool:
+        events = len(self.time_ns)
+        return (
+            len(self.operator) == events > 0
+            and len(self.used_bytes) == len(self.reserved_bytes) in (0, events)
+            and max(self.operator) < operators
+            and all(-1 <= one.made < events and -1 <= one.freed < events for one in self.blocks)
+            and all(-1 <= one.tensor < tensors for one in self.blocks)
+        )
+
+
 class Dataflow(msgspec.Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
@@ -129,6 +167,8 @@ class Dataflow(msgspec.Struct, kw_only=True):
     parameters: list[Index] = []
     trained: list[Index] = []
     optimizer_state: list[Index] = []
+    weights: list[Index] = []  # the parameters of all modules, or their shards
+    memory: list[Memory] = []
 
     def site(self, line: int) -> Site:
         file, number, function, checksum = self.lines[line]
@@ -160,6 +200,7 @@ class Dataflow(msgspec.Struct, kw_only=True):
             and all(place.module < len(self.modules) for place in self.places)
             and all(one.place < len(self.places) and one.forward < len(operators) for one in operators)
             and all(one.results <= len(one.creates) for one in operators)
+            and all(one.is_consistent(len(self.tensors), len(operators)) for one in self.memory)
         )
 
 

@@ -4,6 +4,7 @@ A marker is an empty span whose arguments are numbers or tensors. It has its pla
 """
 
 OPERATORS_SUFFIX = ".operators"  # the execution trace. It holds values, and never leaves the staging folder.
+ALLOCATIONS_SUFFIX = ".allocations"  # a trace of the profiler's, with the allocations and the same markers
 NOTES_SUFFIX = ".notes"  # JSON: the places, modules and batches that the markers refer to
 STEPS = 2  # The first is judged. The second shows what is read later, and what is computed again.
 
@@ -23,5 +24,8 @@ PRIVATE_INPUTS = MARKER + "private inputs"  # a model's inputs that only operato
 PARAMETERS = MARKER + "parameters"
 TRAINED = MARKER + "trained"  # the parameters that an optimizer may change at any time
 OPTIMIZER_STATE = MARKER + "optimizer state"
+WEIGHTS = MARKER + "weights"  # the parameters of all modules, or their shards
+HELD = MARKER + "held"  # the next of the moments at which the notes give the owners of some blocks
+OURS = MARKER + "ours"  # the one marker that is not empty: what is allocated within it is not the job's
 
 UNKNOWN_NUMBERS = -1

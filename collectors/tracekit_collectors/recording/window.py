@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -16,8 +15,8 @@ from tracekit_collectors.recording import python_stacks
 from tracekit_collectors.recording.memory_limit import MemoryWatch, return_freed_memory
 from tracekit_collectors.recording.spans import Spans
 from tracekit_collectors.torch_api import torch_compat
+from tracekit_collectors.torch_api.annotations import OpenAnnotations
 from tracekit_collectors.torch_api.devices import devices_in_use, drain_gpus, synchronize_gpus
-from tracekit_collectors.torch_api.patching import wrap
 
 
 def profiler_arguments(options: Options) -> dict[str, Any]:
@@ -45,8 +44,7 @@ class Window:
         self.open_step: int | None = None
         self.spans: Spans | None = None
         self._end_step: Callable[..., None] | None = None
-        self._annotations: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._plain_enter: Any = None
+        self._annotations: OpenAnnotations | None = None
         self._status = status
         self._wants_stacks = options.stacks
         self._stacks: python_stacks.PythonStacks | None = None
@@ -74,9 +72,7 @@ class Window:
         self._profiler.start_trace()
         self._stacks = python_stacks.PythonStacks() if stacks else None
         self.spans = Spans(self.thread)
-        annotation = torch.autograd.profiler.record_function
-        self._plain_enter = annotation.__enter__
-        annotation.__enter__ = wrap(self._plain_enter, lambda args, _: self._annotations.add(args[0]))
+        self._annotations = OpenAnnotations()
 
     def begin_step(self, number: int) -> None:
         assert self.spans is not None
@@ -97,7 +93,8 @@ class Window:
             inner.with_stack = False
             self._profiler.start_trace()  # A prepared profiler has no other way out.
         else:
-            self._close_annotations()
+            assert self._annotations is not None
+            self._annotations.close()
             self.spans.close()
         if ending:
             drain_gpus()
@@ -127,15 +124,9 @@ class Window:
 
     def disarm(self) -> None:
         """In a forked child, such as a loader worker, which would otherwise gather events for ever."""
-        if self.spans is not None:
+        if self.spans is not None and self._annotations is not None:
             self.spans.detach()
-            torch.autograd.profiler.record_function.__enter__ = self._plain_enter
+            self._annotations.detach()
             torch_compat.stop_recording_operators()
             if self._stacks is not None:
                 self._stacks.disarm()
-
-    def _close_annotations(self) -> None:
-        """The script's spans crash a later window if they end in it."""
-        torch.autograd.profiler.record_function.__enter__ = self._plain_enter
-        for annotation in list(self._annotations):
-            torch_compat.end_annotation(annotation)

@@ -33,6 +33,30 @@ def remove_execution_trace() -> None:
     torch._C._profiler._remove_execution_trace_observer()
 
 
+def start_allocation_profiler() -> None:
+    native = torch._C._profiler
+    try:
+        extras = native._ExperimentalConfig(trace_only=True)  # type: ignore[call-arg]
+    except TypeError:  # It only spares Python's objects for the events, and is new.
+        extras = native._ExperimentalConfig()
+    # The flags are for shapes, memory, stacks, FLOPs and modules.
+    config = native.ProfilerConfig(native.ProfilerState.KINETO, False, True, False, False, False, extras)
+    activities = {native.ProfilerActivity.CPU}
+    scopes = {native.RecordScope.USER_SCOPE, native.RecordScope.BACKWARD_FUNCTION}
+    torch._C._autograd._prepare_profiler(config, activities)
+    torch._C._autograd._enable_profiler(config, activities, scopes)  # type: ignore[call-arg]
+
+
+def stop_allocation_profiler() -> Any:
+    return torch._C._autograd._disable_profiler()
+
+
+def drop_profiler_state() -> None:
+    """Takes any profiler off this thread, without a word to Kineto, which does not survive a fork."""
+    native: Any = torch._C._autograd
+    native._disable_profiler_legacy(native._ProfilerDisableOptions(True, False))  # Clean up; gather nothing.
+
+
 def mark(name: str, *arguments: Any) -> None:
     """An empty span with numbers or tensors as its arguments."""
     native = torch._C._autograd

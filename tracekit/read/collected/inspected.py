@@ -6,16 +6,18 @@ from tracekit.read.collected.staging import FileEntry
 from tracekit.read.dataflow.convert import converted
 from tracekit.read.dataflow.file import dataflow_path, write_dataflow
 from tracekit.read.discover import DATAFLOW_SUFFIX
-from tracekit_collectors.protocol.dataflow import NOTES_SUFFIX, OPERATORS_SUFFIX
+from tracekit_collectors.protocol.dataflow import ALLOCATIONS_SUFFIX, NOTES_SUFFIX, OPERATORS_SUFFIX
 
 
 def pack_dataflow(staging: Path, stem: str) -> Path:
     """The execution trace holds the job's numbers and strings, so it is deleted whatever happens."""
     operators, packed = staging / (stem + OPERATORS_SUFFIX), staging / (stem + DATAFLOW_SUFFIX)
+    allocations = staging / (stem + ALLOCATIONS_SUFFIX)
     try:
         if operators.exists():
-            write_dataflow(packed, converted(operators, staging / (stem + NOTES_SUFFIX)))
+            write_dataflow(packed, converted(operators, staging / (stem + NOTES_SUFFIX), allocations))
     finally:
+        allocations.unlink(missing_ok=True)
         operators.unlink(missing_ok=True)
     return packed
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from tracekit.model.dataflow import NODE_PREFIX, Dataflow, Effect, Operator, Role, Tensor
+from tracekit.read.dataflow.blocks import Order, memory_of
 from tracekit.read.dataflow.nodes import Node, View, effect_when_outermost, outermost_nodes
 from tracekit_collectors.protocol import dataflow as markers
 
@@ -35,6 +36,7 @@ _STORAGE_LISTS = {
     markers.PARAMETERS: "parameters",
     markers.TRAINED: "trained",
     markers.OPTIMIZER_STATE: "optimizer_state",
+    markers.WEIGHTS: "weights",
 }
 
 
@@ -48,13 +50,19 @@ class _Context(NamedTuple):
     opaque: bool = False  # in a custom autograd function or TorchScript, which may run any kernel
 
 
-def converted(operators: Path, notes: Path) -> Dataflow:
-    dataflow = msgspec.json.decode(notes.read_bytes(), type=Dataflow)
+def converted(operators: Path, notes: Path, allocations: Path) -> Dataflow:
+    noted = notes.read_bytes()
+    dataflow = msgspec.json.decode(noted, type=Dataflow)
     converter = _Converter(dataflow)
-    for node in outermost_nodes(operators):
+    nodes, spans = outermost_nodes(operators)
+    began: list[int] = []  # each operator's node
+    for node in nodes:
         converter.add(node)
+        began += [node.id] * (len(dataflow.operators) - len(began))
     if converter.step != markers.STEPS or not dataflow.private:
         raise ValueError("its execution trace is cut short")
+    if allocations.exists() and began:
+        dataflow.memory = memory_of(dataflow, allocations, noted, Order(spans, began))
     return dataflow
 
 

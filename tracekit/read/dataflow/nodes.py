@@ -78,9 +78,13 @@ class _Body(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Body).decode
 
 
-def outermost_nodes(path: Path) -> list[Node]:
-    """The outermost operators, and the spans outside operators, in the order in which they began."""
+def outermost_nodes(path: Path) -> tuple[list[Node], dict[str, list[int]]]:
+    """The outermost operators, and the spans outside operators, in the order in which they began.
+
+    With them come the ids of all spans, by name.
+    """
     reader = _Reader()
+    spans: defaultdict[str, list[int]] = defaultdict(list)
     waiting: defaultdict[int, list[Node]] = defaultdict(list)  # by parent
     for text in _node_texts(path):
         node = reader.node(text)
@@ -88,8 +92,10 @@ def outermost_nodes(path: Path) -> list[Node]:
         if node.is_operator:
             _fold(node, inner)
             inner = []
+        else:
+            spans[node.name].append(node.id)
         waiting[node.parent] += [*inner, node]
-    return sorted((node for nodes in waiting.values() for node in nodes), key=lambda node: node.id)
+    return sorted((node for nodes in waiting.values() for node in nodes), key=lambda node: node.id), spans
 
 
 def _node_texts(path: Path) -> Iterator[bytes]:

@@ -6,7 +6,8 @@ They are copied to the host without waiting for the device, and looked at when t
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -59,7 +60,7 @@ class Batches:
         samples = self._samples[self.step]
         if not torch.is_grad_enabled():
             return
-        with torch_compat.outside_modes(), torch_compat.operators_unrecorded():
+        with torch_compat.outside_modes(), _apart_from_the_job():
             for tensor in tensors_in(inputs):
                 if len(samples) < _MOST_SAMPLES and _can_copy(tensor) and _is_data(tensor):
                     samples.append(self._to_host(_sample(tensor)))
@@ -92,7 +93,7 @@ class Batches:
             is_full = len(self._copies) >= _MOST_COPIES or self._bytes + size > _MOST_BYTES
             if is_full or tensor.numel() > _MOST_POSITIONS:
                 return
-            with torch_compat.operators_unrecorded():
+            with _apart_from_the_job():
                 values = self._to_host(tensor)
         inspection.mark(markers.BATCH, len(self._copies), tensor)
         self._bytes += size
@@ -109,6 +110,17 @@ class Batches:
             synchronize_gpus()
         with torch_compat.outside_modes(), torch_compat.operators_unrecorded():
             return {"batches": _counted(copies), "hashes": list(map(_hash, samples))}
+
+
+@contextmanager
+def _apart_from_the_job() -> Iterator[None]:
+    """Neither the operators nor the allocations within count as the job's."""
+    end_span = torch_compat.open_span(markers.OURS)
+    try:
+        with torch_compat.operators_unrecorded():
+            yield
+    finally:
+        end_span()
 
 
 def _can_copy(tensor: Any) -> bool:

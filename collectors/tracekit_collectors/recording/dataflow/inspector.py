@@ -19,8 +19,10 @@ from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import LONGEST_ERROR, Status
 from tracekit_collectors.recording.dataflow.setup_lines import setup_lines
 from tracekit_collectors.recording.dataflow.tracer import Tracer
+from tracekit_collectors.recording.owners import living_tensors_and_modules
 from tracekit_collectors.recording.user_lines import LineTable
 from tracekit_collectors.torch_api import inspection, torch_compat
+from tracekit_collectors.torch_api.allocation_trace import AllocationTrace
 from tracekit_collectors.torch_api.devices import capturing_graph
 from tracekit_collectors.torch_api.execution_trace import ExecutionTrace, ObserverInUse
 
@@ -30,6 +32,7 @@ LEAST_SECONDS = 10.0
 # Or when its file has this size, at some 500,000 operators. The observer's memory grows far more slowly.
 MOST_BYTES = 512 << 20
 _ENDED_EARLY = "the job ended before they did"
+_MEMORY = "the memory of the inspected steps"
 
 
 class Inspector:
@@ -40,6 +43,7 @@ class Inspector:
         self._wanted = options.inspect
         self._trace: ExecutionTrace | None = None
         self._tracer: Tracer | None = None
+        self._allocations: AllocationTrace | None = None
         self._stem = ""  # of the last window's files
         self._first_step: int | None = None
         self._steps_done = self._thread = 0
@@ -48,7 +52,7 @@ class Inspector:
 
     @property
     def running(self) -> bool:
-        return self._trace is not None
+        return self._trace is not None or self._allocations is not None
 
     def is_due(self, step: int) -> bool:
         """It is the same on all ranks, even one that inspects nothing, so that they stop at the same step."""
@@ -87,6 +91,8 @@ class Inspector:
             with torch_compat.outside_modes(), torch_compat.operators_unrecorded():
                 empty = torch.empty(0, device="cpu")
             inspection.mark(markers.NO_MEMORY, empty)
+            if not torch_compat.profiler_is_recording():
+                self._allocations = self._status.attempt(_MEMORY, AllocationTrace)
             tracer.start()
         except ObserverInUse:
             self.give_up("the script uses torch's execution trace observer")
@@ -95,6 +101,7 @@ class Inspector:
 
     def step_ended(self) -> None:
         if self._tracer is None:
+            self._stop_allocations()
             return
         try:
             if threading.get_ident() != self._thread or not self._tracer.is_in_place():
@@ -117,43 +124,62 @@ class Inspector:
         self._status.fields["dataflow"] = {"problem": reason}
         with suppress(Exception):
             self._stop()
-        for suffix in (markers.OPERATORS_SUFFIX, markers.NOTES_SUFFIX):
+        for suffix in (markers.OPERATORS_SUFFIX, markers.ALLOCATIONS_SUFFIX, markers.NOTES_SUFFIX):
             with suppress(OSError):
                 os.unlink(self._stem + suffix)
 
     def interrupt(self, reason: str = _ENDED_EARLY) -> None:
-        if self.running:
+        if self._trace is not None:
             self.give_up(reason)
+        self._stop_allocations(can_wait=False)
 
     def disarm(self) -> None:
         """In a forked child."""
         if self._trace is not None and self._tracer is not None:
             self._tracer.stop()
             self._trace.pause()
-        self._trace = self._tracer = None
+        if self._allocations is not None:
+            self._allocations.disarm()
+        self._trace = self._tracer = self._allocations = None
 
     def _check_limits(self) -> None:
         if time.monotonic() > self._deadline:
-            self.interrupt(f"they cost more than {MOST_STEPS} usual steps")
+            self.give_up(f"they cost more than {MOST_STEPS} usual steps")
         elif self.running and os.path.getsize(self._stem + markers.OPERATORS_SUFFIX) > MOST_BYTES:
-            self.interrupt("they have too many operators")
+            self.give_up("they have too many operators")
 
     def _stop(self) -> None:
         trace, tracer, self._trace, self._tracer = self._trace, self._tracer, None, None
         try:
             if tracer is not None:
                 tracer.stop()
+            self._stop_allocations()
         finally:
             if trace is not None:
                 trace.close()
 
+    def _stop_allocations(self, *, can_wait: bool = True) -> Any:
+        """Where that is not safe, it is left to the end of the step. None if there is no result."""
+        running = self._allocations
+        if running is None or running.thread != threading.get_ident():
+            return None
+        if can_wait and torch_compat.inside_backward():  # The engine would bring the profiler's state back.
+            return None
+        self._allocations = None
+        return self._status.attempt(_MEMORY, running.stop)
+
     def _finish(self, tracer: Tracer) -> None:
         tracer.stop()
+        allocations = self._stop_allocations()
         batches = tracer.batches.counted()  # Its copies must be gone before the living tensors are marked.
-        tracer.holdings.mark_end()
+        tensors, modules = living_tensors_and_modules()
+        tracer.holdings.mark_end(tensors)
+        held = allocations and self._status.attempt(_MEMORY, tracer.held.notes, tensors, modules)
         self._stop()
+        if held:
+            allocations.save(self._stem + markers.ALLOCATIONS_SUFFIX)
         with open(self._stem + markers.NOTES_SUFFIX, "w", encoding="utf-8") as file:
-            json.dump({"first_step": self._first_step, **_notes(tracer), **batches}, file)
+            json.dump({"first_step": self._first_step, **_notes(tracer), **batches, "held": held}, file)
         self._status.fields["dataflow"] = {"stem": os.path.basename(self._stem)}
 
 

@@ -10,7 +10,7 @@ import torch
 
 from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.recording import settings
-from tracekit_collectors.recording.owners import living_tensors_and_modules, tensors_in, trained_parameters
+from tracekit_collectors.recording.owners import tensors_in, trained_parameters
 from tracekit_collectors.torch_api import inspection, torch_compat
 
 _PER_MARKER = 1000  # It is even, since some markers hold pairs.
@@ -58,9 +58,9 @@ class Holdings:
             stray = (tensor for pair in pairs if id(pair[0]) not in trained for tensor in pair)
             mark_tensors(markers.STRAY_GRADIENTS, stray)
 
-    def mark_end(self) -> None:
+    def mark_end(self, tensors: list[Any]) -> None:
         parameters = [*self._model_parameters(), *trained_parameters()]  # `gc.freeze` may hide these.
-        alive = with_gradients([*living_tensors_and_modules()[0], *parameters])
+        alive = with_gradients([*tensors, *parameters])
         mark_tensors(markers.ALIVE, alive)
         mark_tensors(markers.PARAMETERS, parameters)
         mark_tensors(markers.TRAINED, (one for one in trained_parameters() if one.requires_grad))

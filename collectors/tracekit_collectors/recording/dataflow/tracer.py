@@ -20,6 +20,7 @@ import torch
 
 from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.recording.dataflow.batches import MASK_NAMES, Batches
+from tracekit_collectors.recording.dataflow.held import Held
 from tracekit_collectors.recording.dataflow.numbers import Numbers
 from tracekit_collectors.recording.dataflow.tensors import (
     Holdings,
@@ -69,7 +70,7 @@ class Tracer:
         self.replicas: list[int] = []  # the ranks of DDP's group
         self.has_loader = False
         self.takes_batches: Stack = ()  # the user's line that last took a batch from a DataLoader
-        self.batches, self.holdings = Batches(), Holdings()
+        self.batches, self.holdings, self.held = Batches(), Holdings(), Held()
         self._check, self._give_up = check, give_up
         self._next_check = 0.0
         self._numbers = Numbers()
@@ -168,6 +169,7 @@ class Tracer:
             inspection.RUNS_BACKWARD: (_nothing, self._backward_returned),
             inspection.RUNS_COMPILED_GRAPH: (self._graph_called, self._graph_returned),
             inspection.COMPILES: (lambda *_: self._give_up("torch.compile compiled in them"), None),
+            ("deepspeed/runtime/engine.py", "_take_model_step"): (self._note_gradients, None),
             ("torch/profiler/profiler.py", "register_callback"): (self._observer_wanted, None),
             ("torch/cuda/graphs.py", "capture_begin"): (self._capture_began, None),
             ("torch/cuda/graphs.py", "replay"): (lambda *_: inspection.mark(markers.UNSEEN), None),
@@ -258,6 +260,7 @@ class Tracer:
             self.replicas = torch.distributed.get_process_group_ranks(model.process_group)
         self.batches.model_called(inputs)
         mark_private_inputs(inputs)
+        self.held.note_batch(inputs)
         self._awaits_first_layer = True
 
     def _module_returned(self, frame: FrameType, result: Any) -> None:
@@ -281,6 +284,10 @@ class Tracer:
 
     def _backward_returned(self, _frame: FrameType, _: Any) -> None:
         self.holdings.mark_gradients()
+        self._note_gradients(_frame, None)
+
+    def _note_gradients(self, _frame: FrameType, _: Any) -> None:
+        self.held.note_gradients(list(self.holdings.models.values()))
 
     # What leaves our sight.
 

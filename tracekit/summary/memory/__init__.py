@@ -1,0 +1,1 @@
+"""A rank's memory: from its inspected steps, or from the allocations in its trace."""

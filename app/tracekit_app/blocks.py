@@ -1,6 +1,7 @@
 """What pages are made of. All text that may come from a trace is escaped here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Concatenate, ParamSpec
 
@@ -11,9 +12,11 @@ from tracekit.errors import TracekitError
 from tracekit.loaded import TABLES, Loaded
 from tracekit.model.table import Table
 from tracekit.report.cells import column_title, is_numeric, is_share, readable_cell
+from tracekit.report.empty_tables import why_empty
 from tracekit.report.figures.style import Chart
 from tracekit.report.markdown_text import prose
 from tracekit.report.table_files import ENCODERS
+from tracekit_app.control_names import as_on_page
 from tracekit_app.loading import kept
 
 Arguments = ParamSpec("Arguments")
@@ -22,24 +25,48 @@ _MOST_ROWS = 5000  # sent to the browser; downloads hold all
 _PLOTLY = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
 
 
+def markdown(text: str) -> str:
+    """One of our sentences, ready for a page."""
+    return prose(as_on_page(text))
+
+
 def title(text: str) -> None:
-    st.subheader(prose(text), anchor=False)
+    st.subheader(markdown(text), anchor=False)
 
 
 def note(text: str) -> None:
-    st.info(prose(text))
+    st.info(markdown(text))
 
 
 def error(problem: TracekitError) -> None:
-    st.error("\n\n".join(map(prose, str(problem).split("\n"))))
+    st.error("\n\n".join(map(markdown, str(problem).split("\n"))))
 
 
 def draw(chart: Chart | None, **options: Any) -> bool:
     if chart is not None:
         st.markdown(f"**{prose(chart.title)}**")
         st.plotly_chart(chart.figure, **{"config": _PLOTLY, "key": f"chart {chart.title}", **options})
-        st.caption(prose(chart.guide))
+        st.caption(markdown(chart.guide))
     return chart is not None
+
+
+def draggable(
+    chart: Chart | None,
+    key: str,
+    on_drag: Callable[[float, float], None],
+    on_click: Callable[[str], None] | None = None,
+) -> bool:
+    """`on_drag` gets the range of x, and `on_click` a bar's `customdata`. A new key forgets the last one."""
+
+    def selected() -> None:
+        selection = st.session_state[key]["selection"]
+        if selection["box"]:
+            on_drag(min(selection["box"][-1]["x"]), max(selection["box"][-1]["x"]))
+        elif on_click and selection["points"]:
+            on_click(selection["points"][-1].get("customdata", ""))
+
+    modes = ("box", "points") if on_click else "box"
+    return draw(chart, key=key, on_select=selected, selection_mode=modes, config={"displayModeBar": False})
 
 
 def chart(
@@ -54,7 +81,8 @@ def chart(
 
 def table(run: Loaded, name: str, caption: str | None = None) -> None:
     """One of the run's tables, or why it is empty."""
-    grid(kept(Loaded.table, run, name), TABLES[name], caption)
+    rows = kept(Loaded.table, run, name)
+    grid(rows, TABLES[name] if len(rows) else replace(TABLES[name], needs=why_empty(run, name)), caption)
 
 
 def grid(rows: pd.DataFrame, about: Table, caption: str | None = None) -> None:
@@ -93,7 +121,7 @@ def grid(rows: pd.DataFrame, about: Table, caption: str | None = None) -> None:
 
 def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["pd.Series[Any]", Any]:
     """A column's values and their format. Numbers stay numbers, so that they sort, in a fitting unit."""
-    label, hint = column_title(name), meaning and prose(meaning)
+    label, hint = column_title(name), meaning and markdown(meaning)
     if not is_numeric(values):
         texts = values.astype(object).map(lambda value: readable_cell(name, value))
         texts = texts.where(values.notna()).replace("", None)
@@ -107,9 +135,17 @@ def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["
         unit, scale, form = ("ms", 1000, "%.3f") if magnitudes.max() >= 50 else ("us", 1, "%.1f")
         numbers, label = numbers / scale, f"{label} ({unit})"
     elif name.endswith("_bytes"):
-        numbers, form = numbers.round(), "bytes"  # the browser gives each size its own unit
+        unit, scale = _size_unit(magnitudes)  # The browser's own units are decimal, unlike the charts'.
+        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.2f" if scale > 1 else "%.0f"
     elif is_share(name):
         numbers, form = 100 * numbers, "%.1f%%"
     elif (numbers.dropna() % 1 == 0).all():
         form = "%d"
     return numbers, st.column_config.NumberColumn(label, help=hint, format=form)
+
+
+def _size_unit(sizes: "pd.Series[float]") -> tuple[str, int]:
+    """The largest unit that the largest size reaches, and in which the smallest is not printed as 0."""
+    units = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+    fitting = (unit for unit in units if sizes.max() >= unit[1] and sizes.min() >= unit[1] / 100)
+    return next(fitting, ("B", 1))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from tracekit.loaded import Loaded, has_traces
+import streamlit as st
+
+from tracekit.loaded import Loaded, has_traces, watched_of
 from tracekit.report.overview import check_chosen
 from tracekit.text import numbers, ranges
 from tracekit_app import url
@@ -26,40 +28,43 @@ class Filters:
         return chosen
 
 
-def controls(run: Loaded) -> Filters:
-    if not has_traces(run):
-        return Filters()
-    steps = kept(Loaded.steps, run)
-    windows = sorted(set(steps["window"]))
-    window = 0  # all of them
-    if len(windows) > 1:
-        window = url.choice(
-            "Window",
-            "window",
-            [0, *windows],
-            title=lambda one: str(one or _ALL),
-            resets=("steps", *url.TIED_TO_STEPS),
-        )
-    if window:
-        steps = steps[steps["window"] == window]
-    step_text = url.text(
-        "Steps",
-        "steps",
-        placeholder=f"{_ALL}: {ranges(steps['step'], 2)}",
-        hint="Such as `11` or `11-13`.",
-        resets=url.TIED_TO_STEPS,
-    )
-    rank_text = url.text(
-        "Ranks",
-        "ranks",
-        placeholder=f"{_ALL}: {ranges(steps['rank'], 2)}",
-        hint="Such as `0,4-7`. The others are not shown, but still count as peers.",
-    )
-    return Filters(window or None, steps=_chosen("Steps", step_text), ranks=_chosen("Ranks", rank_text))
+def controls(run: Loaded, of_log: bool = False) -> None:
+    """`of_log` offers the steps and ranks of the step log, of which the traces hold only some."""
+    series = watched_of(run).series if of_log else None
+    window = _window(run)
+    if series is not None:
+        step_numbers, ranks = f"1-{series.last_step}", ranges(series.by_rank["rank"].unique(), 2)
+    elif has_traces(run):
+        steps = kept(Loaded.steps, run)
+        steps = steps[steps["window"] == window] if window else steps
+        step_numbers, ranks = ranges(steps["step"], 2), ranges(steps["rank"], 2)
+    else:
+        url.put("steps", "")
+        url.put("ranks", "")
+        return
+    url.text("Steps", "steps", f"{_ALL}: {step_numbers}", "Such as `11` or `11-13`.", url.TIED_TO_STEPS)
+    hint = "Such as `0,4-7`. The others are not shown, but still count as peers."
+    url.text("Ranks", "ranks", f"{_ALL}: {ranks}", hint, resets=("finding", "event"))
 
 
-def _chosen(label: str, text: str) -> tuple[int, ...] | None:
-    text = text.strip(", ")
+def _window(run: Loaded) -> int:
+    """0 for all of them."""
+    windows = sorted(set(kept(Loaded.steps, run)["window"])) if has_traces(run) else []
+    if len(windows) < 2:
+        url.put("window", "")
+        return 0
+    resets = ("steps", *url.TIED_TO_STEPS)
+    return url.choice("Window", "window", [0, *windows], title=lambda one: str(one or _ALL), resets=resets)
+
+
+def current() -> Filters:
+    """What the controls are set to."""
+    window = int(st.query_params.get("window", 0))
+    return Filters(window or None, steps=_numbers("steps"), ranks=_numbers("ranks"))
+
+
+def _numbers(name: str) -> tuple[int, ...] | None:
+    text = st.query_params.get(name, "").strip(", ")
     if text.lower() in ("", _ALL):
         return None
-    return tuple(numbers(label, text) or ())
+    return tuple(numbers(name.capitalize(), text) or ())

@@ -13,6 +13,7 @@ import streamlit as st
 from tracekit.api import load
 from tracekit.errors import TracekitError
 from tracekit.loaded import Loaded, hang_of, has_traces, watched_of, with_fresh_log, without_hang
+from tracekit.read.awaited import awaits_job
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
 from tracekit_app.versions import version_on_disk
 
@@ -23,6 +24,10 @@ REFRESH_SECONDS = 5  # how often an open page looks for changes on disk
 _RESULTS_PER_RUN = 200
 _results: WeakKeyDictionary[Loaded, dict[Hashable, Any]] = WeakKeyDictionary()
 _page = threading.local()  # each tab's script has a thread of its own
+
+
+class NotYetWritten(TracekitError):
+    """The run's folder is missing or holds no recording, as before a job has started."""
 
 
 @contextmanager
@@ -48,7 +53,12 @@ def loaded(paths: tuple[str, ...], **options: Any) -> Loaded:
     version = version_now()
     with st.sidebar:
         st.fragment(_redraw_on_change, run_every=REFRESH_SECONDS)(version_now, version, time.monotonic())
-    return _loaded(paths, version, **options)
+    try:
+        return _loaded(paths, version, **options)
+    except TracekitError as error:
+        if awaits_job(paths):
+            raise NotYetWritten(f"This page fills once a job writes its first steps. {error}") from None
+        raise
 
 
 def _redraw_on_change(version_now: Callable[[], Hashable], shown: Hashable, drawn_at: float) -> None:

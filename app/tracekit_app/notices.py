@@ -4,7 +4,6 @@ import streamlit as st
 
 from tracekit.job.soundness import can_replay
 from tracekit.loaded import Loaded, has_traces, job_of
-from tracekit.report.markdown_text import prose
 from tracekit.report.whole_job import hidden_by_filter
 from tracekit_app import blocks
 from tracekit_app.loading import kept
@@ -20,7 +19,7 @@ def warnings(run: Loaded, across_ranks: bool = True, side: str = "") -> None:
     if not across_ranks:
         rows = rows[~rows["code"].isin(_ABOUT_PEERS)]
     prefix = f"{side}: " if side else ""
-    messages = [prose(prefix + message) for message in rows["message"]]
+    messages = [blocks.markdown(prefix + message) for message in rows["message"]]
     if has_traces(run) and not can_replay(job_of(run)):
         st.warning(f"{prefix}Device events are missing, so what seems idle or absent here may not be.")
     for message in messages[:_SHOWN_IN_FULL]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from tracekit.errors import TracekitError
-from tracekit.text import printable, told_apart
+from tracekit.text import printable
 
-_TITLE_WIDTH = 21  # characters that fit in the sidebar
 _USUAL_FOLDER = "profilers"  # the default of `collect`, which tells nothing about a run
 
 
@@ -17,17 +16,15 @@ class Offered:
     paths: tuple[str, ...]
     address: str  # names it in a URL, however its paths were typed
     title: str
-    short_title: str
 
 
 def offered(runs: list[list[str]]) -> list[Offered]:
     """`runs` holds the paths of each run."""
-    addresses = [_address(paths) for paths in runs]
-    titles = [printable(title) for title in _titles(addresses)]
-    short_titles = told_apart(titles, _TITLE_WIDTH)
+    by_address = {_address(paths): tuple(paths) for paths in runs}
+    titles = _titles(list(by_address))
     return [
-        Offered(tuple(paths), address, title, short_title)
-        for paths, address, title, short_title in zip(runs, addresses, titles, short_titles, strict=True)
+        Offered(paths, address, title)
+        for (address, paths), title in zip(by_address.items(), titles, strict=True)
     ]
 
 

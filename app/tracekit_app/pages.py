@@ -28,6 +28,7 @@ class Page:
     across_ranks: bool = True  # False where each rank's figures rest on its own trace alone
     needs_traces: bool = True  # False where a step log or a hang's dumps are enough
     shows_snapshots: bool = False  # True where memory snapshots will do instead of traces
+    shows_log: bool = False  # True where the filters choose from the step log, and the page applies them
     keeps_settings: bool = False  # its controls are as they were left when the user comes back
 
     @property
@@ -37,7 +38,7 @@ class Page:
 
 _LISTED = [
     Page("overview", "The job", overview.show, needs_traces=False),
-    Page("history", "The job", history.show, across_ranks=False, needs_traces=False),
+    Page("history", "The job", history.show, across_ranks=False, needs_traces=False, shows_log=True),
     Page("timeline", "The job", timeline.show),
     Page("ranks", "Across ranks", ranks.show),
     Page("communication", "Across ranks", communication.show),
@@ -47,7 +48,7 @@ _LISTED = [
     Page("operators", "Within a rank", operators.show, across_ranks=False),
     Page("memory", "Within a rank", memory.show, across_ranks=False, shows_snapshots=True),
     Page("what-if", "Explore", whatif.show, keeps_settings=True),
-    Page("compare", "Explore", None),
+    Page("compare", "Explore", None, keeps_settings=True),
     Page("tables", "Explore", tables.show, needs_traces=False),
 ]
 PAGES = {page.name: page for page in _LISTED}

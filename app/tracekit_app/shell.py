@@ -1,6 +1,6 @@
 """What all pages share: the navigation, the choice of run, and the handling of bad input."""
 
-from functools import partial
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +10,7 @@ from tracekit.errors import TracekitError
 from tracekit.loaded import Loaded, snapshots_of
 from tracekit.report.markdown_text import escape
 from tracekit_app import blocks, command, filters, notices, url
-from tracekit_app.loading import loaded, progress_shown, traced_part, with_current_log
+from tracekit_app.loading import NotYetWritten, loaded, progress_shown, traced_part, with_current_log
 from tracekit_app.offered import Offered, named_by, offered
 from tracekit_app.pages import PAGES, Page
 from tracekit_app.views import compare
@@ -22,6 +22,8 @@ _STYLE = """<style>
 [data-testid="stSidebar"] [data-testid="stVerticalBlock"] { gap: 0.5rem; }
 [data-testid="stSidebar"] .st-key-navigation { gap: 0; }
 [data-testid="stSidebar"] .st-key-navigation > * { margin: 0.15rem 0; }
+[data-testid="stSidebar"] .st-key-this_page > * { margin: 0; pointer-events: none; }
+[data-testid="stSelectboxVirtualDropdown"]:has([aria-label="Run"]) { width: min(44rem, 90vw) !important; }
 [data-testid="stHeader"] { background: none; pointer-events: none; }
 [data-testid="stHeader"] button { pointer-events: auto; }
 [data-testid="stMain"] h2 { font-size: 1.6rem; padding: 0.4rem 0 0.8rem; overflow-wrap: anywhere; }
@@ -35,14 +37,13 @@ _STYLE = """<style>
 def show(runs: list[list[str]], loading: dict[str, Any]) -> None:
     """`runs` holds the paths of each run on offer, and `loading` the options for `tracekit.load`."""
     st.set_page_config(layout="wide", initial_sidebar_state=240)
-    on_offer = offered(runs)
-    pages = {
-        name: st.Page(partial(_show_page, page, on_offer, loading), title=page.title, url_path=name)
-        for name, page in PAGES.items()
-    }
-    url.register(pages)
+    pages = {name: st.Page(lambda: None, title=page.title, url_path=name) for name, page in PAGES.items()}
     # Streamlit's own menu would drop the run and the filters from the URL, so the sidebar holds links.
-    st.navigation(list(pages.values()), position="hidden").run()
+    opened = st.navigation(list(pages.values()), position="hidden")
+    name = opened.url_path or next(iter(PAGES))
+    url.arrive(name, pages)
+    # Not through `opened.run`: the browser would then drop what was typed just before a link was clicked.
+    _show_page(PAGES[name], offered(runs), loading)
 
 
 def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None:
@@ -60,11 +61,9 @@ def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None
         try:
             with run_choice:
                 chosen = _chosen_run(runs)
-            if page.keeps_settings:
-                url.remember_settings(page.name)
         finally:
             with navigation:
-                _links()
+                _links(page)
         st.set_page_config(page_title=f"{chosen.title} - {page.title} - tracekit")
         # In a container of its own, what a page drew is gone as soon as the next one starts.
         places = {name: st.empty() for name in PAGES}
@@ -72,16 +71,18 @@ def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None
             st.header(escape(f"{page.title}: {chosen.title}"), anchor=False)
             run = open_run(chosen)
             with filter_controls:
-                chosen_part = filters.controls(run)
-            run = chosen_part.apply(run)
+                filters.controls(run, page.shows_log)
+            chosen_part = filters.current()
+            run = run if page.shows_log else chosen_part.apply(run)
             command.set_run(chosen.paths, chosen_part, loading)
             if page.show:
                 notices.warnings(run, page.across_ranks)
                 notices.hidden_ranks(run)
                 page.show(run)
             else:
-                others = [one for one in runs if one is not chosen]
-                compare.show(run, others, lambda other: chosen_part.apply(open_run(other)))
+                compare.show(run, chosen, runs, lambda other: chosen_part.apply(open_run(other)))
+    except NotYetWritten as waiting:
+        blocks.note(str(waiting))
     except TracekitError as error:
         blocks.error(error)
 
@@ -94,15 +95,15 @@ def _chosen_run(runs: list[Offered]) -> Offered:
         url.put("run", chosen.address)
         return chosen
     finally:
-        titles = {run.address: run.short_title for run in runs}
-        binding = url.bound("run", chosen and chosen.address, resets=list(st.query_params))
-        index = 0 if chosen else None  # None shows an empty box
-        st.selectbox("Loaded", list(titles), index=index, format_func=titles.__getitem__, **binding)
+        titles = {run.address: run.title for run in runs}
+        url.select("Run", "run", titles, chosen.address if chosen else None, resets=list(st.query_params))
 
 
-def _links() -> None:
+def _links(current: Page) -> None:
     with st.container(key="navigation"):
         for group, pages in groupby(PAGES.values(), key=lambda page: page.group):
             st.caption(group)
             for page in pages:
-                url.link(page.name, page.title, url.remembered_settings(page.name))
+                settings = url.remembered_settings(page.name) if page.keeps_settings else {}
+                with st.container(key="this_page") if page is current else nullcontext():
+                    url.link(page.name, page.title, settings)

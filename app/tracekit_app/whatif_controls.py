@@ -14,6 +14,12 @@ from tracekit_app import url
 
 _AS_RECORDED = "as recorded"
 _USUAL_SPEEDUP = 2  # for a pattern whose factor is left empty
+_OWNERS = "Any of `dtensor`, `fsdp`, `optimizer`, `ddp`, `autograd`, `python`, `gc` and the other owners."
+_KINDS = "Any of `unused_compute`, `repeated_compute`, `padding` and `all_padding`."
+_BANDWIDTH = (
+    "The `busbw` of nccl-tests, for the data-parallel collectives. It is needed only if the job would cross "
+    "between nodes and the recorded one does not."
+)
 
 
 def as_number(label: str, text: str) -> float:
@@ -44,7 +50,8 @@ class Control:
     name: str  # in the URL
     label: str
     parse: Callable[[str, str], Any] | None = None  # is given the label and the text; None for a switch
-    example: str = ""
+    example: str = ""  # short enough for a narrow box
+    hint: str | None = None
 
 
 COLUMNS = {
@@ -54,9 +61,9 @@ COLUMNS = {
         Control("on_ranks", "on", "Only on these ranks", _ranks, "Such as 1,3"),
     ),
     "Faults removed": (
-        Control("fix_rank", "fix", "Ranks that behave as their peers do", _ranks, "Such as 1,3"),
-        Control("no_host_time", "owners", "No host time in", _words, "Such as dtensor, fsdp or optimizer"),
-        Control("remove", "remove", "Needless work removed", _words, "Such as padding or unused_compute"),
+        Control("fix_rank", "fix", "Ranks to fix", _ranks, "Such as 1,3", "They behave as their peers do."),
+        Control("no_host_time", "owners", "No host time in", _words, "Such as optimizer", _OWNERS),
+        Control("remove", "remove", "Needless work removed", _words, "Such as padding", _KINDS),
         Control("no_host_overhead", "no_host", "Launching takes no time"),
         Control("no_data_loading", "no_data", "Batches are ready at once"),
         Control("hide_copies", "hide_copies", "Copies overlap with compute"),
@@ -64,17 +71,20 @@ COLUMNS = {
         Control("balance_stages", "balance", "Stages have equal work"),
     ),
     "Gradients and shards": (
-        Control("bucket_mb", "bucket_mb", "DDP bucket size, MB", as_number, _AS_RECORDED),
+        Control("bucket_mb", "bucket_mb", "DDP bucket size, MiB", as_number, _AS_RECORDED),
         Control("prefetch", "prefetch", "FSDP units gathered ahead", _whole_number, _AS_RECORDED),
         Control("sync_once", "sync_once", "Reduce once per step"),
         Control("keep_unsharded", "keep_unsharded", "Keep parameters unsharded"),
     ),
     "Scale and pipeline": (
         Control("data_parallel", "data_parallel", "Data-parallel size", _whole_number, _AS_RECORDED),
-        Control("bandwidth", "bandwidth", "Bus bandwidth, GB/s", as_number, "Needed beyond one node"),
+        Control("bandwidth", "bandwidth", "Bus bandwidth, GB/s", as_number, _AS_RECORDED, _BANDWIDTH),
         Control("microbatches", "microbatches", "Microbatches", _whole_number, _AS_RECORDED),
     ),
 }
+
+LABELS = {control.option: control.label for controls in COLUMNS.values() for control in controls}
+LABELS |= {"speedup": "Names", "schedule": "Schedule"}
 
 
 def chosen_options() -> dict[str, Any]:
@@ -107,7 +117,7 @@ def chosen_options() -> dict[str, Any]:
 
 def _entered(control: Control) -> str:
     if control.parse:
-        return url.text(control.label, control.name, placeholder=control.example)
+        return url.text(control.label, control.name, control.example, control.hint)
     return "on" if url.switch(control.label, control.name) else ""
 
 
@@ -116,12 +126,9 @@ def _patterns() -> list[tuple[str, str]]:
     found = []
     for number in count(1):
         suffix = str(number) if number > 1 else ""
-        left, right = st.columns([3, 2])
-        with left:
-            hint = "A regular expression over the names of kernels, operators and annotations."
-            pattern = url.text(f"Names {suffix}".strip(), f"pattern{suffix}", "Such as gemm", hint)
-        with right:
-            by = url.text(f"Their speed {suffix}".strip(), f"by{suffix}", str(_USUAL_SPEEDUP))
+        hint = "A regular expression over the names of kernels, operators and annotations."
+        pattern = url.text(f"Names {suffix}".strip(), f"pattern{suffix}", "Such as gemm", hint)
+        by = url.text(f"Their speed {suffix}".strip(), f"by{suffix}", str(_USUAL_SPEEDUP))
         if pattern:
             found.append((pattern, by))
         elif f"pattern{number + 1}" not in st.query_params:

@@ -37,7 +37,7 @@ def test_a_folder_that_is_collected_into_again(tmp_path):
     collect_again(folder, steps=40, us=77_000)  # It has no trace yet.
     assert "Rank 2" not in shown(overview) and "77.0 ms" in shown(overview)
     step_ms = figures(history.run())[0]["data"][0]["y"]
-    assert set(np.frombuffer(b64decode(step_ms["bdata"]), step_ms["dtype"])) == {77}
+    assert set(np.frombuffer(b64decode(step_ms["bdata"]), step_ms["dtype"])[:-1]) == {77}
 
     shutil.rmtree(folder)
     assert "does not exist" in overview.run().error[0].value

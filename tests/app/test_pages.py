@@ -114,7 +114,7 @@ def test_zooming_narrows_the_timeline(runs):
 def test_what_if_replays(runs):
     app = open_page("what-if", runs["hostile"])
     app.text_input(key="comm").set_value("2").run()
-    assert [metric.value for metric in app.metric] == ["1.00 ms", "1.00 ms", "900 us", "100 us (10%)"]
+    assert [metric.value for metric in app.metric] == ["100 us (10%)", "900 us", "1.00 ms", "1.00 ms"]
     app.text_input(key="pattern").set_value("(").run()
     assert "no regular expression" in app.error[0].value
 

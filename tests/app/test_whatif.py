@@ -34,7 +34,7 @@ def test_the_printed_command_gives_the_same_step(run):
     words = shlex.split(app.code[0].value)
     assert words[-6:] == ["--steps", "2", "--speedup", f"{QUOTED}=1.3", "--on-ranks", "1"]
     predicted_us = json.loads(output_of(*words[1:], "--json"))["predicted_step_us"]
-    assert app.metric[2].value == duration(predicted_us)
+    assert app.metric[1].value == duration(predicted_us)
     # Rank 1's kernel of 600 us becomes 600 / 1.3, and its operator of 80 us becomes quicker too.
     assert 1000 - (600 + 95) * (1 - 1 / 1.3) <= predicted_us <= 1000 - 600 * (1 - 1 / 1.3)
 
@@ -54,7 +54,7 @@ def test_settings_are_kept_between_visits(run):
 
 def test_the_curve_falls_with_more_microbatches(tmp_path):
     simulate(Job(Pipeline(2, 2), Model(layers=2), steps=1), tmp_path)
-    line = figures(open_page("what-if", tmp_path, curve="microbatches"))[0]["data"][0]
+    line = figures(open_page("what-if", tmp_path, curve="microbatches"))[0]["data"][1]
     hovers = dict(zip(line["x"], line["hovertext"], strict=True))
     two, eight = (float(hovers[count].split()[-2]) for count in (2, 8))
     # With two stages and m microbatches, the passes take (m + 1) / m times as long as without a bubble.

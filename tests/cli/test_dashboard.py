@@ -87,8 +87,7 @@ def test_bad_input_fails_before_serving(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cases = {
-            (): "Found no run",
-            ("nowhere",): "does not exist",
+            ("nowhere.json",): "does not exist",
             (SAMPLES / "ddp", "--port", taken.getsockname()[1]): "Choose another with --port",
         }
         for arguments, message in cases.items():
@@ -98,11 +97,13 @@ def test_bad_input_fails_before_serving(tmp_path, monkeypatch):
 
 def test_which_runs_are_offered(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    assert offered_runs([]) == [["profilers"]]  # where a job that has yet to start will write
     for name in ("a/iteration_3/rank0.json", "a/iteration_6/rank0.json", "b/rank0.json", "b/rank1.json"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert offered_runs([]) == offered_runs(["."]) == [["a"], ["b"]]
     assert offered_runs(["a"]) == [["a"]]
     assert offered_runs(["b", "a"]) == [["b"], ["a"], ["b", "a"]]
+    assert offered_runs(["a", "later"]) == [["a"], ["later"]]
     files = ["b/rank0.json", "b/rank1.json"]
     assert offered_runs(files) == [files, files[:1], files[1:]]

@@ -102,15 +102,14 @@ def analyze(
 
 
 def _show(run: "Loaded", name: str, table_options: dict[str, Any], as_json: bool, markdown: bool) -> None:
-    from tracekit.loaded import TABLES
     from tracekit.report import json_values, plain_text, terminal
+    from tracekit.report.empty_tables import why_empty
     from tracekit.report.markdown_text import table_markdown
 
     frame = getattr(run, name)(**table_options)
     if not len(frame):
-        typer.echo(
-            plain_text.wrap(f"The table `{name}` is empty. {TABLES[name].needs}", options.width()), err=True
-        )
+        why = f"The table `{name}` is empty. {why_empty(run, name)}"
+        typer.echo(plain_text.wrap(why, options.width()), err=True)
     elif name == "flops" and frame["roof_share"].isna().all():
         typer.echo("This device's peaks are not all known. Give them with --peaks.", err=True)
     if as_json:

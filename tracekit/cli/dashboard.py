@@ -9,6 +9,9 @@ import typer
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
+from tracekit.text import printable
+
+_USUAL_FOLDER = "profilers"  # where `collect` writes by default
 
 
 @options.reads_traces("window", "ranks", "steps")
@@ -38,22 +41,24 @@ def dashboard(
 def offered_runs(paths: list[str]) -> list[list[str]]:
     """The paths of each run. The first is opened at once."""
     from tracekit.execution.watched import watched_without_traces
+    from tracekit.read.awaited import awaits_job
     from tracekit.read.collected.staging_paths import has_staging
     from tracekit.read.discover import discover, find_runs
     from tracekit.read.memory_snapshot import snapshots_at
 
-    if not paths:
-        if found := find_runs("."):
-            return [[str(run)] for run in found]
-        raise TracekitError(
-            "Found no run under this folder. Give its path, or record one with `tracekit collect`."
-        )
+    if not paths and (found := find_runs(".")):
+        return [[str(run)] for run in found]
+    paths = paths or [_USUAL_FOLDER]
     try:
         discover(paths)
     except TracekitError as no_traces:
         # Reading will publish what a killed `collect` has left.
-        if not any(map(has_staging, paths)) and not any(map(snapshots_at, paths)):
+        if not (awaits_job(paths) or any(map(has_staging, paths)) or any(map(snapshots_at, paths))):
             watched_without_traces(paths, no_traces)  # A step log or a hang's dumps will do; else it raises.
+        if awaits_job(paths) and (missing := [path for path in paths if not os.path.isdir(path)]):
+            names = printable(", ".join(missing))
+            typer.echo(f"There is no folder {names} yet. The pages will wait for a job to make it.", err=True)
+            return [[path] for path in paths]
     if not all(map(os.path.isdir, paths)):
         return [paths, *([path] for path in paths if len(paths) == 2)]
     apart = dict.fromkeys(str(run) for path in paths for run in find_runs(path) or [Path(path)])

@@ -88,19 +88,17 @@ RULES: tuple[Rule, ...] = (
 def findings(job: Job, replay_of: Callable[[Job], Replay], rules: Sequence[Rule] = RULES) -> list[Finding]:
     if cannot_tell(job):
         return []
-    find = partial(_suspects, rules=rules)
-    replayed, suspects = for_replay(job, find(job), find)
+    find = partial(suspects, rules=rules)
+    replayed, found = for_replay(job, find(job), find)
     unpriced = duplicate_data.find(job) if rules else []
-    return [*unpriced, *priced(job, suspects, lambda: replay_of(replayed))]
+    return [*unpriced, *priced(job, found, lambda: replay_of(replayed))]
 
 
-def _suspects(job: Job, rules: Sequence[Rule]) -> list[Suspect]:
-    cells, suspects = whole_account(job), []
+def suspects(job: Job, rules: Sequence[Rule] = RULES) -> list[Suspect]:
+    cells, found = whole_account(job), []
     for rule in (*rules, hotspots.find):
         for suspect in rule(job, cells):
-            suspects.append(
-                straggler.if_others_wait(job, suspect) if suspect.kind in NAMED_FAULTS else suspect
-            )
+            found.append(straggler.if_others_wait(job, suspect) if suspect.kind in NAMED_FAULTS else suspect)
             if suspect.bound_ns >= max(suspect.least_ns, MIN_SAVING_SHARE * mean_step_ns(job)):
                 cells = without(cells, suspect.claim)
-    return suspects
+    return found

@@ -221,7 +221,7 @@ class Loaded(Selection):
 
     @_table(_pipeline.PIPELINE)
     def pipeline(self) -> pd.DataFrame:
-        return _pipeline.pipeline(self._job)
+        return _pipeline.pipeline_on(self._job, self._job.shown_ranks)
 
     @_table(_pipeline.MICROBATCHES)
     def microbatches(self) -> pd.DataFrame:

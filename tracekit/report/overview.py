@@ -54,7 +54,9 @@ def verdict(run: Loaded, *, with_finding: bool = True) -> str:
             return (
                 "Device events are missing or wrong, so the traces cannot tell the step time or what is slow."
             )
-        return f"{step_time_text(job)} Events are missing, so the traces cannot tell what is slow."
+        is_cut = any(one.code == "truncated" for file in job.files for one in file.summary.info.warnings)
+        why = "A file is cut off, and any step may lack events" if is_cut else "Events are missing"
+        return f"{step_time_text(job)} {why}, so the traces cannot tell what is slow."
     if only_warm_up(job):
         return only_warm_up_text(job)
     findings = step_findings_of(run)

@@ -88,6 +88,7 @@ class Account:
     work_key: Array  # of each piece of work, its row of `kernel_keys`
     work_cell: Array  # of each piece of work
     gap_cell: Array  # of each piece of work, that of the device's gap before it
+    time_cell: Array  # of each segment, the one that has its part of the device's step
     host_entry: Array  # of each segment, equal where the training thread did the same, in a step or not
     cell_of_entry: Array
 
@@ -107,9 +108,8 @@ def account(activity: Activity) -> Account:
     cells, cell_of_entry = book.close()
 
     communicating = np.flatnonzero((segments.cause == Cause.COMM_TRANSFER) & (segments.step >= 0))
-    exposed = ExposedRows(
-        segments.start[communicating], segments.end[communicating], cell_of_entry[time_entry[communicating]]
-    )
+    time_cell = cell_of_entry[time_entry]
+    exposed = ExposedRows(segments.start, segments.end, time_cell).take(communicating)
     cells.profiler_ns = np.minimum(cells.profiler_ns, cells.host_ns)
     operator, first = group(cells.operator)
     operators = per_name(activity.names, cells.operator[first], plain_name)
@@ -126,6 +126,7 @@ def account(activity: Activity) -> Account:
         work_key=key,
         work_cell=cell_of_entry[work_entry],
         gap_cell=cell_of_entry[gap_entry],
+        time_cell=time_cell,
         host_entry=host_entry,
         cell_of_entry=cell_of_entry,
     )

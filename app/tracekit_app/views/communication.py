@@ -13,8 +13,8 @@ def show(run: Loaded) -> None:
     blocks.chart(communication.collectives, run)
     if not blocks.chart(communication.bandwidth, run):
         blocks.note(
-            "Bandwidth is not shown: it takes a collective's size, and the traces of all its members. "
-            "gloo's sends and receives never show it."
+            "Bandwidth is not shown. It takes a collective's size, and a match in the traces of all its "
+            "members. An uneven all-to-all also needs its splits. gloo's sends and receives never show it."
         )
     blocks.table(run, "communication", "Collectives by kind, group and size")
     blocks.table(run, "groups", "Process groups")

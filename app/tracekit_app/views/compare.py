@@ -9,38 +9,48 @@ from tracekit.diff.changes import TABLES
 from tracekit.errors import TracekitError
 from tracekit.loaded import Loaded
 from tracekit.report.figures import compare
-from tracekit.report.markdown_text import prose
-from tracekit_app import blocks, notices, url
+from tracekit.report.markdown_text import escape, prose
+from tracekit_app import blocks, filters, notices, url
 from tracekit_app.loading import kept
 from tracekit_app.offered import Offered, named_by
 
 
-def show(before: Loaded, others: list[Offered], open_filtered: Callable[[Offered], Loaded]) -> None:
-    """`open_filtered` gives another run under the same filters as `before`."""
+def show(
+    before: Loaded, chosen: Offered, runs: list[Offered], open_filtered: Callable[[Offered], Loaded]
+) -> None:
+    """`before` is the `chosen` one of the `runs`. `open_filtered` gives another under the same filters."""
     notices.warnings(before, side="Before")
-    if not others:
+    if len(runs) == 1:
         blocks.note("Only one run is open. To compare two, start `tracekit dashboard BEFORE AFTER`.")
         return
-    other = _other_run(others)
+    other = _other_run([one for one in runs if one is not chosen])
     try:
         after = open_filtered(other)
     except TracekitError as error:
         raise TracekitError(f"In `{other.title}`: {error}") from None
     notices.warnings(after, side="After")
     comparison = kept(api.compare, before, after)
+    st.subheader(escape(f"From {chosen.title} (before) to {other.title} (after)"), anchor=False)
+    if filters.current() != filters.Filters():
+        blocks.note("The filters apply to both runs.")
     st.markdown(f"**{prose(comparison.verdict)}**")
     st.caption(f"Before: {prose(comparison.before)}  \nAfter: {prose(comparison.after)}")
     for note in comparison.notes:
         st.warning(prose(note))
     blocks.draw(compare.ledgers(comparison))
     blocks.draw(compare.changes(comparison, "causes"))
+    blocks.grid(comparison.table("causes"), TABLES["causes"])
     with st.columns(3)[0]:
         names = [name for name in TABLES if name not in ("step", "causes", "findings")]
         name = url.choice("In detail", "detail", names, "kernels")
     if "before_us" in TABLES[name].columns:
         blocks.draw(compare.changes(comparison, name))
-    for one in (name, "findings"):
-        blocks.grid(comparison.table(one), TABLES[one])
+    blocks.grid(comparison.table(name), TABLES[name])
+    if findings := compare.findings(comparison, before, after):
+        st.markdown("**Findings**")
+        st.caption(compare.WHY_FINDINGS_DIFFER)
+    for status, title, evidence in findings:
+        st.markdown(f"**{status.capitalize()}:** {prose(title)}. {prose(evidence)}")
 
 
 def _other_run(others: list[Offered]) -> Offered:
@@ -49,7 +59,7 @@ def _other_run(others: list[Offered]) -> Offered:
     try:
         url.put("after", named_by(named, others).address)
     except TracekitError:
-        st.button("Choose another run to compare with", on_click=url.put, args=("after", ""))
+        st.button("Choose another run to compare with", on_click=url.edit, args=({"after": ""},))
         raise
-    label = "The run in the sidebar is before. The filters apply to both. After:"
+    label = "Compare with"
     return by_address[url.choice(label, "after", list(by_address), title=lambda one: by_address[one].title)]

@@ -51,9 +51,9 @@ def _chosen_kernel(run: Loaded, rows: pd.DataFrame) -> int | None:
         remark = ", the most uneven" if row_of[key] == uneven else ""
         return printable(f"{kernel['name']}{operator} ({duration(kernel['per_step_us'])} per step{remark})")
 
-    binding = url.bound("kernel", None if chosen is None else keys[chosen])
-    st.selectbox("Kernel to compare across ranks", list(row_of), index=None, format_func=title, **binding)
+    titles = {key: title(key) for key in row_of}
+    url.select("Kernel to compare across ranks", "kernel", titles, None if chosen is None else keys[chosen])
     if chosen is None:
         name = named.rpartition("~")[0] or named
-        blocks.note(f"The kernel `{name}` does not run in the chosen steps and ranks. Choose another.")
+        blocks.note(f"The kernel `{name}` does not run in what this page shows. Choose another.")
     return chosen

@@ -4,6 +4,7 @@ import streamlit as st
 
 from tracekit.errors import TracekitError
 from tracekit.loaded import TABLES, Loaded
+from tracekit.report.empty_tables import why_empty
 from tracekit.report.figures import ledger, operators
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.tables.device.gpu_peaks import parse_peaks
@@ -32,12 +33,12 @@ def show(run: Loaded) -> None:
     if blocks.chart(operators.device_time, run, name):
         blocks.table(run, name)
     else:
-        blocks.note(TABLES[name].needs)
+        blocks.note(why_empty(run, name))
     peaks = _peaks()
     if blocks.chart(operators.roofline, run, peaks):
         blocks.grid(kept(operators.flops, run, peaks), TABLES["flops"], "FLOPs")
     else:
-        blocks.note(f"There is no roofline. {TABLES['flops'].needs}")
+        blocks.note(f"There is no roofline. {why_empty(run, 'flops')}")
     with st.columns(3)[0]:
         more = url.choice("More", "more", list(_MORE), title=_MORE.__getitem__)
     if more == "utilisation":

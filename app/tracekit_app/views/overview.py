@@ -12,6 +12,7 @@ from tracekit.report import overview, whole_run
 from tracekit.report.evidence import evidence
 from tracekit.report.figures import ledger
 from tracekit.report.markdown_text import prose
+from tracekit.report.moment_view import findings_with_moments
 from tracekit.report.source_text import site_lines
 from tracekit.report.throughput import Given, throughput_text
 from tracekit.text import printable, rank_list
@@ -28,8 +29,8 @@ def show(run: Loaded) -> None:
     opening, *further = kept(whole_run.verdict_paragraphs, whole)
     blocks.title(opening)
     for paragraph in further:
-        st.markdown(prose(paragraph))
-    st.caption(prose(kept(whole_run.about, whole)))
+        st.markdown(blocks.markdown(paragraph))
+    st.caption(blocks.markdown(kept(whole_run.about, whole)))
     for number, finding in enumerate(kept(Loaded.findings, whole).to_dict("records"), 1):
         _finding(run, number, finding)
     if hang_of(run):
@@ -62,17 +63,19 @@ def _throughput(run: Loaded) -> None:
 def _finding(run: Loaded, number: int, finding: dict[Hashable, Any]) -> None:
     whole = unfiltered(run)
     with st.container(border=True):
-        text, gain = st.columns([4, 1], gap="medium")
         title = prose(finding["title"].rstrip("."))
-        text.markdown(f"**{number}. {title}.**  \n{prose(finding['evidence'])}")
+        st.markdown(f"**{number}. {title}.**  \n{prose(finding['evidence'])}")
         if lines := site_lines(whole, finding):
-            text.code("\n".join(lines), language=None)
-        text.markdown(f"**Fix:** {prose(finding['advice'])}")
+            st.code("\n".join(lines), language=None, wrap_lines=True)
+        st.markdown(f"**Fix:** {prose(finding['advice'])}")
         if finding["kind"] in ENDING_KINDS:
             return
-        gain.markdown(f"**A fix {overview.saving_text(whole, finding)}**")
-        page, settings = evidence(run, finding)
-        with gain:
+        st.markdown(f"**A fix {overview.saving_text(whole, finding)}.**")
+        with st.container(horizontal=True):
+            if whole_run.rests_on_traces(whole) and finding["id"] in kept(findings_with_moments, whole):
+                settings = {"finding": finding["id"], "ranks": ""}
+                url.link("timeline", "See the moment", settings, icon=":material/schedule:")
+            page, settings = evidence(run, finding)
             url.link(page, "See the evidence", settings, icon=":material/arrow_forward:")
 
 

@@ -4,9 +4,10 @@ from functools import partial
 
 import streamlit as st
 
-from tracekit.loaded import TABLES, Loaded
+from tracekit.loaded import Loaded
 from tracekit.model.table import Table
 from tracekit.report.figures import ledger, ranks
+from tracekit.report.waiting import why_no_waits
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
@@ -33,14 +34,9 @@ def show(run: Loaded) -> None:
     if grouping:
         blocks.chart(ranks.by_group, run, grouping)
 
-    if kept(ranks.who_waits, run, grouping):
-        left, right = st.columns([3, 2], gap="large")
-        with left:
-            blocks.chart(ranks.who_waits, run, grouping)
-        with right:
-            blocks.chart(ranks.blame, run)
-    else:
-        blocks.note(TABLES["wait_matrix"].needs)
+    if not blocks.chart(ranks.who_waits, run, grouping):
+        blocks.note(kept(why_no_waits, run))
+    blocks.chart(ranks.blame, run)
 
     if len(numbers) > 1:
         blocks.title("Two ranks side by side")

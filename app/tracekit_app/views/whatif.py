@@ -8,10 +8,10 @@ import streamlit as st
 from tracekit.errors import TracekitError
 from tracekit.loaded import Loaded
 from tracekit.report.figures import whatif
-from tracekit.report.markdown_text import prose
 from tracekit.report.whatif import consequences
 from tracekit.text import duration
 from tracekit_app import blocks, command, url
+from tracekit_app.control_names import as_on_page
 from tracekit_app.loading import kept
 from tracekit_app.whatif_controls import chosen_options
 
@@ -28,26 +28,21 @@ def show(run: Loaded) -> None:
         _curve(run, options)
     except TracekitError as error:
         blocks.error(error)
-    blocks.chart(whatif.standard, run)
+    blocks.chart(whatif.standard, run, as_on_page)
     blocks.draw(path)
 
 
 def _prediction(row: "pd.Series[Any]") -> None:
-    measured, replayed, predicted, saved = st.columns(4)
-    saving = row["saving_us"]
-    measured.metric("Measured step", duration(row["measured_step_us"]))
-    replayed.metric("Replayed unchanged", duration(row["replayed_step_us"]))
-    predicted.metric("Predicted step", duration(row["predicted_step_us"]))
-    saved.metric(
-        "Costs" if saving < 0 else "Saves",
-        f"{duration(abs(saving))} ({abs(saving) / max(row['replayed_step_us'], 1e-3):.0%})",
-    )
+    with st.container(horizontal=True, gap="medium"):
+        for label, value in whatif.headline_figures(row).items():
+            st.metric(label, value, width="content")
     low, high = duration(row["predicted_low_us"]), duration(row["predicted_high_us"])
-    st.markdown(prose(" ".join([f"Expect a step between {low} and {high}.", *consequences(row)])))
+    expected = f"Expect a step between {low} and {high}."
+    st.markdown(blocks.markdown(" ".join([expected, *consequences(row)])))
     if row["assumptions"]:
-        st.markdown("\n- ".join(["The prediction assumes:", *map(prose, row["assumptions"])]))
+        st.markdown("\n- ".join(["The prediction assumes:", *map(blocks.markdown, row["assumptions"])]))
     if row["note"]:
-        st.warning(prose(row["note"]))
+        st.warning(blocks.markdown(row["note"]))
     command.show("whatif", row["change"])
 
 

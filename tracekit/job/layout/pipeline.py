@@ -109,11 +109,17 @@ def _name_from_order(spans: pd.DataFrame, chunks: int) -> str:
 
 @once
 def pipeline(job: Job) -> pd.DataFrame:
+    return pipeline_on(job, job.ranks)
+
+
+def pipeline_on(job: Job, ranks: list[int]) -> pd.DataFrame:
+    """As means over some ranks. The imbalance is still against all stages."""
     if not pipelined(job):
         return PIPELINE.frame()
     rows, plan = ledger(job), schedule(job)
-    stage = rows["rank"].map(stage_by_rank(job))
-    by_stage = rows.groupby(stage.rename("stage"))
+    stage = rows["rank"].map(stage_by_rank(job)).rename("stage")
+    all_stages_us = rows.groupby(stage)["compute_us"].mean()
+    by_stage = rows[rows["rank"].isin(ranks)].groupby(stage)
     result = (
         by_stage[["compute_us", "step_us", "pipeline_bubble_us"]]
         .mean()
@@ -126,7 +132,7 @@ def pipeline(job: Job) -> pd.DataFrame:
         busy_us=result["step_us"] - result["bubble_us"],
         bubble_share=result["bubble_us"] / result["step_us"],
         theoretical_share=plan.bubble_share,
-        imbalance=result["compute_us"] / result["compute_us"].mean() - 1 if len(result) > 1 else np.nan,
+        imbalance=result["compute_us"] / all_stages_us.mean() - 1 if len(all_stages_us) > 1 else np.nan,
     ).reset_index()
     unknown_last = np.lexsort((result["stage"].abs(), result["stage"] < 0))
     result["stage"] = result["stage"].where(result["stage"] >= 0).astype("Int64")

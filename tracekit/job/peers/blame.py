@@ -13,7 +13,7 @@ from tracekit.model.table import Table
 _MOST_HOPS = 5  # one for each dimension of the largest meshes: data, tensor, context, expert and pipeline
 _SMALLEST_FOLLOWED = 0.002  # of a step; following less would multiply the rows and change no answer
 _SHARE_OF_LONGEST_WAIT = 0.25  # a rank that waits for less only happened to arrive a little early
-_NEEDS = "No rank waited for another that is recorded. This takes the traces of several ranks."
+_NEEDS = "No wait shows. Waits are known only where collectives are matched in the traces of several ranks."
 
 WAIT_MATRIX = Table(
     "wait_matrix",

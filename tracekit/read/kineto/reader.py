@@ -122,8 +122,9 @@ def _warnings(name: str, parsed: _Parsed) -> Iterator[TraceWarning]:
         how = " (its compressed data is cut off)" if parsed.compression_is_cut else ""
         yield TraceWarning(
             "truncated",
-            f"{name} ends early{how}. The {plural(len(parsed.raw), 'event')} before the cut were kept; "
-            "what is missing can look like idle time.",
+            f"{name} ends early{how}. The {plural(len(parsed.raw), 'event')} before the cut were kept. "
+            "Events are not in order of time, so any step may lack some, and seem idle where it was not. "
+            "No finding rests on this file.",
         )
     elif parsed.compression_is_cut:
         yield TraceWarning(

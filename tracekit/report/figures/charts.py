@@ -128,4 +128,5 @@ def across_ranks(rank: "pd.Series[int]", parts: Iterable[tuple[str, str, "pd.Ser
         )
         for title, colour, us in stack
     ]
-    return figure(traces, 300, {"title": "rank", "tickformat": "d"}, {"title": unit}, hovermode="x unified")
+    x = {"title": "rank", "tickformat": "d"}
+    return figure(traces, 300, x, {"title": unit}, hovermode="x unified", showlegend=True)

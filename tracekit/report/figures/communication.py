@@ -8,10 +8,12 @@ from tracekit.loaded import Loaded
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.ledger import telling_ranks
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
+from tracekit.report.waiting import waits_are_known
 from tracekit.text import duration, size
 
 _TRANSFER = COLOURS["comm_transfer"]
 _HIDDEN = ("hidden under compute", style.faded(_TRANSFER))
+_ABOUT_EQUAL = 1.02
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
 
 
@@ -48,7 +50,19 @@ def overlap_by_module(run: Loaded) -> Chart | None:
         "These are means over the ranks, and include waits. "
         "The first all-gather and the last reduction of a pass have no compute to overlap with."
     )
+    guide += _counted_twice(run, overlap["exposed_us"].sum() / overlap["rank"].nunique())
     return Chart("Overlap by phase and module", charts.time_bars(names, parts), guide)
+
+
+def _counted_twice(run: Loaded, summed_us: float) -> str:
+    """Explains a sum of the collectives' exposed times that exceeds the step's."""
+    exposed_us = run.ledger().filter(regex="comm_|bubble").sum(axis=1).mean()
+    if summed_us <= _ABOUT_EQUAL * exposed_us:
+        return ""
+    return (
+        f" Collectives that run at once each count that time, so the exposed parts add up to "
+        f"{duration(summed_us)}. The step loses only {duration(exposed_us)} to them."
+    )
 
 
 def collectives(run: Loaded) -> Chart | None:
@@ -66,8 +80,8 @@ def collectives(run: Loaded) -> Chart | None:
         (style.titles_for(run)["comm_transfer"], _TRANSFER, means["transfer_us"]),
         ("wait for a peer or stage", COLOURS["comm_wait"], means["wait_us"]),
     ]
-    guide = "This is the time per member, whether it is overlapped or not. "
-    if style.waits_are_known(run):
+    guide = "This is the time per member, overlapped or not. Collectives that run at once each count it. "
+    if waits_are_known(run):
         guide += "A faster network shortens only the transfer. A wait is caused by a late peer."
     else:
         guide += "Some peers are not recorded, so the traces cannot tell whether a faster network would help."
@@ -118,7 +132,7 @@ def bandwidth(run: Loaded) -> Chart | None:
         showlegend=True,
     )
     guide = (
-        "Each point is the median of one group, without the time spent waiting. "
+        "Each point is a group's median, timed from the last member's arrival to the last member's end. "
         "Small messages are bound by latency; a low point at a large size is a slow link."
     )
     return Chart("Bandwidth against size", figure, guide)

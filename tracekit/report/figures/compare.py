@@ -5,9 +5,16 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.diff.comparison import Compared
+from tracekit.loaded import Loaded
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, TITLES, Chart
 from tracekit.text import shorten, signed
+
+WHY_FINDINGS_DIFFER = (
+    "A finding can name another time than its cause above. It counts the whole activity on the ranks that "
+    "have it, also where the device was busy meanwhile, and leaves out the profiler's own cost. A cause "
+    "counts only what lengthened the step, as a mean over all ranks."
+)
 
 
 def ledger_rows(comparison: Compared) -> pd.DataFrame:
@@ -21,7 +28,7 @@ def ledgers(comparison: Compared) -> Chart:
     rows = ledger_rows(comparison)
     figure = charts.time_bars(rows.index, charts.cause_parts(rows, TITLES))
     return Chart(
-        "Where the step goes", figure, "Each bar is the mean step of one run, over the chosen ranks."
+        "Where the step goes", figure, "Each bar is the mean step of one run, averaged over its ranks."
     )
 
 
@@ -57,3 +64,11 @@ def changes(comparison: Compared, name: str) -> Chart | None:
         "A bar to the right means slower. Whiskers show the step-to-step noise; a faint bar lies within it."
     )
     return Chart(f"What changed: {name}", figure, guide)
+
+
+def findings(comparison: Compared, before: Loaded, after: Loaded) -> list[tuple[str, str, str]]:
+    """The status, title and evidence of the findings of both runs."""
+    both = pd.concat([before.findings(), after.findings()])
+    evidence = dict(zip(both["title"], both["evidence"], strict=True))
+    rows = comparison.table("findings")[["status", "title"]].itertuples(index=False)
+    return [(status, title.rstrip("."), evidence[title]) for status, title in rows]

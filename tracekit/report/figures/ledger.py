@@ -7,6 +7,7 @@ from tracekit.loaded import Loaded
 from tracekit.report import overview
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import FEW_RANKS, Chart
+from tracekit.report.waiting import waited_for_text
 
 
 def telling_ranks(run: Loaded, most: int = FEW_RANKS) -> list[int]:
@@ -39,8 +40,8 @@ def named_rows(run: Loaded) -> pd.DataFrame:
 def by_rank(run: Loaded) -> Chart:
     rows, count = named_rows(run), len(run.ledger())
     guide = "Each bar splits the mean step by cause. Communication under compute counts as compute."
-    if count > 1:
-        guide += " A rank that waits less than its peers is the one that they wait for."
+    if "comm_wait_us" in rows:
+        guide += f" {waited_for_text(run)}".rstrip()
     if count > FEW_RANKS:
         guide += " It shows the blamed ranks, and a sample of the others."
     return Chart(
@@ -86,6 +87,7 @@ def by_step(run: Loaded) -> Chart:
             text=text,
             mode=mode,
             textposition="top center",
+            showlegend=False,
             hoverinfo="skip",
         )
     )
@@ -99,10 +101,10 @@ def by_step(run: Loaded) -> Chart:
         "showgrid": False,
     }
     y = {"title": unit, "range": [0, 1.12 * max(means["duration_us"].max(), 1e-3) / scale]}
-    guide = "Each bar is one step, as a mean over the ranks, in the same colours as above."
+    guide = "Each bar is one step, as a mean over the ranks."
     if not steps["counted"].all():
         guide += " Starred steps are left out of the statistics."
-    return Chart("Step times", style.figure(traces, 260, x, y, barmode="stack", showlegend=False), guide)
+    return Chart("Step times", style.figure(traces, 320, x, y, barmode="stack", showlegend=True), guide)
 
 
 def by_phase(run: Loaded) -> Chart | None:
@@ -110,7 +112,6 @@ def by_phase(run: Loaded) -> Chart | None:
     if not len(phases):
         return None
     rows = phases.filter(like="_us").groupby(phases["phase"], sort=False).sum() / phases["rank"].nunique()
-    figure = charts.time_bars(rows.index, charts.cause_parts(rows, style.titles_for(run))).update_layout(
-        height=260, showlegend=False
-    )
+    figure = charts.time_bars(rows.index, charts.cause_parts(rows, style.titles_for(run)))
+    figure.update_layout(height=320)
     return Chart("Phases", figure, "This splits the mean step by the phase that launched the work.")

@@ -1,5 +1,7 @@
 """The axis and the bars of charts that lie on the common clock."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,22 @@ from tracekit.report.figures import style
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.tables.timeline.time_range import TimeRange, aligned_steps, time_range
 
-_INVISIBLE = 2e-4  # of the range: a quarter of a pixel
+_PIXELS = 700  # across a chart in a small window
+_DENSITY_BINS = 350
+_WORK = ("compute", "memory", "comm_transfer")
+_LEAST_OF_WORK = 0.15  # of the lane's height, so that even one short kernel shows
+_CORNERS = 6  # points for each rectangle: its outline, and a gap
+_FEW_MARKS = 20  # More would hide the lanes behind their frames.
 _NOT_CHOSEN = "rgba(128,128,128,0.55)"
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Times to point out on some ranks, in nanoseconds on the common clock."""
+
+    title: str
+    by_rank: Mapping[int, Intervals]
+    colour: str = "#E5177B"
 
 
 def extent(run: Loaded) -> tuple[float, float]:
@@ -58,12 +74,17 @@ def time_axis(run: Loaded, within: TimeRange) -> tuple[dict[str, Any], dict[str,
         shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 0}}
         marks["shapes"].append({**shade, "x0": start, "x1": end, "fillcolor": _NOT_CHOSEN})
         marks["annotations"].append({**note, "x": start, "text": "not among the chosen steps"})
-    return {"title": "ms", "range": [within.start / 1e6, within.end / 1e6], "tickformat": ",~f"}, marks
+    low, high = within.start / 1e6, within.end / 1e6
+    # Nothing is loaded beyond the range, so a chart that could be dragged there would look idle.
+    limits = {"range": [low, high], "minallowed": low, "maxallowed": high}
+    return {"title": "ms", "tickformat": ",~f", **limits}, marks
 
 
 def _steps_left_out(run: Loaded, within: TimeRange) -> Intervals:
     """The parts of the range that lie between chosen steps."""
     job = job_of(run)
+    if job.chosen_steps is None:
+        return union(np.zeros(0, int), np.zeros(0, int))
     steps = job.shown(aligned_steps(job))
     steps = steps[steps["window"] == within.window]
     everything = Intervals(np.array([within.start]), np.array([within.end]))
@@ -89,12 +110,83 @@ def bars(
     )
 
 
-def visible(rows: pd.DataFrame, range_us: float) -> pd.DataFrame:
-    """Without the bars that are a small fraction of a pixel wide, and would only slow the browser."""
-    return rows[rows["time_us"] >= _INVISIBLE * range_us]
+def lane_traces(rows: pd.DataFrame, titles: Mapping[str, str], within: TimeRange) -> list[Any]:
+    """Draws rows of the table `timeline` that also have the `y` and `height` of their lane.
+
+    Pieces thinner than a pixel are drawn as their density: the share of the time that they fill.
+    """
+    is_thin = 1000 * rows["time_us"] < (within.end - within.start) / _PIXELS
+    wide, density = rows[~is_thin], _density(rows[is_thin], within)
+    traces: list[Any] = []
+    for state, title in titles.items():
+        colour, own, thin = (
+            style.colour_of(state),
+            wide[wide["state"] == state],
+            density[density["state"] == state],
+        )
+        if len(own):
+            height = own["height"].to_numpy(float)
+            traces.append(bars(own, own["y"], height, title, colour, _hovers(own, title), legendgroup=state))
+        if len(thin):
+            outline = _rectangles(thin["start_ms"], thin["end_ms"], thin["top"], thin["bottom"], colour)
+            hover = f"{title}: %{{customdata:.1%}} of the time here, in short pieces<extra></extra>"
+            shares = np.repeat(thin["share"].to_numpy(np.float32), _CORNERS)
+            more = {"name": title, "legendgroup": state, "showlegend": not len(own), "hoveron": "points"}
+            traces.append(go.Scatter(outline | more, customdata=shares, hovertemplate=hover))
+    return traces
 
 
-def hovers(rows: pd.DataFrame, title: str) -> list[str]:
+def _density(rows: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
+    """A box for each state in each bin of each lane. They are stacked from the bottom of the lane."""
+    width_us = (within.end - within.start) / 1000 / _DENSITY_BINS
+    rows = rows.assign(bin=(rows["start_us"] - within.start / 1000) // width_us)
+    boxes = rows.groupby(["y", "height", "bin", "state"])["time_us"].sum().astype(float).reset_index()
+    share = (boxes["time_us"] / width_us).clip(upper=1)
+    drawn = share.clip(lower=_LEAST_OF_WORK * boxes["state"].isin(_WORK))
+    reach = drawn.groupby([boxes["y"], boxes["bin"]]).cumsum()
+    floor, start_ms = boxes["y"] + boxes["height"] / 2, (within.start / 1000 + boxes["bin"] * width_us) / 1000
+    return boxes.assign(
+        share=share,
+        start_ms=start_ms,
+        end_ms=start_ms + width_us / 1000,
+        bottom=floor - boxes["height"] * (reach - drawn).clip(upper=1),
+        top=floor - boxes["height"] * reach.clip(upper=1),
+    )
+
+
+def mark_traces(marks: Marks, rows_of: Mapping[int, tuple[float, float]], within: TimeRange) -> list[Any]:
+    """A frame around each marked time, over its rank's rows. Each is at least a few pixels wide."""
+    boxes, least_ns = [], (within.end - within.start) / _DENSITY_BINS
+    for rank, times in marks.by_rank.items():
+        if rank in rows_of:
+            times = times.take((times.end > within.start) & (times.start < within.end))
+            seen = union(times.start, np.maximum(times.end, times.start + round(least_ns)))
+            boxes += [
+                (start / 1e6, end / 1e6, *rows_of[rank])
+                for start, end in zip(seen.start, seen.end, strict=True)
+            ]
+    if not boxes:
+        return []
+    left, right, top, bottom = np.array(boxes).T
+    outline = _rectangles(left, right, top, bottom, style.faded(marks.colour, 0.08))
+    line = {"color": marks.colour, "width": 2 if len(boxes) < _FEW_MARKS else 0.7}
+    return [go.Scatter(outline | {"line": line}, name=marks.title, hoverinfo="skip")]
+
+
+def _rectangles(left: Any, right: Any, top: Any, bottom: Any, colour: str) -> dict[str, Any]:
+    """The properties of one scatter trace for them all, which a browser draws far faster than bars."""
+    gap = np.full(len(left), np.nan)
+    return {
+        "x": np.column_stack([left, right, right, left, left, gap]).astype(float).ravel(),
+        "y": np.column_stack([top, top, bottom, bottom, top, gap]).astype(np.float32).ravel(),
+        "mode": "lines",
+        "fill": "toself",
+        "fillcolor": colour,
+        "line": {"width": 0, "color": colour, "simplify": False},
+    }
+
+
+def _hovers(rows: pd.DataFrame, title: str) -> list[str]:
     columns = (rows["rank"], rows["name"], rows["pieces"], style.durations(rows["whole_us"]))
     return [
         f"rank {rank}, {title}: {time}"

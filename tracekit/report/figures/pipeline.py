@@ -1,5 +1,7 @@
 """The measured schedule of a pipeline, and the load of its stages."""
 
+import numpy as np
+
 from tracekit.loaded import Loaded, job_of
 from tracekit.report.figures import charts, over_time, style
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, TITLES, Chart
@@ -44,19 +46,15 @@ def schedule(run: Loaded, step: int | None = None) -> Chart | None:
     )
     place = {rank: row for row, rank in enumerate(stages.index)}
     start, end = over_time.step_ranges(run)[step]
-    rows = over_time.visible(
-        run.select(ranks=place).timeline(start_us=start, end_us=end, bins=100), end - start
+    shown = time_range(job_of(run), start, end, 1)
+    rows = run.select(ranks=place).timeline(start_us=start, end_us=end, bins=100)
+    rows = rows[rows["lane"] == "communication"]
+    is_bubble = rows["state"] == "pipeline_bubble"
+    rows = rows.assign(
+        y=rows["rank"].map(place) + np.where(is_bubble, 0, 0.38), height=np.where(is_bubble, 0.56, 0.14)
     )
 
-    traces = []
-    for state in ("pipeline_bubble", "comm_wait", "comm_transfer"):
-        if len(own := rows[rows["state"] == state]):
-            y, height = (0, 0.56) if state == "pipeline_bubble" else (0.38, 0.14)
-            title = style.titles_for(run)[state]
-            hover = over_time.hovers(own, title)
-            traces.append(
-                over_time.bars(own, own["rank"].map(place) + y, height, title, COLOURS[state], hover)
-            )
+    traces = over_time.lane_traces(rows, style.titles_for(run), shown)
     for action, (title, colour) in _ACTIONS.items():
         if len(own := work[work["action"] == action]):
             columns = own["stage"], own["microbatch"], style.durations(own["end_us"] - own["start_us"])
@@ -71,9 +69,11 @@ def schedule(run: Loaded, step: int | None = None) -> Chart | None:
                 )
             )
     names = [f"stage {', '.join(map(str, own))} (rank {rank})" for rank, own in stages.items()]
-    x = over_time.time_axis(run, time_range(job_of(run), start, end, 1))[0]
+    x = over_time.time_axis(run, shown)[0]
     y_axis = style.named_axis(names, range=[len(names) - 0.4, -0.5], fixedrange=True)
-    figure = style.figure(traces, style.rows_height(len(names), 48), x, y_axis, barmode="overlay")
+    figure = style.figure(
+        traces, style.rows_height(len(names), 48), x, y_axis, barmode="overlay", showlegend=True
+    )
     return Chart("Schedule", figure, f"{guide} A bubble is time waiting for another stage.")
 
 
@@ -87,5 +87,5 @@ def stages(run: Loaded) -> Chart | None:
         (TITLES["pipeline_bubble"], COLOURS["pipeline_bubble"], rows["bubble_us"]),
     ]
     names = "stage " + rows["stage"].astype("string").fillna("unknown")
-    guide = "These are means over the ranks of each stage. The stage with the smallest bubble sets the pace."
+    guide = "These are means over each stage's ranks. The job's stage with the least bubble sets the pace."
     return Chart("Stages", charts.time_bars(names, parts), guide)

@@ -13,6 +13,7 @@ from tracekit.report.figures import charts, style
 from tracekit.report.figures.kernels import without_gloo
 from tracekit.report.figures.ledger import step_labels
 from tracekit.report.figures.style import COLOURS, FEW_RANKS, Chart
+from tracekit.report.waiting import waited_for_text, waits_are_known
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
 from tracekit.text import rank_list
 
@@ -87,19 +88,33 @@ def by_step(run: Loaded, cause: str, grouping: str | None = None) -> Chart:
     wide = len(us) > 2 * FEW_RANKS
     axes = (noun, "step") if wide else ("step", noun)
     figure = charts.heat_map(us.T if wide else us, colour, *axes, from_zero=cause == EXCESS)
-    guide = f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
+    waiting = _how_to_read_waits(run, cause)
+    guide = waiting or f"Stronger colour is more time; a stripe through all steps is a slow {noun}."
     if cause == EXCESS:
         guide += " Each rank is compared with the ranks of its own pipeline stage, without communication."
     elif run.ranks()["stage"].nunique() > 1:
         guide += " Pipeline stages differ by design, so compare within a stage."
     means = us[labels[steps["counted"]].unique()].mean(axis=1).dropna()
-    if len(means) > 1:
+    if len(means) > 1 and not waiting:
         most, usual = style.durations([means.max(), means.median()])
         where = f"`{means.idxmax()}`" if grouping else f"rank {means.idxmax()}"
-        guide += f" Of those shown, the most is on {where}: {most}, against a median of {usual}."
+        guide += f" Of the rows shown, the most is on {where}: {most}, against a median of {usual}."
     if not steps["counted"].all():
         guide += " Starred steps are left out of the statistics."
     return Chart(f"{what.capitalize()} by {noun} and step", figure, guide)
+
+
+def _how_to_read_waits(run: Loaded, cause: str) -> str:
+    """For a measure that is high on the ranks that are held up, and so blames nobody; else ''."""
+    if cause == "comm_wait":
+        return f"Stronger colour is more waiting, so the slow rank is a pale one. {waited_for_text(run)}"
+    if cause == "pipeline_bubble":
+        return "Stronger colour is more waiting for another stage, so the slow stage is a pale one."
+    if cause == "comm_transfer" and not waits_are_known(run):
+        return "Stronger colour is more time. It may be waiting, so the slow rank may be a pale one."
+    if cause == WHOLE_STEP:
+        return "Stronger colour is a longer step. Waiting counts too, so this does not tell who is slow."
+    return ""
 
 
 def by_group(run: Loaded, grouping: str) -> Chart:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from tracekit.job.comm.waits import all_peers_seen
-from tracekit.loaded import Loaded, job_of
+from tracekit.loaded import Loaded
 from tracekit.model.terms import CAUSE_WORDS
+from tracekit.report.waiting import waits_are_known
 from tracekit.tables.timeline.timeline import HOST_HIDDEN
 from tracekit.text import duration, printable, shorten, told_apart
 
@@ -40,11 +40,6 @@ class Chart:
     title: str
     figure: go.Figure
     guide: str  # how to read it; prose in which backticks mark code
-
-
-def waits_are_known(run: Loaded) -> bool:
-    """Without the traces of all peers, waiting for one cannot be told from moving data."""
-    return all_peers_seen(job_of(run))
 
 
 def titles_for(run: Loaded) -> dict[str, str]:

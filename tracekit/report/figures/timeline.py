@@ -1,15 +1,17 @@
 """All ranks on one clock."""
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.job.comm.waits import waits
 from tracekit.loaded import Loaded, job_of, whole_critical_path
+from tracekit.model.intervals import union
 from tracekit.report.figures import style
 from tracekit.report.figures.ledger import telling_ranks
-from tracekit.report.figures.over_time import bars, hovers, time_axis, visible
+from tracekit.report.figures.over_time import Marks, bars, lane_traces, mark_traces, time_axis
 from tracekit.report.figures.style import FEW_RANKS, Chart
-from tracekit.tables.timeline.time_range import time_range
+from tracekit.tables.timeline.time_range import TimeRange, intervals_of, time_range
 from tracekit.tables.timeline.timeline import critical_lane, waiting_shares
 from tracekit.text import rank_list
 
@@ -22,7 +24,9 @@ _PATH_COLOUR = "#9B5DE5"
 _BARS = 1200  # shared among the ranks, for each lane and state
 
 
-def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) -> Chart:
+def lanes(
+    run: Loaded, within: Range = (None, None), marked: tuple[Marks, ...] = (), draggable: bool = False
+) -> Chart:
     ranks = telling_ranks(run)
     shown = time_range(job_of(run), within[0], within[1], min(max(_BARS // len(ranks), 120), 800))
     rows = run.select(ranks=ranks).timeline(
@@ -30,26 +34,11 @@ def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) ->
     )
     path = critical_lane(whole_critical_path(run), shown)
     place = {rank: row for row, rank in enumerate(ranks)}
-    rows, path = (visible(own, (shown.end - shown.start) / 1000) for own in (rows, path))
-    traces = []
-    for state, title in style.titles_for(run).items():
-        colour = style.colour_of(state)
-        own = rows[rows["state"] == state]
-        on_path = path[path["state"] == state]
-        if len(own):
-            middle, height = _LANES[own["lane"].iloc[0]]
-            y = own["rank"].map(place) + middle
-            traces.append(bars(own, y, height, title, colour, hovers(own, title), legendgroup=state))
-        if len(on_path):
-            middle, height = _PATH_LANE
-            top, hover = np.full(len(on_path), middle), hovers(on_path, title)
-            traces.append(
-                bars(on_path, top, height, title, colour, hover, legendgroup=state, showlegend=False)
-            )
+    traces = lane_traces(_placed(rows, path, place), style.titles_for(run), shown)
     if len(here := path[path["rank"].isin(place)]):
-        middle, height = _PATH_MARK
-        y, hover = here["rank"].map(place) + middle, ["on the critical path"] * len(here)
-        traces.append(bars(here, y, height, "on the critical path", _PATH_COLOUR, hover))
+        traces.append(_path_line(here, place, shown))
+    rows_of = {rank: (row - 0.42, row + 0.42) for rank, row in place.items()}
+    traces += [trace for one in marked for trace in mark_traces(one, rows_of, shown)]
 
     x, marks = time_axis(run, shown)
     present = [lane for lane in _LANES if lane != "communication" or len(waits(job_of(run)))]
@@ -66,8 +55,11 @@ def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) ->
         "fixedrange": True,
     }
     height = 100 + (len(ranks) + 1) * (56 if len(ranks) > 4 else 80)
+    # Magnified in the browser, packed pieces would show gaps that are not there.
+    is_packed = bool((rows["pieces"] > 1).any())
+    x["fixedrange"] = draggable or is_packed
+    marks |= {"dragmode": "select" if draggable else "zoom", "selectdirection": "h", "showlegend": True}
     figure = style.figure(traces, height, x, y_axis, barmode="overlay", legend_tracegroupgap=0, **marks)
-    figure.update_layout(dragmode="select" if draggable else "zoom", selectdirection="h")
     guide = (
         "Host work is faint while it is hidden, strong while the device waits for it, and blank while the "
         "host is blocked. Communication under compute costs nothing."
@@ -78,13 +70,34 @@ def lanes(run: Loaded, within: Range = (None, None), draggable: bool = False) ->
         guide += " The top lane is the work that sets the step time, and a violet line marks its rank."
     if elsewhere := set(path["rank"]) - set(place):
         guide += f" It also runs through {rank_list(elsewhere)}, not shown here."
-    if (rows["pieces"] > 1).any():
-        guide += " Pieces too short to see are packed into bars of their total length."
+    if is_packed:
+        guide += " Short pieces are packed into bars of their total length."
+    guide += " Where pieces are too thin to draw, the height shows their share of the time."
     count = len(run.ledger())
     title = "Host, compute and communication"
     if len(ranks) < count:
         title += f" on {len(ranks)} of {count:,} ranks"
     return Chart(title, figure, guide)
+
+
+def _placed(rows: pd.DataFrame, path: pd.DataFrame, place: dict[int, int]) -> pd.DataFrame:
+    """The ranks' rows and the critical path's, with the `y` and `height` of their lanes."""
+    lane = pd.DataFrame(_LANES, index=["middle", "height"]).T.loc[rows["lane"]].set_axis(rows.index)
+    placed = rows.assign(y=rows["rank"].map(place) + lane["middle"], height=lane["height"])
+    on_top = path.assign(y=_PATH_LANE[0], height=_PATH_LANE[1])
+    return pd.concat([placed, on_top], ignore_index=True) if len(path) else placed
+
+
+def _path_line(path: pd.DataFrame, place: dict[int, int], shown: TimeRange) -> go.Bar:
+    """Over the rank that the critical path runs on."""
+    pixel_ns, parts = (shown.end - shown.start) // 1000, []
+    for rank, own in path.groupby("rank"):
+        times = intervals_of(own)
+        times = union(times.start, times.end + pixel_ns)
+        parts.append(pd.DataFrame({"rank": rank, "start_us": times.start / 1000, "end_us": times.end / 1000}))
+    rows, title = pd.concat(parts), "on the critical path"
+    middle, height = _PATH_MARK
+    return bars(rows, rows["rank"].map(place) + middle, height, title, _PATH_COLOUR, [title] * len(rows))
 
 
 def waiting(run: Loaded, within: Range = (None, None)) -> Chart | None:

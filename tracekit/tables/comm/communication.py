@@ -18,8 +18,8 @@ _KIND = "`all_reduce`, `all_gather`, `send`, ...; `exchange` is a SendRecv kerne
 _MODULE = "The FSDP module or the DDP bucket that it serves."
 _SIZE = "The size of the whole buffer, where it is known."
 _BUS = (
-    "Bus bandwidth as nccl-tests define it, in 1e9 bytes per second. "
-    "It is empty unless all members are recorded."
+    "Bus bandwidth as nccl-tests define it, in 1e9 bytes per second; for an uneven all-to-all, that of the "
+    "busiest member. It is empty unless the size is known and all members are matched."
 )
 
 COLLECTIVES = Table(
@@ -52,7 +52,8 @@ COLLECTIVES = Table(
 )
 COMMUNICATION = Table(
     "communication",
-    "The counted steps' collectives by kind, group and size. Times are means per member and step.",
+    "The counted steps' collectives by kind, group and size. Times are means per member and step. "
+    "Collectives that run at once each count that time, so a sum can exceed the step.",
     {
         "kind": _KIND,
         "group": GROUP_MEANING,
@@ -65,7 +66,8 @@ COMMUNICATION = Table(
         "wait_us": "The part of it spent waiting for the last member.",
         "transfer_us": "The part of it after the last member started.",
         "exposed_us": "The part of it during which no compute ran.",
-        "algorithm_gb_per_s": "The median of size divided by transfer time, in 1e9 bytes per second.",
+        "algorithm_gb_per_s": "The median of the size over the time from the last member's arrival to the "
+        "last member's end, in 1e9 bytes per second.",
         "bus_gb_per_s": _BUS,
     },
     _NEEDS,

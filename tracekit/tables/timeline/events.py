@@ -1,100 +1,215 @@
-"""Which single operators, kernels and collectives ran in a short range of time?"""
+"""Which single lines, operators, kernels and collectives ran, and where does each come from?"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.matching.match import matching
-from tracekit.job.job import Each, Job
+from tracekit.job.job import Each, Job, once
+from tracekit.job.recorded_cells import recorded_cells
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import per_name, pick
+from tracekit.model.arrays import per_name, pick, strings
 from tracekit.model.columns import Array, Columns
+from tracekit.model.sites import NO_SITE
 from tracekit.model.terms import Mode, WorkKind
 from tracekit.model.vocabulary.kernel_names import short_name
-from tracekit.tables.timeline.time_range import TimeRange
+from tracekit.summary.attribution import Attribution
+from tracekit.summary.shapes import Inputs
+from tracekit.tables.timeline.time_range import TimeRange, aligned_steps, of_files
 
-HOST_CALL = "host"  # the kind of a call on the training thread; the others are the words of `WorkKind`
+HOST_CALL, LINE = "host", "line"  # the kinds of event on the training thread; the others are of `WorkKind`
+_KINDS = strings([*WorkKind.words(), HOST_CALL, LINE])
 _COLLECTIVE_DETAILS = ["collective", "size_bytes", "group", "wait_ns", "last_rank"]
 
 
 @dataclass
 class Events(Columns):
+    """In each column, -1 is unknown or does not apply."""
+
     start: Array
     end: Array
-    name: Array  # indexes `FileEvents.names`
+    kind: Array  # in `_KINDS`
+    name: Array  # in `FileEvents.names`
     lane: Array  # for a call, how many calls enclose it; for device work, its stream
-    work: Array  # its row in `Activity.work`; -1 for a call
-    kind: Array  # a `WorkKind`; -1 for a call
+    line: Array  # in `FileEvents.frames`
+    module: Array  # likewise
+    backward: Array  # 1 if it is the backward of that line and module
+    operator: Array  # in `FileEvents.names`: the innermost one around the call or the launch
+    inputs: Array  # in `FileEvents.inputs`: that operator's
+    work: Array  # its row in `Activity.work`
+    launch: Array  # when its launch began
+    launcher: Array  # in `FileEvents.names`: the call that launched it
+
+    @classmethod
+    def of(cls, start: Array, end: Array, **known: Array | int) -> "Events":
+        columns = {
+            one.name: np.full(len(start), known.get(one.name, -1), int if one.name in _WIDE else np.int32)
+            for one in fields(cls)[2:]
+        }
+        return cls(start, end, **columns)
+
+
+_WIDE = ("lane", "launch")  # the others fit in 32 bits
 
 
 @dataclass
 class FileEvents:
     events: Events
     names: Array
+    frames: Array  # of Sites
+    inputs: Array  # shapes and types, as text
 
 
 def file_events(activity: Activity) -> FileEvents:
-    """The training thread's calls and the device's work, on the file's own clock."""
-    calls, work = activity.calls, activity.work
-    training = slice(calls.training)
+    """The training thread's lines and calls, and the device's work, on the file's own clock."""
+    attribution, code = Attribution(activity), activity.user_code
+    operator = attribution.nearest(activity.calls.by_path("operator")[activity.calls.path])
+    parts = [_lines(activity), _calls(attribution, operator), _work(attribution, operator)]
+    events = Events.concat(parts)
+    used, events.inputs = np.unique(np.maximum(events.inputs, 0), return_inverse=True)
+    inputs = [Inputs.of(activity.trace.args[one]) for one in used.tolist()]
+    return FileEvents(
+        events,
+        names=strings([*activity.names, *(f"{one.file}:{one.line} in {one.name}" for one in code.frames)]),
+        frames=code.frames,
+        inputs=strings([f"{one.shapes_text()} {one.types_text()}".strip() for one in inputs]),
+    )
+
+
+def _lines(activity: Activity) -> Events:
+    code = activity.user_code
+    spans = code.intervals.take(code.line[code.intervals.stack] >= 0)
+    spans = spans.merged(code.line[spans.stack], code.module[spans.stack])
+    line, module = code.line[spans.stack], code.module[spans.stack]
+    name = len(activity.names) + line
+    return Events.of(spans.start, spans.end, kind=len(WorkKind) + 1, name=name, line=line, module=module)
+
+
+def _calls(attribution: Attribution, operator: Array) -> Events:
+    calls, code = attribution.calls, attribution.activity.user_code
+    own = slice(calls.training)
     depth_of_path = np.zeros(len(calls.paths), np.int64)
     for depth, level in enumerate(calls.paths.levels):
         depth_of_path[level] = depth
-    none = np.full(calls.training, -1)
-    on_host = Events(
-        start=calls.start[training],
-        end=calls.end[training],
-        name=calls.name[training],
-        lane=depth_of_path[calls.path[training]],
-        work=none,
-        kind=none,
+    start, forward = calls.start[own], attribution.forward[own]
+    backward = (forward >= 0) & ~pick(code.intervals.called_by_backward, code.interval_at(start), False)
+    stack = code.stack_at(np.where(backward, pick(calls.start, forward), start))
+    return Events.of(
+        start,
+        calls.end[own],
+        kind=len(WorkKind),
+        name=calls.name[own],
+        lane=depth_of_path[calls.path[own]],
+        **_origin(attribution, stack, backward, operator[own]),
     )
-    on_device = Events(
-        start=work.start,
-        end=work.end,
+
+
+def _work(attribution: Attribution, operator: Array) -> Events:
+    work, origin = attribution.activity.work, attribution.of_work
+    events = Events.of(
+        work.start,
+        work.end,
+        kind=work.kind,
         name=work.name,
         lane=work.stream,
         work=np.arange(len(work)),
-        kind=work.kind,
+        launch=work.launch,
+        launcher=pick(attribution.calls.name, work.call),
+        **_origin(attribution, origin.stack, origin.backward, pick(operator, work.call)),
     )
-    if activity.mode == Mode.CPU:  # there, compute is the calls themselves
-        on_device = on_device.take(work.kind == WorkKind.COMMUNICATION)
-    events = Events.concat([on_host, on_device])
-    used, events.name = np.unique(events.name, return_inverse=True)
-    return FileEvents(events, per_name(activity.names, used, short_name))
+    if attribution.activity.mode == Mode.CPU:  # there, compute is the calls themselves
+        return events.take(work.kind == WorkKind.COMMUNICATION)
+    return events
+
+
+def _origin(attribution: Attribution, stack: Array, backward: Array, operator: Array) -> dict[str, Array]:
+    code = attribution.activity.user_code
+    return {
+        "line": pick(code.line, stack),
+        "module": pick(code.module, stack),
+        "backward": backward,
+        "operator": pick(attribution.calls.name, operator),
+        "inputs": pick(attribution.args, operator),
+    }
 
 
 def events_in(job: Job, each: Each, within: TimeRange, most: int) -> pd.DataFrame | None:
-    """The events that touch the range, at their whole length; None if there are more than `most`.
-
-    Times are nanoseconds on the common clock. Collectives have the columns of `_COLLECTIVE_DETAILS` too.
-    """
-    clocks = matching(job).clocks
+    """The `described` events that touch the range; None if there are more than `most`."""
+    if _calls_at_least(job, within) > most:
+        return None
     found = []
-    for file in within.files:  # one by one, so that a wide range is refused after the first
-        (own,) = each([job.files[file]], file_events)
-        start, end = clocks.align(file, own.events.start), clocks.align(file, own.events.end)
-        inside = (end > within.start) & (start < within.end)
-        most -= int(inside.sum())
+    for file, own in zip(within.files, of_files(job, each, within.files, file_events), strict=True):
+        rows = np.flatnonzero(_touch(job, file, own.events, within))
+        most -= len(rows)
         if most < 0:
             return None
-        events = own.events.take(inside)
-        columns = {
-            "file": file,
-            "rank": job.rank[file],
-            "start_ns": start[inside],
-            "end_ns": end[inside],
-            "name": own.names[events.name],
-            "lane": events.lane,
-            "work": events.work,
-            "kind": np.where(events.kind < 0, HOST_CALL, WorkKind.spell(events.kind)),
-        }
+        found.append(described(job, each, file, rows))
+    return pd.concat(found, ignore_index=True)
+
+
+def _touch(job: Job, file: int, events: Events, within: TimeRange) -> Array:
+    clocks = matching(job).clocks
+    start, end = clocks.align(file, events.start), clocks.align(file, events.end)
+    return np.asarray((end > within.start) & (start < within.end))
+
+
+def _calls_at_least(job: Job, within: TimeRange) -> int:
+    """Those of the steps that lie wholly in the range, which the account tells without opening a trace."""
+    steps, cells = aligned_steps(job), recorded_cells(job)
+    inside = (
+        steps["file"].isin(within.files) & (steps["start"] >= within.start) & (steps["end"] <= within.end)
+    )
+    return int(cells["calls"][cells["step_index"].isin(steps.index[inside])].sum())
+
+
+def named_like(job: Job, each: Each, within: TimeRange, words: Sequence[str]) -> pd.DataFrame:
+    """The `rank`, `row`, `start_ns` and `end_ns` of the events whose names hold all words, by start."""
+    clocks, found = matching(job).clocks, []
+    for file, own in zip(within.files, of_files(job, each, within.files, file_events), strict=True):
+        fits = np.array([all(word.lower() in name.lower() for word in words) for name in own.names], bool)
+        rows = np.flatnonzero(fits[own.events.name] & _touch(job, file, own.events, within))
+        start, end = (clocks.align(file, times[rows]) for times in (own.events.start, own.events.end))
+        columns = {"rank": job.rank[file], "row": rows, "start_ns": start, "end_ns": end}
         found.append(pd.DataFrame(columns))
-    return pd.concat(found).merge(_collectives(job), on=["file", "work"], how="left")
+    return pd.concat(found).sort_values("start_ns", kind="stable", ignore_index=True)
 
 
+def described(job: Job, each: Each, file: int, rows: Array) -> pd.DataFrame:
+    """Some of a file's events in words, with their times in nanoseconds on the common clock.
+
+    Rows that the file lacks are left out. Collectives have the columns of `_COLLECTIVE_DETAILS` too.
+    """
+    (own,) = of_files(job, each, [file], file_events)
+    rows = rows[rows < len(own.events)]
+    events, clocks = own.events.take(rows), matching(job).clocks
+    columns: dict[str, Any] = {
+        "file": file,
+        "rank": job.rank[file],
+        "row": rows,
+        "start_ns": clocks.align(file, events.start),
+        "end_ns": clocks.align(file, events.end),
+        "kind": _KINDS[events.kind],
+        "name": per_name(own.names.tolist(), events.name, short_name),
+        "full_name": own.names[events.name],
+        "lane": events.lane,
+        "line": pick(own.frames, events.line, NO_SITE),
+        "module": [site.name for site in pick(own.frames, events.module, NO_SITE)],
+        "backward": events.backward > 0,
+        "operator": pick(own.names, events.operator, ""),
+        "inputs": own.inputs[events.inputs],
+        "work": events.work,
+        "launcher": pick(own.names, events.launcher, ""),
+        "queued_ns": events.start - events.launch,
+    }
+    columns["name"] = np.where(columns["kind"] == LINE, columns["full_name"], columns["name"])
+    return pd.DataFrame(columns).merge(_collectives(job), on=["file", "work"], how="left")
+
+
+@once
 def _collectives(job: Job) -> pd.DataFrame:
     rows = collective_costs(job)
     # The last to arrive waited for nobody. It is known only if all members are recorded.

@@ -1,6 +1,8 @@
 """A range of one window's common clock: what the analyses over time are asked about."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,14 @@ import pandas as pd
 from tracekit.errors import TracekitError
 from tracekit.job.comm.matching.match import matching
 from tracekit.job.counted_steps import job_steps
-from tracekit.job.job import Job, once
+from tracekit.job.job import Each, Job, once
+from tracekit.model.activity import Activity
 from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals
 
+Result = TypeVar("Result")
+
+_MOST_FILES_KEPT = 16  # as many as the timeline draws
 _FARTHEST_NS = 2**60  # beyond this, differences of times could overflow 64 bits
 
 
@@ -66,3 +72,14 @@ def intervals_of(rows: pd.DataFrame) -> Intervals:
     """A table's `start_us` and `end_us`, back in nanoseconds."""
     start, end = (np.rint(rows[name].to_numpy(float) * 1000).astype(int) for name in ("start_us", "end_us"))
     return Intervals(start, end)
+
+
+def of_files(job: Job, each: Each, files: list[int], function: Callable[[Activity], Result]) -> list[Result]:
+    """`each`, with the results of a few files kept in memory, since every zoom asks for them again."""
+    known: dict[int, Result] = job.remembered(function, dict)
+    found = {file: known[file] for file in files if file in known}
+    if missing := [file for file in files if file not in found]:
+        found |= zip(missing, each([job.files[file] for file in missing], function), strict=True)
+        if len(found) <= _MOST_FILES_KEPT:
+            job.memo[function] = found if len(known | found) > _MOST_FILES_KEPT else known | found
+    return [found[file] for file in files]

@@ -18,7 +18,7 @@ from tracekit.model.site_names import name_sites
 from tracekit.model.table import Table
 from tracekit.model.terms import HOST_CAUSES, Cause, WorkKind
 from tracekit.model.vocabulary.kernel_names import short_name
-from tracekit.tables.timeline.time_range import TimeRange, intervals_of
+from tracekit.tables.timeline.time_range import TimeRange, intervals_of, of_files
 
 HOST_HIDDEN = "host_hidden"
 _FULL = 0.95  # neighbouring bins that are this full are drawn as one bar
@@ -166,7 +166,7 @@ def timeline(job: Job, each: Each, within: TimeRange) -> pd.DataFrame:
     rows, clocks = waits(job), matching(job).clocks
     of_file = job.rows_by_file(rows)
     by_rank = []
-    for file, own in zip(within.files, each([job.files[file] for file in within.files], tracks), strict=True):
+    for file, own in zip(within.files, of_files(job, each, within.files, tracks), strict=True):
         for track in [*own, *_communication(rows.iloc[of_file[file]])]:
             start, end = (clocks.align(file, times) for times in (track.pieces.start, track.pieces.end))
             aligned = Track(track.lane, track.state, Pieces(start, end, track.pieces.name), track.names)

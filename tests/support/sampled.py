@@ -5,10 +5,10 @@ import zlib
 _EPOCH_NS = 1_000_000_000  # a handmade trace's time 0
 
 
-def sampled(*samples, source=None):
+def sampled(*samples, source=None, files=None):
     """The `samples` section. Each sample is a time in us and a stack, as `at` gives.
 
-    `source` gives the text of each line number.
+    `source` gives the text of each line number, and `files` the digest of each file.
     """
     lines, stacks = {}, {}
     codes = [stacks.setdefault(tuple(frames), len(stacks)) for _, frames in samples]
@@ -16,6 +16,7 @@ def sampled(*samples, source=None):
     return {
         "lines": [[*frame, zlib.crc32((source or {}).get(frame[1], "").encode())] for frame in lines],
         "kinds": [_kind(file) for file, _, _ in lines],
+        "files": files or {},
         "stacks": stacks,
         "start_ns": _EPOCH_NS,
         "time_us": [time for time, _ in samples],

@@ -1,6 +1,7 @@
 """A job with its tables and findings. Other layers reach inside it only through these functions."""
 
 from tracekit.loaded.findings import hotspots_of, step_findings_of
+from tracekit.loaded.lines import line_costs_of
 from tracekit.loaded.selection import (
     PathLike,
     activity_of,
@@ -31,6 +32,7 @@ __all__ = [
     "has_traces",
     "hotspots_of",
     "job_of",
+    "line_costs_of",
     "path_of",
     "snapshots_of",
     "step_findings_of",

@@ -38,6 +38,10 @@ class _WithLines(msgspec.Struct):
     lines: list[NotedLine]
 
 
+class _WithFiles(msgspec.Struct):
+    files: dict[str, str]
+
+
 _NONE = _Recorded(lines=[], stacks=[], start_ns=0, time_us=[], stack=[])
 
 
@@ -71,6 +75,12 @@ def sampled_lines(info: TraceInfo) -> list[Site]:
     """Those of the training thread, of the threads that held the GIL, and of the loader's workers."""
     sections = (noted(info, key, _WithLines) for key in ("samples", "gil", "workers"))
     return [site_of(line) for section in sections if section for line in section.lines]
+
+
+def sampled_files(info: TraceInfo) -> dict[str, str]:
+    """The digest of each of the user's files in which the training thread was seen."""
+    section = noted(info, "samples", _WithFiles)
+    return section.files if section else {}
 
 
 def samples_of(info: TraceInfo) -> Samples:

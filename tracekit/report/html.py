@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from tracekit import __version__
@@ -33,6 +32,7 @@ from tracekit.report.figures import (
 )
 from tracekit.report.figures.style import FEW_RANKS, Chart
 from tracekit.report.output import replacing
+from tracekit.report.rendering import rendered
 from tracekit.report.source_text import site_lines
 from tracekit.report.throughput import NOTHING_GIVEN, Given
 from tracekit.text import printable, rank_list
@@ -62,10 +62,6 @@ def write_html(run: Loaded, path: Path, given: Given = NOTHING_GIVEN) -> None:
 
 
 def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
-    environment = Environment(
-        loader=PackageLoader("tracekit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters["prose"] = prose_html
     sections = {name: list(filter(None, parts)) for name, parts in _sections(run)}
     findings = [
         row | {"saving": "", "page": "memory" if row["kind"] == "out_of_memory" else row["kind"]}
@@ -74,7 +70,8 @@ def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         for row in run.findings().to_dict("records")
     ]
     opening, *further = whole_run.verdict_paragraphs(run)
-    return environment.get_template("report.html.j2").render(
+    return rendered(
+        "report.html.j2",
         version=__version__,
         site_lines=partial(site_lines, run),
         verdict=opening,
@@ -87,15 +84,6 @@ def report_html(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         # Plotly writes `<`, `>` and `/` as escapes, so nothing in a figure can end its script element.
         as_json=lambda chart: Markup(chart.figure.to_json()),
         plotly=Markup(get_plotlyjs()),
-    )
-
-
-def prose_html(text: str) -> Markup:
-    """What stands in backticks is shown as code."""
-    parts = printable(text).split("`")
-    return Markup("").join(
-        Markup("<code>{}</code>").format(part) if index % 2 else escape(part)
-        for index, part in enumerate(parts)
     )
 
 

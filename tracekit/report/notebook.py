@@ -4,14 +4,12 @@ The chart is plain HTML, so it needs no script or network, and survives in a sav
 """
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tracekit.diff.comparison import Compared
 from tracekit.loaded import Loaded
 from tracekit.report import overview, whole_run
 from tracekit.report.figures import charts, compare, ledger, style
-from tracekit.report.html import prose_html
-from tracekit.text import duration
+from tracekit.report.rendering import rendered
 
 
 def run_html(run: Loaded) -> str:
@@ -28,13 +26,10 @@ def comparison_html(comparison: Compared) -> str:
 
 def _html(verdict: str, warnings: list[str], rows: pd.DataFrame, titles: dict[str, str]) -> str:
     """`rows` has the ledger's columns, and the name of each bar as its index."""
-    environment = Environment(
-        loader=PackageLoader("tracekit.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters.update(prose=prose_html, duration=duration)
     parts = charts.cause_parts(rows, titles)
     totals = {name: sum(us[name] for _, _, us in parts) for name in rows.index}
-    return environment.get_template("notebook.html.j2").render(
+    return rendered(
+        "notebook.html.j2",
         verdict=verdict,
         warnings=warnings,
         parts=parts,

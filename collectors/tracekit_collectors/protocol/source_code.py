@@ -1,6 +1,6 @@
 """Python source without its string literals and comments, which is where people write tokens and passwords.
 
-Every line of source that tracekit shows, or takes a checksum of, comes from `without_literals`.
+Every line of source that tracekit shows, or takes a checksum of, comes from `indented_code`.
 
 Python's `tokenize` will not do. Before 3.12 it takes the key in `f"{table["key"]}"` for code, and the job's
 Python need not be ours.
@@ -8,6 +8,7 @@ Python need not be ours.
 
 from __future__ import annotations
 
+import hashlib
 import re
 import zlib
 
@@ -21,7 +22,12 @@ _TEXT_ON_A_LINE = re.compile(r"[^\n]+")
 
 
 def without_literals(source: str) -> list[str]:
-    """The stripped lines of a whole file, since a string can span many. The fields of an f-string stay.
+    """The lines of `indented_code`, stripped."""
+    return [line.strip() for line in indented_code(source)]
+
+
+def indented_code(source: str) -> list[str]:
+    """The lines of a whole file, since a string can span many. The fields of an f-string stay.
 
     There are none if a string does not end, because then nothing tells code from text.
     """
@@ -30,11 +36,16 @@ def without_literals(source: str) -> list[str]:
         scanner.code()
     except (ValueError, RecursionError):
         return []
-    return [line.strip() for line in "".join(scanner.shown).split("\n")]
+    return [line.rstrip() for line in "".join(scanner.shown).split("\n")]
 
 
 def line_checksum(line: str) -> int:
     return zlib.crc32(line.encode(errors="replace"))
+
+
+def file_digest(lines: list[str]) -> str:
+    """Of all lines of `without_literals`. Only someone who had the file's code can know it."""
+    return hashlib.sha256("\n".join(lines).rstrip().encode(errors="replace")).hexdigest()[:32]
 
 
 class _Scanner:

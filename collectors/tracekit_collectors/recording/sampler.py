@@ -27,6 +27,7 @@ from tracekit_collectors.recording.user_lines import (
     Frame,
     Line,
     described,
+    file_digests,
 )
 from tracekit_collectors.runtime.frames import stack_of
 from tracekit_collectors.runtime.threads import start_thread
@@ -118,6 +119,7 @@ class StackSampler(WindowProbe):
             "samples": {
                 "lines": [described(frame) for frame in frames],
                 "kinds": [frame.kind for frame in frames],
+                "files": file_digests(frames),
                 "stacks": stacks,
                 "start_ns": start_ns,
                 "time_us": [(now - start_ns) // 1000 for now, _ in samples],

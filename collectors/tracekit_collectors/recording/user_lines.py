@@ -8,12 +8,13 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-from tracekit_collectors.protocol.source_code import line_checksum, without_literals
+from tracekit_collectors.protocol.source_code import file_digest, line_checksum, without_literals
 
 _INSTALL_FOLDER = "-packages" + os.sep
 USER, LIBRARY, MODULE = "user", "library", "module"
@@ -121,4 +122,14 @@ def described(frame: Frame) -> list[Any]:
     if kind != USER:
         return [file.rpartition(_INSTALL_FOLDER)[2], line, function, 0]
     checksum = line_checksum("".join(_shown_lines(file)[line - 1 : line]))
-    return [file.removeprefix(os.getcwd() + os.sep), line, function, checksum]
+    return [_from_job_folder(file), line, function, checksum]
+
+
+def file_digests(frames: Iterable[Frame]) -> dict[str, str]:
+    """For the user's files. The dashboard shows a whole file only if it has the digest that the job saw."""
+    files = dict.fromkeys(frame.file for frame in frames if frame.kind == USER)
+    return {_from_job_folder(file): file_digest(_shown_lines(file)) for file in files}
+
+
+def _from_job_folder(file: str) -> str:
+    return file.removeprefix(os.getcwd() + os.sep)

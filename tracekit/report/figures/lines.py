@@ -1,0 +1,19 @@
+"""The lines of the program that take the most of the step."""
+
+from tracekit.loaded import Loaded, line_costs_of
+from tracekit.report.figures import charts, style
+from tracekit.report.figures.style import Chart
+
+_MOST_LINES = 6
+_SMALLEST_SHARE = 0.01
+
+
+def costliest(run: Loaded) -> Chart | None:
+    rows = line_costs_of(run)
+    rows = rows[rows["share"] >= _SMALLEST_SHARE].head(_MOST_LINES)
+    if not len(rows):
+        return None
+    names = [f"{row['file']}:{row['line']} in {row['function']}" for row in rows.to_dict("records")]
+    figure = charts.time_bars(names, charts.cause_parts(rows, style.titles_for(run)), letters=60)
+    guide = "Each bar is a line's part of the mean step, by what the device did meanwhile."
+    return Chart("The costliest lines", figure, guide)

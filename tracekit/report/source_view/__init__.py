@@ -1,0 +1,1 @@
+"""The user's file with its costs beside each line."""

@@ -22,7 +22,7 @@ from tracekit.cli.main import app
 from tracekit.text import duration
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("sample_traces/*.md")])
-LEFT_TO_CI = ("pip install", "make ")
+LEFT_TO_CI = ("pip install", "pipx install", "make ")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -72,13 +72,12 @@ def start_and_stop(words):
 
 
 def test_the_readme(clone):
-    shutil.copy("examples/ddp.py", "train.py")
     for words in commands("README.md"):
-        if "--nproc-per-node" in words:  # the fewest ranks that include rank 2, on any free port
-            at = words.index("--nproc-per-node")
-            words[at : at + 2] = ["--standalone", "--nproc-per-node", "3"]
-        (start_and_stop if words[1] == "dashboard" else run)(words)
-    assert len(list(Path("profilers").glob("iteration_*/rank*.json.gz"))) == 3
+        if words[1] == "collect":
+            printed = run([*words, "--steps", "8", "--batch", "8"])
+            assert "teacher(tokens)" in printed or "in collate" in printed
+        else:
+            (start_and_stop if words[1] == "dashboard" else run)(words)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.errors import TracekitError
+from tracekit.errors import TracekitError, missing_extra
 from tracekit.job.job import File, Job
 from tracekit.model.trace import PROFILER
 from tracekit.text import ranges
@@ -17,10 +17,7 @@ from tracekit.text import ranges
 
 def require_hta() -> None:
     if find_spec("hta") is None:
-        raise TracekitError(
-            "HolisticTraceAnalysis is not installed. Install tracekit's `hta` extra, or run "
-            "`pip install holistictraceanalysis`."
-        )
+        raise missing_extra("HolisticTraceAnalysis", "hta")
 
 
 def pandas_caveat() -> str:

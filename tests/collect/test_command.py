@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -76,6 +77,28 @@ def test_the_job_keeps_its_path_and_its_sitecustomize(tmp_path):
     path = {"PYTHONPATH": str(tmp_path / "own")}
     without = subprocess.check_output(command, env={**os.environ, **path}, text=True)
     assert collect(tmp_path, "--", *command, environment=path).stdout == without
+
+
+def test_the_training_environment_is_left_as_it_was(tmp_path):
+    """It has a pyarrow of its own, and lacks tracekit's other dependencies."""
+    training = tmp_path / "training"
+    venv.create(training, symlinks=True)
+    (packages,) = training.glob("lib/python*/site-packages")
+    (packages / "pyarrow.py").write_text("__version__ = 'its own'\n")
+    (packages / "torch.py").write_text("")
+
+    def files():
+        return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in training.rglob("*")}
+
+    before = files()
+    script = (
+        "import importlib.util, pyarrow, torch\n"
+        "print(pyarrow.__version__, [*filter(importlib.util.find_spec, ['pandas', 'msgspec', 'tracekit'])])"
+    )
+    done = collect(tmp_path, "--", str(training / "bin/python"), "-B", "-c", script)
+    assert "this torch cannot be profiled" in done.stderr  # so the collector did run in there
+    assert done.stdout == "its own []\n"
+    assert files() == before
 
 
 def test_an_unknown_torch_only_warns(tmp_path):

@@ -2,13 +2,13 @@
 
 from importlib.util import find_spec
 
-from tracekit.errors import TracekitError
+from tracekit.errors import missing_extra
 
 
 def mcp() -> None:
     """Serve analyze, tables, whatif and diff to a coding agent, over MCP on stdio. It only reads."""
     if find_spec("mcp") is None:
-        raise TracekitError("The MCP SDK is not installed. Run `pip install 'tracekit-torch[mcp]'`.")
+        raise missing_extra("The MCP SDK", "mcp")
     from tracekit.mcp_server import serve
 
     serve()

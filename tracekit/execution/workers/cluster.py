@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from tracekit import __version__
-from tracekit.errors import TracekitError
+from tracekit.errors import TracekitError, missing_extra
 from tracekit.execution.workers.task import FileLike, attempt
 
 _CONNECT_S = 10  # a scheduler that is up answers within a second
@@ -26,7 +26,7 @@ def map_on_cluster(
     try:
         import distributed
     except ImportError:
-        raise TracekitError('--dask needs Dask. Install it with `pip install "dask[distributed]"`.') from None
+        raise missing_extra("Dask, which --dask needs,", "dask") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:

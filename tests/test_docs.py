@@ -74,10 +74,9 @@ def start_and_stop(words):
 def test_the_readme(clone):
     for words in commands("README.md"):
         if words[1] == "collect":
-            printed = run([*words, "--steps", "8", "--batch", "8"])
-            assert "teacher(tokens)" in printed or "in collate" in printed
-        else:
-            (start_and_stop if words[1] == "dashboard" else run)(words)
+            words += ["--steps", "8", "--batch", "8"]
+        (start_and_stop if words[1] == "dashboard" else run)(words)
+    assert "targets = teacher(tokens)" in output_of("analyze", "profilers")
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])

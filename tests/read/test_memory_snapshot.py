@@ -26,6 +26,7 @@ from tracekit.errors import TracekitError
 from tracekit.findings.rules import out_of_memory
 from tracekit.read.limits import Refused
 from tracekit.read.memory_snapshot import read_snapshot
+from tracekit.read.snapshot_events import BYTES_PER_ROUND
 from tracekit.summary.allocations import device_memory
 
 
@@ -189,3 +190,16 @@ def test_other_data_is_refused(tmp_path, data):
     (tmp_path / "s.pickle").write_bytes(pickle.dumps(data))
     with pytest.raises(Refused, match="lacks the form of a memory snapshot"):
         read_snapshot(tmp_path / "s.pickle")
+
+
+def test_events_that_are_absorbed_while_the_file_is_read_give_the_same_peak(tmp_path):
+    allocator = training()
+    padding = [{"filename": "??", "line": 0, "name": "f"}] * 2500
+    for _ in range(1200):  # some 12 MB, so more than one round
+        allocator.free(allocator.allocate(1, padding + LOSS))
+        allocator.trace[-1]["frames"] = padding[:]
+    allocator.allocate(50, LOSS)
+    path = allocator.write(tmp_path / "rank0.pickle")
+    assert path.stat().st_size > 1.2 * BYTES_PER_ROUND
+    alive = tracekit.load(path).memory_at_peak()
+    assert sorted(alive["size_bytes"] / MIB) == [50, 100, 200, 400]

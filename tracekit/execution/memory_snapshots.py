@@ -1,31 +1,18 @@
-"""Reads the memory snapshots of one job.
+"""Reads the memory snapshots of one job."""
 
-Even as plain data, a pickle of a few bytes can ask for any amount of memory or time, or overflow the stack.
-So they are read in a process of their own, under limits that follow from each file's size.
-"""
-
-import gc
 import os
 import re
-import resource
-import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tracekit.errors import TracekitError
+from tracekit.execution import pickles
 from tracekit.model.trace import TraceWarning
-from tracekit.read import limits
-from tracekit.read.formats import named_errors
 from tracekit.read.memory_snapshot import read_snapshot, snapshots_at, unpacked_bytes
 from tracekit.summary.allocations import DeviceMemory, device_memory
 from tracekit.text import printable, rank_list
-
-if TYPE_CHECKING:
-    from tracekit.execution.workers.process import Worker
 
 _RANK = re.compile(r".*rank[-_=]?(\d{1,6})(?!\d)", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,6})\D*\Z")
@@ -86,6 +73,15 @@ def memory_snapshots(given: Sequence[str | os.PathLike[str]]) -> MemorySnapshots
     return MemorySnapshots(printable(next(iter(found))), by_rank, warnings)
 
 
+def snapshots_beside(given: Sequence[str | os.PathLike[str]]) -> MemorySnapshots:
+    """Those among traces or logs, which stand without them."""
+    places = [text for text in given if snapshots_at(os.fspath(text))]
+    try:
+        return memory_snapshots(places)
+    except TracekitError as error:
+        return MemorySnapshots(warnings=[TraceWarning("unreadable_file", printable(str(error)))])
+
+
 def _severity(memory: DeviceMemory) -> tuple[bool, int]:
     return memory.ran_out is not None, memory.peak.used_bytes
 
@@ -102,55 +98,17 @@ def _ranks(paths: Sequence[Path]) -> list[int]:
 
 def _read_apart(paths: Sequence[Path]) -> list[list[DeviceMemory] | TracekitError]:
     """One at a time, since each takes several times its size in memory."""
-    results, worker = [], _new_worker()
+    results: list[list[DeviceMemory] | TracekitError] = []
     try:
         for path in paths:
             try:
-                results.append(worker.call("reading", _result, path.absolute(), str(path)))
-            except TracekitError:
-                message = (
-                    f"Cannot read {printable(str(path))}: reading this memory snapshot crashed or took too "
-                    "long. Copy it again as torch wrote it, or use a machine with more memory."
-                )
-                results.append(TracekitError(message))
-                worker.kill()
-                worker = _new_worker()
+                results.append(pickles.read_apart("memory snapshot", _summaries, path, unpacked_bytes))
+            except TracekitError as error:
+                results.append(error)
     finally:
-        worker.kill()
+        pickles.end_reader()  # It may keep gigabytes that it has freed.
     return results
 
 
-def _new_worker() -> "Worker":
-    from tracekit.execution.workers.process import Worker  # Most runs never need loky.
-
-    with ThreadPoolExecutor(1) as starter:  # The thread that starts a worker becomes deaf to Ctrl-C.
-        return starter.submit(Worker).result()
-
-
-def _result(path: Path, name: str) -> list[DeviceMemory] | TracekitError:
-    try:
-        return _read_within_limits(path, name)
-    except TracekitError as error:
-        return error
-
-
-def _read_within_limits(path: Path, name: str) -> list[DeviceMemory]:
-    gc.collect()
-    gc.disable()  # It would search the millions of containers again and again.
-    with named_errors(name):
-        size = unpacked_bytes(path)
-        _limit(resource.RLIMIT_CORE, 0)
-        _limit(resource.RLIMIT_DATA, limits.snapshot_memory_bytes(size))
-        _limit(resource.RLIMIT_CPU, int(time.process_time()) + limits.snapshot_cpu_seconds(size))
-        try:
-            return [device_memory(events) for events in read_snapshot(path)]
-        except MemoryError:
-            raise limits.Refused(
-                "this memory snapshot needs more memory than its size explains, or than there is. Copy it "
-                "again as torch wrote it, or record it with a smaller `max_entries`."
-            ) from None
-
-
-def _limit(kind: int, amount: int) -> None:
-    _, hard = resource.getrlimit(kind)
-    resource.setrlimit(kind, (amount if hard == resource.RLIM_INFINITY else min(amount, hard), hard))
+def _summaries(path: Path) -> list[DeviceMemory]:
+    return [device_memory(events) for events in read_snapshot(path, in_own_process=True)]

@@ -104,6 +104,8 @@ def read_dump(path: Path) -> Dump:
             PlainData(io.BytesIO(content)).load() if content[:1] == b"\x80" else msgspec.json.decode(content)
         )
         return _dump(msgspec.convert(plain, _Document, strict=False))  # JSON dumps write numbers as strings.
+    except MemoryError:
+        raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         cause = shorten(str(error) or type(error).__name__, 160)
         raise TracekitError(

@@ -39,12 +39,12 @@ def check_expansion(*, unpacked_bytes: int, packed_bytes: int) -> None:
         )
 
 
-def snapshot_memory_bytes(unpacked_bytes: int) -> int:
-    """What reading a memory snapshot may take. One with short stacks takes most for its size."""
+def pickle_memory_bytes(unpacked_bytes: int) -> int:
+    """What reading a memory snapshot or a flight recorder's dump may take."""
     return 2**30 + 30 * unpacked_bytes
 
 
-def snapshot_cpu_seconds(unpacked_bytes: int) -> int:
+def pickle_cpu_seconds(unpacked_bytes: int) -> int:
     return 20 + unpacked_bytes // 2**20
 
 

@@ -8,26 +8,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tracekit.model.allocations import Allocations, Failure, Origin
-from tracekit.model.vocabulary.allocations import frame_of, origin_of
 from tracekit.read.discover import files_at, is_stream
 from tracekit.read.limits import Refused
 from tracekit.read.other_files import MEMORY_PAGE, MEMORY_SNAPSHOT, kind_of
 from tracekit.read.plain_pickle import PlainData
+from tracekit.read.snapshot_events import Entry, Events
 from tracekit.read.unpack import Unpacker, buffered
 from tracekit.text import shorten
 
-Entry = dict[str, Any]
-
 _NAME = re.compile(r"[^.].*\.(?:pickle|pkl|html?)(?:\.(?:gz|bz2|xz|zst))*", re.IGNORECASE)
 _BASE64_FOLLOWS = re.compile(rb'"base64":\s*"')
-# A block can be used again only at `free_completed`, when the other streams that use it are through.
-_USED = {"alloc": 1, "free_completed": -1}
-_RESERVED = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _FAILURES_KEPT = 16  # the last ones
 _MIB = 2**20
 _AGAIN = "Copy it again as torch wrote it."
@@ -51,13 +45,18 @@ def unpacked_bytes(path: Path) -> int:
         return sum(map(len, Unpacker(stored).chunks))
 
 
-def read_snapshot(path: Path) -> list[Allocations]:
-    """One for each device that was used. Raises `Refused` for a file that is no sound snapshot."""
+def read_snapshot(path: Path, *, in_own_process: bool = False) -> list[Allocations]:
+    """One for each device that was used. Raises `Refused` for a file that is no sound snapshot.
+
+    A process that does nothing else, and whose garbage collector is off, needs far less memory for it.
+    """
     with path.open("rb") as stored:
         unpacker = Unpacker(stored)
         is_page = kind_of(path.name, unpacker.head) == MEMORY_PAGE
+        chunks, events = _decoded(unpacker) if is_page else unpacker.chunks, Events()
         try:
-            devices = _devices(PlainData(buffered(_decoded(unpacker)) if is_page else unpacker.file()).load())
+            content = buffered(events.absorbing_between(chunks) if in_own_process else chunks)
+            devices = _devices(PlainData(content).load(), events)
         except (Refused, MemoryError, OSError):
             raise
         except (pickle.UnpicklingError, EOFError) as error:
@@ -87,45 +86,27 @@ def _decoded(page: Unpacker) -> Iterator[bytes]:
         rest = text[whole:]
 
 
-class _Origins:
-    """Numbers the origins. torch shares each frame among the stacks, so identity finds repeated stacks."""
-
-    def __init__(self) -> None:
-        self.numbers = {Origin(): 0}
-        self._by_stack: dict[tuple[int, ...], int] = {}
-
-    def number(self, entry: Entry) -> int:
-        frames = entry.get("frames") or ()
-        key = tuple(map(id, frames))
-        if (number := self._by_stack.get(key)) is None:
-            origin = origin_of([frame_of(one["filename"], int(one["line"]), one["name"]) for one in frames])
-            number = self._by_stack[key] = self.numbers.setdefault(origin, len(self.numbers))
-        return number
-
-
-def _devices(snapshot: Entry) -> list[Allocations]:
+def _devices(snapshot: Entry, events: Events) -> list[Allocations]:
     segments: dict[int, list[Entry]] = defaultdict(list)
     for segment in snapshot["segments"]:
         segments[int(segment.get("device", 0))].append(segment)
     traces = {device: trace for device, trace in enumerate(snapshot.get("device_traces", ())) if trace}
     is_expandable = bool(snapshot.get("allocator_settings", {}).get("expandable_segments"))
     return [
-        _allocations(f"gpu{device}", traces.get(device, []), segments[device], is_expandable)
+        _allocations(f"gpu{device}", traces.get(device, []), events, segments[device], is_expandable)
         for device in sorted(segments.keys() | traces.keys())
     ]
 
 
-def _allocations(device: str, trace: list[Entry], segments: list[Entry], is_expandable: bool) -> Allocations:
+def _allocations(
+    device: str, trace: list[Entry], events: Events, segments: list[Entry], is_expandable: bool
+) -> Allocations:
     """`segments` are the state after the trace's last event, from which that before its first follows."""
-    origins = _Origins()
-    size = np.fromiter((entry["size"] for entry in trace), np.int64)
+    rows = events.rows_of(trace)
+    size, address, time_us, origin = (rows[name] for name in ("size", "address", "time_us", "origin"))
     if (size < 0).any():
         raise ValueError("a size is negative")
-    address = np.fromiter((entry.get("addr", 0) for entry in trace), np.uint64)
-    time_us = np.fromiter((entry.get("time_us", np.nan) for entry in trace), float)
-    change = size * np.fromiter((_USED.get(entry["action"], 0) for entry in trace), np.int64)
-    reserved = size * np.fromiter((_RESERVED.get(entry["action"], 0) for entry in trace), np.int64)
-    origin = np.fromiter((origins.number(one) if one["action"] == "alloc" else 0 for one in trace), np.int64)
+    change, reserved = size * rows["uses"], size * rows["reserves"]
 
     # A block is older than the trace if it is released there first, or is alive and never appears there.
     of_blocks = np.flatnonzero(change)
@@ -136,7 +117,7 @@ def _allocations(device: str, trace: list[Entry], segments: list[Entry], is_expa
         (0, 0, 0),  # carries what was reserved
         *((at, count, 0) for at, count in zip(address[released], size[released], strict=True)),
         *(
-            (at, block.get("requested_size", block["size"]), origins.number(block))
+            (at, block.get("requested_size", block["size"]), events.origin_number(block))
             for at, block in _active_blocks(segments)
             if at not in traced
         ),
@@ -144,9 +125,7 @@ def _allocations(device: str, trace: list[Entry], segments: list[Entry], is_expa
     earlier_address, earlier_size, earlier_origin = zip(*earlier, strict=True)
     earlier_reserved = np.zeros(len(earlier), np.int64)
     earlier_reserved[0] = sum(segment["total_size"] for segment in segments) - reserved.sum()
-    failed = [(at, entry) for at, entry in enumerate(trace) if entry["action"] == "oom"][-_FAILURES_KEPT:]
-    numbers = [origins.number(entry) for _, entry in failed]
-    known = list(origins.numbers)
+    known = events.origins
     return Allocations(
         device=device,
         time_ns=np.concatenate([np.zeros(len(earlier)), (time_us - time_us[:1]) * 1000]),
@@ -157,8 +136,8 @@ def _allocations(device: str, trace: list[Entry], segments: list[Entry], is_expa
         origins=known,
         earlier=len(earlier),
         failures=[
-            _failure(len(earlier) + at, int(size[at]), int(entry["device_free"]), known[number])
-            for (at, entry), number in zip(failed, numbers, strict=True)
+            _failure(len(earlier) + at, int(size[at]), int(trace[at]["device_free"]), known[origin[at]])
+            for at in np.flatnonzero(rows["failed"])[-_FAILURES_KEPT:].tolist()
         ],
         is_expandable=is_expandable or any(segment.get("is_expandable") for segment in segments),
         private_unused_bytes=sum(

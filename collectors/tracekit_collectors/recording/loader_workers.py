@@ -1,8 +1,8 @@
 """Samples the DataLoader's workers during a window, so that a wait for data gets the line that is slow.
 
 Each worker has a thread of ours that sleeps on a Unix socket. Its rank connects and asks for samples, which
-come as lines of JSON until it hangs up, or in a stall for one stack. The socket is in Linux's abstract
-namespace, so it leaves no file behind.
+come as lines of JSON until it hangs up, or for one answer, such as its stack in a stall. The socket is in
+Linux's abstract namespace, so it leaves no file behind.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -34,6 +35,7 @@ _ANSWER_SECONDS = 1.0  # for all workers together; one that holds its GIL never 
 _READ_BYTES = 1 << 20  # more than a socket holds
 
 wanted: list[bool] = []  # The hooks' gate: empty unless lines are sampled.
+answers: dict[bytes, Callable[[threading.Thread], Any]] = {}  # what a worker answers to a request of one byte
 _workers_by_loader: dict[int, tuple[int, ...]] = {}  # their process ids
 
 
@@ -75,14 +77,15 @@ def _answer(connection: socket.socket, worker: threading.Thread) -> None:
         request = connection.recv(1) if _peer(connection)[1] == os.geteuid() else b""
         if request == _SAMPLES:
             _send_samples(connection, worker)
-        elif request == _STACK:
-            _send(
-                connection,
-                [
-                    (one.f_code.co_filename, one.f_lineno or 0, one.f_code.co_name)
-                    for one in _fetching(worker)
-                ],
-            )
+        elif request in answers:
+            _send(connection, answers[request](worker))
+
+
+def _stack(worker: threading.Thread) -> list[tuple[str, int, str]]:
+    return [(one.f_code.co_filename, one.f_lineno or 0, one.f_code.co_name) for one in _fetching(worker)]
+
+
+answers[_STACK] = _stack
 
 
 def _fetching(worker: threading.Thread) -> list[FrameType]:
@@ -122,8 +125,12 @@ def workers_ended(args: Any, kwargs: Any) -> None:
     _workers_by_loader.pop(args[0], None)
 
 
+def workers_by_loader() -> list[tuple[int, ...]]:
+    return list(_workers_by_loader.values())
+
+
 def _worker_pids() -> list[int]:
-    return [pid for pids in list(_workers_by_loader.values()) for pid in pids] if wanted else []
+    return [pid for pids in workers_by_loader() for pid in pids] if wanted else []
 
 
 def _ask(pid: int, request: bytes) -> socket.socket | None:
@@ -141,12 +148,17 @@ def _ask(pid: int, request: bytes) -> socket.socket | None:
 
 def worker_stacks() -> list[list[Any]]:
     """Of the workers that are making a batch: the file, line and function of each frame, innermost first."""
-    stacks, deadline = [], time.monotonic() + _ANSWER_SECONDS
-    for connection in list(filter(None, (_ask(pid, _STACK) for pid in _worker_pids()))):
+    return answers_of(_worker_pids(), _STACK)
+
+
+def answers_of(pids: Iterable[int], request: bytes) -> list[Any]:
+    """Those that come in time, and are not empty."""
+    given, deadline = [], time.monotonic() + _ANSWER_SECONDS
+    for connection in list(filter(None, (_ask(pid, request) for pid in pids))):
         with connection, suppress(OSError, ValueError), connection.makefile("rb") as answer:
             connection.settimeout(max(deadline - time.monotonic(), 0.001))
-            stacks.append(json.loads(answer.readline()))
-    return list(filter(None, stacks))
+            given.append(json.loads(answer.readline()))
+    return list(filter(None, given))
 
 
 class _Worker:

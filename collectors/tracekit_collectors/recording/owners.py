@@ -29,7 +29,7 @@ def living_blocks() -> list[Block]:
 
 
 def living_tensors_and_modules() -> tuple[list[Any], list[Any]]:
-    found = _instances(torch.Tensor, torch.nn.Module)
+    found = instances_of(torch.Tensor, torch.nn.Module)
     tensors = [one for one in found if issubclass(type(one), torch.Tensor)]
     return tensors, [one for one in found if issubclass(type(one), torch.nn.Module)]
 
@@ -161,7 +161,7 @@ def tensors_in(values: Iterable[Any], depth: int = _DEEPEST) -> Iterator[Any]:
             yield from tensors_in(value, depth - 1)
 
 
-def _instances(*classes: type) -> list[Any]:
+def instances_of(*classes: type) -> list[Any]:
     """One call into C makes and drops the list of all objects. Another thread would fail to finish a tuple
     that the list refers to.
     """

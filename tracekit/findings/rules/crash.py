@@ -31,18 +31,23 @@ def finding(crash: Crash) -> Finding:
     )
 
 
-def _evidence(crash: Crash) -> str:
+def peers_text(crash: Crash) -> str:
     sentences = []
     if crash.alike:
         sentences.append(f"{rank_list(crash.alike).capitalize()} then failed in the same way.")
     if crash.victims and crash.ranks:
         who = rank_list(victim.rank for victim in crash.victims).capitalize()
         sentences.append(f"{who} failed only as a result, in a collective{place_text(crash.victims[0])}.")
+    return " ".join(sentences)
+
+
+def _evidence(crash: Crash) -> str:
+    sentences = [peers_text(crash)]
     if crash.first.exception:
         sentences.append("The exception's message is not stored, since it may hold secrets.")
     elif crash.first.way == Way.SIGNAL:
         sentences.append("A signal leaves no traceback, so the line is unknown.")
-    return " ".join(sentences) or "No exception was seen, on this rank or before it."
+    return " ".join(filter(None, sentences)) or "No exception was seen, on this rank or before it."
 
 
 def _advice(crash: Crash) -> str:
@@ -68,4 +73,6 @@ def _advice(crash: Crash) -> str:
         )
     if first.way == Way.EXIT:
         return f"Look in the log of {who} for why it gave up."
+    if crash.is_alone or not crash.ranks:
+        return "Read the traceback in the job's log."
     return f"Read the traceback of {who} in the job's log, and pass over those that follow from it."

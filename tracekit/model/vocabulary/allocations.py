@@ -16,8 +16,9 @@ _CATEGORIES = [
     (category, re.compile(pattern))
     for category, pattern in (
         (Category.OPTIMIZER_STATE, r"torch/optim/\w+\.py:(_init_group|load_state_dict)$"),
-        (Category.PARAMETERS, r"/_fsdp_param\.py:(init|alloc)_all_gather_outputs$"),
-        (Category.PARAMETERS, r"/_?flat_param\.py:(_alloc_padded_unsharded_flat_param|shard)$"),
+        (Category.GATHERED, r"/_fsdp_param\.py:(init|alloc)_all_gather_outputs$"),
+        (Category.GATHERED, r"/_?flat_param\.py:_alloc_padded_unsharded_flat_param$"),
+        (Category.PARAMETERS, r"/_?flat_param\.py:shard$"),
         (Category.COMMUNICATION, r"/_fsdp_collectives\.py:foreach_all_gather$|c10d::Reducer::initialize_b"),
         (Category.COMMUNICATION, r"/parallel/distributed\.py:_ddp_init_helper$"),
         (Category.PARAMETERS, r"torch/nn/modules/(module\.py:_apply|\w+\.py:__init__)$"),

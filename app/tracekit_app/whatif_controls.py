@@ -40,6 +40,10 @@ def _ranks(label: str, text: str) -> tuple[int, ...]:
     return tuple(numbers(label, text.strip(", ")) or ())
 
 
+def _word(label: str, text: str) -> str:
+    return text.lower()
+
+
 def _words(label: str, text: str) -> tuple[str, ...]:
     return tuple(text.replace(",", " ").split())
 
@@ -73,10 +77,13 @@ COLUMNS = {
     "Gradients and shards": (
         Control("bucket_mb", "bucket_mb", "DDP bucket size, MiB", as_number, _AS_RECORDED),
         Control("prefetch", "prefetch", "FSDP units gathered ahead", _whole_number, _AS_RECORDED),
+        Control("shard", "shard", "Sharded over the replicas", _word, "optimizer or all"),
         Control("sync_once", "sync_once", "Reduce once per step"),
         Control("keep_unsharded", "keep_unsharded", "Keep parameters unsharded"),
     ),
     "Scale and pipeline": (
+        Control("batch_scale", "batch_scale", "Batch size, times", as_number, "2 for twice as large"),
+        Control("recompute", "recompute", "Recomputation", _word, "on or off"),
         Control("data_parallel", "data_parallel", "Data-parallel size", _whole_number, _AS_RECORDED),
         Control("bandwidth", "bandwidth", "Bus bandwidth, GB/s", as_number, _AS_RECORDED, _BANDWIDTH),
         Control("microbatches", "microbatches", "Microbatches", _whole_number, _AS_RECORDED),

@@ -31,7 +31,7 @@ def _parameter(option: Field[Any]) -> Parameter:
 def whatif(
     paths: options.Paths, as_json: options.Json = False, *, reading: options.Reading, **changes: Any
 ) -> None:
-    """Predict the step time after a change. Options combine; with none, the standard changes are ranked."""
+    """Predict the step time and the peak memory after a change. With no option, rank the standard changes."""
     for name, texts in changes.items():
         if parse := _PARSERS.get(OPTIONS[name].type):
             changes[name] = parse(flag_of(name), texts or [])

@@ -13,7 +13,6 @@ _MOST_LINES = 3
 _WORDS = {
     Category.UNKNOWN: "without a stack (as when allocated before the recording)",
     Category.BACKWARD: "of gradients and backward's temporaries",
-    Category.TEMPORARIES: "of the optimizer's temporaries",
     Category.COMMUNICATION: "of communication buffers",
     Category.OTHER: "of other tensors",
 }

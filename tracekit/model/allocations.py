@@ -99,6 +99,7 @@ class Parts:
     recomputing: Array  # checkpointing every layer
     not_recomputing: Array
     keeping_gathered: Array  # FSDP2's `reshard_after_forward=False`
+    updating_at_once: Array  # an optimizer's `foreach=True`
     gathering: Array  # FSDP2's whole copies and buffers in place of DDP's buckets
     layers: int  # how many of the model's repeated layers are trained
     largest_weight_share: float  # of all parameters' bytes

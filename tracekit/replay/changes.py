@@ -18,6 +18,7 @@ from tracekit.replay import edits
 from tracekit.replay.needless import without_needless
 from tracekit.replay.options import Change as Change
 from tracekit.replay.options import flag_of
+from tracekit.replay.recomputation import with_recomputation, without_recomputation
 from tracekit.replay.rewrites.configuration import Configuration, DoesNotApply
 from tracekit.replay.rewrites.schedules import schedule_named
 from tracekit.replay.simulate import Edit, Replay
@@ -26,7 +27,8 @@ from tracekit.text import rank_list
 # Limits far beyond any real job. They keep a predicted time within 64 bits of nanoseconds.
 _SMALLEST_SPEEDUP = 0.001
 _COUNTS = {"microbatches": (1, 100_000), "prefetch": (0, 100_000), "data_parallel": (1, 1_000_000)}
-_AMOUNTS = {"bucket_mb": (1e-6, 1e9), "bandwidth": (1e-4, 1e6)}
+_AMOUNTS = {"bucket_mb": (1e-6, 1e9), "bandwidth": (1e-4, 1e6), "batch_scale": (1e-4, 1e4)}
+_WORDS = {"recompute": ("on", "off"), "shard": ("optimizer", "all")}
 
 
 def has_peers(job: Job, ranks: tuple[int, ...]) -> bool:
@@ -53,6 +55,8 @@ def edit_for(replay: Replay, change: Change) -> Edit:
         edit *= replay.scaled(_host_time_of(replay, word) & confined, 0)
     if change.remove:
         edit *= without_needless(replay, change.remove, confined)
+    if change.recompute:
+        edit *= (with_recomputation if change.recompute == "on" else without_recomputation)(replay)
     if change.hide_copies:
         edit *= edits.hidden_copies(replay, confined)
     if change.fix_rank:
@@ -78,6 +82,11 @@ def _check(job: Job, change: Change) -> None:
             value = getattr(change, name)
             if value is not None and not (isinstance(value, kind) and least <= float(value) <= most):
                 raise TracekitError(f"{flag_of(name)} {value}: give a {noun} from {least:g} to {most:,.0f}.")
+    for name, words in _WORDS.items():
+        if getattr(change, name) not in (None, *words):
+            raise TracekitError(
+                f"{flag_of(name)} {getattr(change, name)}: give `{words[0]}` or `{words[1]}`."
+            )
     if change.fix_rank and not has_peers(job, change.fix_rank):
         raise DoesNotApply(
             f"No other recorded rank does the work of {rank_list(change.fix_rank)}, so there is no peer to "

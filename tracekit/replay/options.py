@@ -33,6 +33,9 @@ class Change(Configuration):
         "or all_padding (as by packing). Repeatable.",
         "KIND",
     )
+    recompute: str | None = option(
+        None, "Activation checkpointing is `on` for each repeated layer, or `off`.", "on|off"
+    )
     hide_copies: bool = option(False, "Copies to and from the host overlap with compute.")
     balance_stages: bool = option(False, "All pipeline stages have equal work.")
     comm_speedup: float | None = option(None, "Transfers are X times as fast.", "X")

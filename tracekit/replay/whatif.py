@@ -8,12 +8,14 @@ import pandas as pd
 from tracekit.job.comm.waits import all_peers_seen
 from tracekit.job.counted_steps import job_steps, mean_step_ns
 from tracekit.job.job import Job
+from tracekit.job.peak_memory import inspected_devices
 from tracekit.job.soundness import cannot_tell
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Cause
 from tracekit.replay.changes import Change, edit_for
 from tracekit.replay.critical_path import critical_path
-from tracekit.replay.rewrites.configuration import Outlook
+from tracekit.replay.memory import fit_after, peak_text
+from tracekit.replay.rewrites.configuration import Notes, Outlook
 from tracekit.replay.simulate import Edit, Outcome, Replay
 from tracekit.text import plural, shorten
 
@@ -23,6 +25,7 @@ _MOSTLY = 0.7  # of a cause's time on the critical path; above this share, the o
 # Besides what the outlooks give, a range allows for these. They were set on the benchmark's pairs.
 _BETWEEN_RUNS = 0.01  # of the step: two runs of one job differ by this much on a quiet machine
 _UNMODELLED = 0.1  # of the change, for the contention that replay leaves out
+_NEEDS_INSPECTION = "The peak cannot be predicted without inspected steps, which `tracekit collect` records."
 
 WHATIF = Table(
     "whatif",
@@ -45,6 +48,9 @@ WHATIF = Table(
         "assumptions": "What the prediction takes for granted, as a list of sentences.",
         "memory": "What the change does to memory, in words; empty where the trace cannot tell.",
         "extra_memory_bytes": "The most memory that the change adds on a rank, where the trace can tell.",
+        "peak_bytes": "The highest peak of any rank, as recorded; empty where that or the next is unknown.",
+        "predicted_peak_bytes": "The highest after the change. Most changes need inspected steps for it.",
+        "fits": "Whether every rank has room for the change; empty where that is unknown.",
         "throughput_ratio": "Samples per second after the change, over those before.",
         "scaling_efficiency": "With `--data-parallel`, the throughput per rank over the recorded one.",
         "cut_edges": "Dependencies that the replay left out, because they formed a cycle.",
@@ -96,11 +102,29 @@ def _prediction(replay: Replay, change: Change, unexplained_ns: float) -> dict[s
         "predicted_low_ns": low_ns,
         "predicted_high_ns": high_ns,
         "assumptions": _assumptions(change) + notes.assumptions,
-        "memory": " ".join(notes.memory),
-        "extra_memory_bytes": math.nan if notes.extra_memory_bytes is None else notes.extra_memory_bytes,
-        "throughput_ratio": speed_ratio * (notes.batch_ratio or 1),
+        **_memory(job, change, notes),
+        "throughput_ratio": speed_ratio * (notes.batch_ratio or 1) * (change.batch_scale or 1),
         "scaling_efficiency": speed_ratio if notes.batch_ratio else math.nan,
         "cut_edges": outcome.graph.cut_edges,
+    }
+
+
+def _memory(job: Job, change: Change, notes: Notes) -> dict[str, Any]:
+    found = fit_after(job, change, notes)
+    if found is None:
+        is_about_memory = change.batch_scale or change.recompute or change.shard
+        unknown = [_NEEDS_INSPECTION] if is_about_memory and not inspected_devices(job) else []
+        return {
+            "memory": " ".join([*notes.memory, *unknown]),
+            "extra_memory_bytes": notes.demand.extra_bytes or math.nan,
+            **dict.fromkeys(("peak_bytes", "predicted_peak_bytes", "fits")),
+        }
+    return {
+        "memory": " ".join([peak_text(found), *notes.memory]),
+        "extra_memory_bytes": max(found.extra, 0),
+        "peak_bytes": round(found.peak),
+        "predicted_peak_bytes": round(found.predicted),
+        "fits": None if math.isnan(found.lacking) else not found.overflows,
     }
 
 
@@ -134,6 +158,9 @@ def _assumptions(change: Change) -> list[str]:
         ),
         "The loader keeps up with the shorter step.": change.no_data_loading,
         "Each copy can start early enough, and keeps its recorded speed.": change.hide_copies,
+        "Each repeated layer is checkpointed as a whole, and all of its forward runs again in backward.": (
+            change.recompute == "on"
+        ),
         "Work can move between stages in pieces of any size.": change.balance_stages,
         "All other work keeps its recorded speed, however much more or less it overlaps.": (
             change.comm_speedup or change.compute_speedup or change.speedup

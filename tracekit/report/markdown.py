@@ -2,7 +2,7 @@
 
 from tracekit.findings.finding import ENDING_KINDS
 from tracekit.loaded import Loaded
-from tracekit.report import overview, whole_run, whole_run_text
+from tracekit.report import overview, peak_text, whole_run, whole_run_text
 from tracekit.report.markdown_text import prose, table_markdown
 from tracekit.report.throughput import NOTHING_GIVEN, Given
 
@@ -35,7 +35,7 @@ def report_markdown(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
                 kernels[["name", "class", "operator", "count", "per_step_us", "median_us", "share"]]
             ),
         ]
-    blocks += whole_run_text.markdown_blocks(run)
+    blocks += [*peak_text.markdown_blocks(run), *whole_run_text.markdown_blocks(run)]
     if warnings := run.warnings().to_dict("records"):
         blocks += [
             "## Warnings",

@@ -7,7 +7,7 @@ import pandas as pd
 from tracekit.loaded import Loaded, job_of
 from tracekit.report.cells import bottleneck_text
 from tracekit.report.plain_text import table_text, wrap
-from tracekit.text import duration, shorten
+from tracekit.text import duration, shorten, size
 
 _LAST_HEADING = "next bottleneck"
 _NOTHING = 0.0005  # of the step; a smaller change would be printed as 0.0%
@@ -45,6 +45,8 @@ def _table(predictions: pd.DataFrame, width: int) -> str:
         "saves_us": predictions["saving_us"],
         "share": predictions["saving_us"] / predictions["replayed_step_us"].clip(lower=1e-3),
     }
+    if predictions["extra_memory_bytes"].gt(0).any() and predictions["predicted_peak_bytes"].notna().any():
+        table["peak"] = predictions.apply(_peak, axis=1)
     # A change is there to be copied, so only the last column is cut to fit.
     room = width - max(map(len, table_text(pd.DataFrame(table)).splitlines())) - len("  ")
     if room >= len(_LAST_HEADING):
@@ -52,6 +54,12 @@ def _table(predictions: pd.DataFrame, width: int) -> str:
             lambda text: shorten(bottleneck_text(text), room)
         )
     return table_text(pd.DataFrame(table))
+
+
+def _peak(row: "pd.Series[Any]") -> str:
+    if pd.isna(row["predicted_peak_bytes"]):
+        return "-"
+    return size(row["predicted_peak_bytes"]) + (" (too much)" if row["fits"] is False else "")
 
 
 def _prediction(row: "pd.Series[Any]") -> list[str]:
@@ -74,5 +82,7 @@ def consequences(row: "pd.Series[Any]") -> list[str]:
             f"Throughput is {row['throughput_ratio']:,.2f} times today's, which is a scaling efficiency of "
             f"{row['scaling_efficiency']:.0%}."
         )
+    elif "--batch-scale" in row["change"]:
+        sentences.append(f"Throughput is {row['throughput_ratio']:,.2f} times today's.")
     sentences.append(f"Next bottleneck: {bottleneck_text(row['next_bottleneck'])}.")
     return sentences + ([f"Memory: {row['memory']}"] if row["memory"] else [])

@@ -7,6 +7,7 @@ from tracekit.model.arrays import group
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode
 from tracekit.model.trace import ProcessGroup, TraceInfo
+from tracekit.summary.allocations import DeviceMemory
 from tracekit.summary.avoidable.all_kinds import avoidable_work
 from tracekit.summary.avoidable.collectives import RedundantRows
 from tracekit.summary.avoidable.recomputation import recomputing
@@ -18,7 +19,8 @@ from tracekit.summary.debug_aids import DebugRows, debug_rows
 from tracekit.summary.device import KernelKeys, KernelRuns, device_split, kernel_runs, stream_times
 from tracekit.summary.features import features
 from tracekit.summary.late_launches import LateLaunches, late_launches
-from tracekit.summary.memory_use import MemoryUse, memory_use, step_peak_bytes
+from tracekit.summary.memory.inspected import inspected_memory
+from tracekit.summary.memory.traced import step_peak_bytes
 from tracekit.summary.microbatches import MicrobatchRows, microbatch_rows
 from tracekit.summary.needless.rows import Needless, needless
 from tracekit.summary.products import ProductRows, product_rows
@@ -54,7 +56,7 @@ class Summary:
     products: ProductRows
     avoidable: AvoidableRows
     redundant: RedundantRows
-    memory_use: MemoryUse
+    memory: list[DeviceMemory]  # of the inspected steps
     step_peak_bytes: dict[int, int]
     features: frozenset[str]
     needless: Needless | None  # None without inspected steps
@@ -92,7 +94,7 @@ def summarise(activity: Activity, account: Account) -> Summary:
         products=product_rows(activity, account, recomputed),
         avoidable=avoidable,
         redundant=redundant,
-        memory_use=memory_use(activity.trace),
+        memory=inspected_memory(activity.dataflow) if activity.dataflow else [],
         step_peak_bytes=step_peak_bytes(activity),
         features=features(activity),
         needless=activity.timed_calls and needless(activity, account, activity.timed_calls),

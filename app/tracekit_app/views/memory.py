@@ -1,30 +1,62 @@
-"""Tensor memory, and copies."""
+"""Tensor memory: its peak, what is alive at any moment, its growth over the job; and copies."""
 
 import streamlit as st
 
-from tracekit.loaded import TABLES, Loaded, snapshots_of
+from tracekit.loaded import TABLES, Loaded, has_traces, snapshots_of
+from tracekit.report.empty_tables import why_empty
 from tracekit.report.figures import memory
 from tracekit.report.figures.style import FEW_RANKS
+from tracekit.report.peak_text import peak_text
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
+_SLIDER_STEPS = 1000
+
 
 def show(run: Loaded) -> None:
-    ranks = kept(memory.peaks, run)["rank"].tolist()
-    if ranks:
-        blocks.chart(memory.by_rank, run)
-        with st.columns(3)[0]:
-            rank = url.choice("Rank", "rank", sorted(ranks), ranks[0]) if len(ranks) > 1 else ranks[0]
-        one = kept(Loaded.select, run, ranks=(rank,))
-        blocks.chart(memory.over_time, one)
-        if not blocks.chart(memory.at_peak, one):
-            blocks.note(TABLES["memory_at_peak"].needs)
-        blocks.table(run, "memory_peaks", "Peaks")
-    else:
-        blocks.note(TABLES["memory"].needs)
-    if snapshots_of(run):
-        blocks.table(run, "memory_at_peak", "Alive at the peaks")
+    if has_traces(run) or snapshots_of(run):
+        _peaks(run)
+    if has_traces(run):
+        _copies(run)
+
+
+def _peaks(run: Loaded) -> None:
+    ranks = [one.rank for one in kept(memory.peaks, run)]
+    if not ranks:
+        blocks.note(why_empty(run, "memory"))
         return
+    if text := kept(peak_text, run):
+        st.markdown(blocks.markdown(text))
+    blocks.chart(memory.by_rank, run)
+    with st.columns(3)[0]:
+        rank = (
+            url.choice("Rank", "rank", sorted(ranks), ranks[0], resets=["at"]) if len(ranks) > 1 else ranks[0]
+        )
+    one = kept(Loaded.select, run, ranks=(rank,))
+    blocks.chart(memory.over_time, one)
+    at_ms = _moment(one)
+    blocks.chart(memory.at_peak, one, at_ms)
+    when = "the peak" if at_ms is None else "that moment"
+    blocks.grid(kept(memory.alive, one, at_ms), TABLES["memory_at_peak"], f"Alive at {when}, rank {rank}")
+    blocks.table(run, "memory_peaks", "Peaks")
+
+
+def _moment(run: Loaded) -> float | None:
+    """The time that is chosen, in ms; None for the peak."""
+    if (moments := kept(memory.moments_ms, run)) is None:
+        return None
+    start, peak, end = moments
+    try:
+        chosen = float(st.query_params.get("at", "nan"))
+    except ValueError:
+        chosen = float("nan")
+    at_ms = chosen if start <= chosen <= end else None
+    binding = url.bound("at", peak if at_ms is None else at_ms)
+    st.slider("Show what is alive at (ms)", start, end, step=(end - start) / _SLIDER_STEPS, **binding)
+    return at_ms
+
+
+def _copies(run: Loaded) -> None:
     ranks = ranks_shown(run)
     few = len(ranks) <= FEW_RANKS
     blocks.table(

@@ -1,15 +1,40 @@
-"""The changes that free memory."""
+"""The changes that free memory, and what other advice costs in memory."""
 
 import math
 import re
 
+from tracekit.findings.remedy import sentences
+from tracekit.job.job import Job
+from tracekit.job.peak_memory import Fit, fit, inspected_devices
 from tracekit.model.allocations import Category, Failure, Origin
+from tracekit.model.demand import Demand
 from tracekit.summary.allocations import State
 from tracekit.text import size
 
+_LEAST_TOLD = 0.01  # of the peak
+_COSTS = "The peak rises by about"
 _LARGE_SHARE = 0.05  # of the memory in use: a request above it is worth avoiding in itself
 _LOSS = re.compile(r"cross_entropy|log_?softmax|nll_?loss", re.IGNORECASE)
 _MODEL = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER_STATE)
+
+
+def if_it_fits(job: Job, advice: str, demand: Demand) -> str:
+    """The advice with its cost in memory, where that is known; '' if there is no room for it."""
+    found = fit(job, demand)
+    return "" if not advice or (found and found.overflows) else with_cost(advice, found)
+
+
+def with_cost(advice: str, found: Fit | None) -> str:
+    if found is None or found.extra < _LEAST_TOLD * found.peak or _COSTS in advice:
+        return advice
+    free = "" if math.isnan(found.free) else f", of the {size(found.free)} that are free"
+    return sentences(advice, f"{_COSTS} {size(found.extra)}{free}.")
+
+
+def copies_of_parameters(job: Job, count: float) -> Demand:
+    """For as many more copies of what a rank holds of the parameters; no demand if their size is unknown."""
+    held = (one.peak.by_category[Category.PARAMETERS] for one in inspected_devices(job).values())
+    return Demand(extra_bytes=count * max(held, default=0))
 
 
 def smallest_change(state: State, failure: Failure, ranks: int = 1) -> str:

@@ -1,10 +1,13 @@
 """Fewer and larger microbatches, for costs that each microbatch pays again. The global batch stays."""
 
+from tracekit.findings.advice.memory import if_it_fits
 from tracekit.findings.remedy import Remedy
 from tracekit.job.comm.stages import pipelined
 from tracekit.job.frameworks import whole_number
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
+from tracekit.job.peak_memory import fit
+from tracekit.model.demand import Demand
 from tracekit.model.vocabulary.trainers import Framework
 
 _IF_ACCUMULATING = (
@@ -34,9 +37,9 @@ def fewer_microbatches(job: Job) -> str:
     if steps == 1 or pipelined(job):
         return ""
     if not steps:
-        return _IF_ACCUMULATING
+        return "" if (twice := fit(job, Demand(batch_scale=2))) and twice.overflows else _IF_ACCUMULATING
     factor = next((prime for prime in _SMALL_PRIMES if steps % prime == 0), steps)
-    return FEWER_MICROBATCHES.for_job(job, factor=factor)
+    return if_it_fits(job, FEWER_MICROBATCHES.for_job(job, factor=factor), Demand(batch_scale=factor))
 
 
 def _accumulation_steps(job: Job) -> int:

@@ -1,8 +1,10 @@
 """Fixes for an optimizer that updates one tensor at a time."""
 
+from tracekit.findings.advice.memory import if_it_fits
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.job.frameworks import UNKNOWN, setting
 from tracekit.job.job import Job
+from tracekit.model.demand import Demand
 from tracekit.model.vocabulary.frameworks import TAKES_FOREACH, TAKES_FUSED
 from tracekit.model.vocabulary.trainers import Framework
 
@@ -65,7 +67,7 @@ def _batched_optimizer(job: Job) -> str:
         return by_trainer or FUSED_OPTIMIZER.for_job(job, optimizer=name, fallback=fallback)
     name = name or _optimizer_among(job, TAKES_FOREACH)
     if name and not _option_is_on(job, "foreach"):
-        return FOREACH_OPTIMIZER.for_job(job, optimizer=name)
+        return if_it_fits(job, FOREACH_OPTIMIZER.for_job(job, optimizer=name), Demand(foreach=True))
     return ""
 
 

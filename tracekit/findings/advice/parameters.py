@@ -1,11 +1,14 @@
 """Fixes for the gathering of sharded parameters."""
 
+from tracekit.findings.advice.memory import copies_of_parameters, if_it_fits
 from tracekit.findings.remedy import Remedy
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
+from tracekit.model.demand import Demand
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.trainers import Framework
+from tracekit.replay.rewrites.data_parallel import data_parallel
 from tracekit.summary.avoidable.rows import Reason
 
 PREFETCH_UNITS = Remedy(
@@ -114,5 +117,17 @@ def keep_unsharded(job: Job) -> str:
         return ""
     if "fsdp1" in job.features:
         strategy = "SHARD_GRAD_OP"
-        return KEEP_UNSHARDED.for_job(job, how=f"`ShardingStrategy.{strategy}`", sharding_strategy=strategy)
-    return KEEP_UNSHARDED.for_job(job, how="`reshard_after_forward=False`", reshard_after_forward=False)
+        text = KEEP_UNSHARDED.for_job(job, how=f"`ShardingStrategy.{strategy}`", sharding_strategy=strategy)
+    else:
+        text = KEEP_UNSHARDED.for_job(job, how="`reshard_after_forward=False`", reshard_after_forward=False)
+    return if_it_fits(job, text, whole_parameters(job))
+
+
+def whole_parameters(job: Job) -> Demand:
+    return Demand(keep_gathered=True) if "fsdp2" in job.features else whole_copy(job)
+
+
+def whole_copy(job: Job) -> Demand:
+    """For one unsharded copy of the parameters, or of their gradients."""
+    found = data_parallel(job)
+    return copies_of_parameters(job, found.shard_size if found.shard_size > 1 else found.degree)

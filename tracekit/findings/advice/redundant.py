@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from tracekit.findings.advice.parameters import DEFER_REDUCTION
+from tracekit.findings.advice.memory import if_it_fits
+from tracekit.findings.advice.parameters import DEFER_REDUCTION, whole_copy, whole_parameters
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
@@ -52,6 +53,17 @@ GATHER_NUMBERS = Remedy(
 
 
 def for_redundant(job: Job, reason: Reason, rows: pd.DataFrame) -> str:
+    """'' if the fix does not fit in memory."""
+    text = _remedy(job, reason)
+    if reason == Reason.REPEATED_GATHER:
+        return if_it_fits(job, text, whole_parameters(job))
+    is_sharded = bool(job.features & {"fsdp1", "fsdp2"})
+    return (
+        if_it_fits(job, text, whole_copy(job)) if reason == Reason.REPEATED_REDUCTION and is_sharded else text
+    )
+
+
+def _remedy(job: Job, reason: Reason) -> str:
     is_fsdp2 = "fsdp2" in job.features
     if reason in (Reason.REPEATED_REDUCTION, Reason.REPEATED_GATHER) and (
         text := DEFER_REDUCTION.for_job(job)

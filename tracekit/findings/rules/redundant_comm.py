@@ -66,7 +66,8 @@ def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) 
     rows = rows.assign(calls=1, time_ns=rows["exposed_transfer_ns"])
     columns = ["line", "rank", "step_index", "time_ns"]
     cost = Candidate(job, pd.concat([rows[columns], serving[columns]]))
-    if not cost.exceeds_noise:
+    fix = advice.for_redundant(job, reason, rows)
+    if not cost.exceeds_noise or not fix:
         return []
     served = saved_part(job, cells, serving)
 
@@ -82,7 +83,7 @@ def _suspect(job: Job, cells: pd.DataFrame, reason: Reason, rows: pd.DataFrame) 
             subject=reason.name.lower(),
             title=f"{_TITLES[reason].format(microbatches)}, which costs {of_step(job, cost.time_ns)}",
             evidence=_evidence(job, reason, rows, serving, cost.ranks),
-            advice=advice.for_redundant(job, reason, rows),
+            advice=fix,
             repair=repair,
             basis=Basis.REPLAY if all_peers_seen(job) else Basis.BOUND,
             claim=pd.concat([served, transfers_of(job, cells, rows, "time_ns")]),

@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 from tracekit.errors import TracekitError
+from tracekit.model.demand import Demand
 
 Value = TypeVar("Value")
 
@@ -33,6 +34,10 @@ def option(default: Any, meaning: str, metavar: str | None = None) -> Any:
 class Configuration:
     """None or False leaves a setting as it was recorded."""
 
+    batch_scale: float | None = option(None, "Each microbatch has FACTOR times as many samples.", "FACTOR")
+    shard: str | None = option(
+        None, "The replicas shard the `optimizer`'s state (ZeRO), or `all` of the model (FSDP).", "WHAT"
+    )
     even_work: bool = option(False, "Each microbatch takes its stage's mean compute.")
     microbatches: int | None = option(None, "The pipeline runs the same batch in N microbatches.", "N")
     schedule: str | None = option(
@@ -64,9 +69,10 @@ class Configuration:
 class Notes:
     assumptions: list[str] = field(default_factory=list)
     memory: list[str] = field(default_factory=list)  # sentences
-    extra_memory_bytes: float | None = None  # per rank; None where the trace cannot tell
+    demand: Demand = field(default_factory=Demand)
+    memory_is_unknown: bool = False  # whether memory changes by an amount that the trace cannot tell
     batch_ratio: float | None = None  # the new global batch over the recorded one, if the replicas change
 
     def costs_memory(self, sentence: str, extra_bytes: float) -> None:
         self.memory.append(sentence)
-        self.extra_memory_bytes = (self.extra_memory_bytes or 0) + extra_bytes
+        self.demand = replace(self.demand, extra_bytes=self.demand.extra_bytes + extra_bytes)

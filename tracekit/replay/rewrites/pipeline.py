@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tracekit.job.counted_steps import job_steps
 from tracekit.job.layout.pipeline import schedule
 from tracekit.model.arrays import marked, pick
 from tracekit.model.columns import Array
@@ -48,6 +49,10 @@ class _Plan:
             self.name, position, depth=self.depth, chunks=self.chunks, microbatches=self.microbatches
         )
 
+    def held_share(self, position: int) -> float:
+        """The share of the batch whose activations a rank holds at once."""
+        return schedules.most_in_flight(self.order(position)) / (self.chunks * self.microbatches)
+
 
 def reschedule(draft: Draft, wanted: Configuration) -> None:
     grid = pipeline_grid(draft.job, draft.landmarks.passes)
@@ -70,6 +75,7 @@ def reschedule(draft: Draft, wanted: Configuration) -> None:
     # Later stages begin and end their steps early, by a lead that changes with the schedule.
     draft.pacing_steps = grid.step[:, 0]
     _note(draft, recorded, plan)
+    _note_demand(draft, grid, recorded, plan)
 
 
 def _new_plan(recorded: _Plan, wanted: Configuration, *, runs: int) -> _Plan:
@@ -184,11 +190,23 @@ def _note(draft: Draft, recorded: _Plan, plan: _Plan) -> None:
     assumptions.append("A pass starts the recorded delay after its rank is free and its input is computed.")
 
     if recorded.name in schedules.SCHEDULES and plan != recorded:
-        was, new = (
-            schedules.most_in_flight(one.order(0)) / (one.chunks * one.microbatches)
-            for one in (recorded, plan)
-        )
+        was, new = recorded.held_share(0), plan.held_share(0)
         draft.notes.memory.append(
             f"The first rank holds the activations of {new:.0%} of the batch at once, "
             + ("as it does now." if f"{new:.0%}" == f"{was:.0%}" else f"in place of {was:.0%}.")
         )
+
+
+def _note_demand(draft: Draft, grid: Grid, recorded: _Plan, plan: _Plan) -> None:
+    notes = draft.notes
+    if recorded.name not in schedules.SCHEDULES:
+        notes.memory_is_unknown = True
+        return
+    scale = notes.demand.batch_scale
+    by_position = [scale * plan.held_share(at) / recorded.held_share(at) for at in range(grid.depth)]
+    ranks = job_steps(draft.job)["rank"].to_numpy()[grid.step]
+    notes.demand = replace(
+        notes.demand,
+        batch_scale=scale * recorded.microbatches / plan.microbatches,
+        activation_scale=dict(zip(ranks.ravel().tolist(), by_position * len(ranks), strict=True)),
+    )

@@ -5,22 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracekit.model.arrays import ends_of_runs, marked, pick, previous
+from tracekit.model.arrays import ends_of_runs, pick, previous
 from tracekit.model.columns import Array
-from tracekit.model.terms import Cause, Mode, Phase
-from tracekit.model.vocabulary import comm_calls, spans
+from tracekit.model.terms import Cause
 from tracekit.replay.graph import UNREACHED
-from tracekit.replay.rewrites.data_parallel import data_parallel
+from tracekit.replay.rewrites.batch import grows_with_the_microbatch, resize
 from tracekit.replay.rewrites.draft import Draft
 from tracekit.replay.rewrites.even_work import pass_of_parts
 from tracekit.replay.rewrites.pipeline_grid import Grid
 from tracekit.replay.rewrites.schedules import BACKWARD, FORWARD, WEIGHTS
-
-# At the gloomy end, half a microbatch takes 0.5 ** 0.85 = 55% of the time: smaller kernels fill a GPU less.
-_POOR_SCALING = 0.85
-# What work takes even for an empty microbatch, as the shortest kernels and operators of real traces show.
-_SHORTEST_KERNEL_NS = 2_000
-_SHORTEST_OPERATOR_NS = 50_000
 
 
 @dataclass
@@ -38,7 +31,7 @@ class Measured:
 
 def measure(draft: Draft, grid: Grid, size_ratio: float) -> Measured:
     passes, labels = draft.landmarks.passes, draft.labels
-    grows, in_pipeline = _grows_with_the_microbatch(draft), _step_of_parts(draft, grid) >= 0
+    grows, in_pipeline = grows_with_the_microbatch(draft), _step_of_parts(draft, grid) >= 0
     resized = _resized(draft, grid, size_ratio, grows[draft.parts.label] & in_pipeline)
     time, parts = resized.finished().solve(), resized.parts
 
@@ -107,38 +100,10 @@ def _step_of_parts(draft: Draft, grid: Grid) -> Array:
     return np.asarray(step_of_nodes(draft, grid)[draft.edges.source[draft.parts.edge]])
 
 
-def _grows_with_the_microbatch(draft: Draft) -> Array:
-    """The labels of compute and copies, but for those that go by the size of the parameters."""
-
-    def handles_parameters(name: str) -> bool:
-        tests = (spans.accumulates_gradient, comm_calls.REDUCING.match, comm_calls.GATHERING.match)
-        return any(test(name) for test in tests)
-
-    labels = draft.labels
-    works = np.isin(labels.cause, (Cause.COMPUTE, Cause.MEMORY))
-    in_passes = np.isin(labels.phase, (Phase.FORWARD, Phase.BACKWARD))
-    return np.asarray(works & in_passes & ~draft.graph.labels_inside(handles_parameters))
-
-
 def _resized(draft: Draft, grid: Grid, size_ratio: float, growing_parts: Array) -> Draft:
-    """A copy of the draft in which the work, and the bytes of every activation, have the new size."""
-    poorly = size_ratio**_POOR_SCALING
-    work_ratio = draft.outlook.pick(min(size_ratio, poorly), size_ratio, max(size_ratio, poorly))
-    costs, count = draft.costs, len(draft.rows)
-    in_pipeline = step_of_nodes(draft, grid)[draft.members.start[:count]] >= 0
-    of_activations = in_pipeline & ~marked(data_parallel(draft.job).rows, count)
-    of_activations |= draft.rows["direct"].to_numpy()
-    for_bytes_ns = costs.wire_bytes * costs.ns_per_byte
-    for_bytes_ns = np.where(np.isnan(for_bytes_ns), draft.transfer_ns - costs.latency_ns, for_bytes_ns)
-    bytes_share = np.clip(for_bytes_ns / np.maximum(draft.transfer_ns, 1), 0, 1)
-    label_factor = np.ones(len(draft.labels))
-    label_factor[draft.graph.collective_label] = 1 + of_activations * bytes_share * (size_ratio - 1)
-
     resized = copy(draft)
-    shortest_ns = _SHORTEST_OPERATOR_NS if draft.job.mode == Mode.CPU else _SHORTEST_KERNEL_NS
-    growing_share = np.maximum(1 - shortest_ns / np.maximum(draft.parts.time_ns, 1), 0)
-    work_factor = 1 + growing_share * (work_ratio - 1)
-    resized.scale(np.where(growing_parts, work_factor, label_factor[draft.parts.label]))
+    in_pipeline = step_of_nodes(draft, grid)[draft.members.start[: len(draft.rows)]] >= 0
+    resize(resized, size_ratio, growing_parts, in_pipeline)
     return resized
 
 

@@ -1,10 +1,12 @@
 """`--sync-once` and `--keep-unsharded`: leaving out collectives that a step repeats."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tracekit.job.comm.redundancy import redundancy
+from tracekit.job.peak_memory import inspected_devices
 from tracekit.model.arrays import marked, pick
 from tracekit.model.columns import Array
 from tracekit.model.terms import Cause, Phase
@@ -39,6 +41,9 @@ def keep_unsharded(draft: Draft) -> None:
     if not len(spared):
         raise DoesNotApply("--keep-unsharded has nothing to leave out: FSDP gathers each unit once per step.")
     _leave_out(draft, spared, comm_calls.GATHERING.match)
+    if "fsdp2" in draft.job.features and inspected_devices(draft.job):
+        draft.notes.demand = replace(draft.notes.demand, keep_gathered=True)
+        return
     draft.notes.assumptions.append("The whole model fits on each rank, beside the activations.")
     _note_unsharded(draft, gathers[in_forward], "parameters from the first forward to the last backward")
 
@@ -76,6 +81,7 @@ def _note_unsharded(draft: Draft, rows: Array, what: str) -> None:
             f"Each rank holds up to {size(extra_bytes)} of unsharded {what}.", extra_bytes
         )
     else:
+        draft.notes.memory_is_unknown = True
         draft.notes.memory.append(
             f"Each rank holds all the unsharded {what}; the traces do not give their size."
         )

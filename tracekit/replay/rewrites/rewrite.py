@@ -4,7 +4,7 @@ from tracekit.job.job import Job
 from tracekit.model.columns import Array
 from tracekit.model.terms import Mode
 from tracekit.replay.graph import Graph
-from tracekit.replay.rewrites import buckets, even_work, pipeline, prefetch, repeats, scaling
+from tracekit.replay.rewrites import batch, buckets, even_work, pipeline, prefetch, repeats, scaling, sharding
 from tracekit.replay.rewrites.configuration import Configuration, Outlook
 from tracekit.replay.rewrites.data_parallel import data_parallel
 from tracekit.replay.rewrites.draft import Draft
@@ -32,6 +32,11 @@ def rewrite(
         prefetch.prefetch(draft, wanted.prefetch)
     if wanted.bucket_mb:
         buckets.rebucket(draft, wanted.bucket_mb)
+
+    if wanted.batch_scale:
+        batch.rescale(draft, wanted.batch_scale)
+    if wanted.shard:
+        sharding.shard(draft, wanted)
 
     draft.scale(factor[draft.parts.label])
     if no_syncs:

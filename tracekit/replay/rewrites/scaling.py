@@ -195,6 +195,10 @@ def _shard_further(draft: Draft, shards: int, new_shards: int) -> None:
     factor = draft.outlook.pick(min(ideal, 1), ideal, max(ideal, 1))
     draft.scale(np.where(updates, factor, 1)[draft.parts.label])
     draft.notes.assumptions.append("The optimizer's compute is in proportion to the size of a rank's shard.")
+    shards_model = len(gather_rows(draft.job)) > 0 or draft.job.noted("layout").get("zero_stage") == 3
+    draft.notes.demand = replace(
+        draft.notes.demand, state_scale=ideal, model_scale=ideal if shards_model else 1
+    )
     model_bytes = bytes_per_pass(draft, gather_rows(draft.job))
     if model_bytes > 0:
         draft.notes.memory.append(

@@ -32,11 +32,12 @@ def parts_of(lives: Lives, layers: Layers, used: Array, events: Array) -> Parts:
         "recomputing": _recomputing(lives, layers),
         "not_recomputing": _not_recomputing(lives, layers),
         "keeping_gathered": _keeping_gathered(lives),
+        "updating_at_once": (lives.level(updates) > 0) * lives.level(owned(Category.GRADIENTS)),
         "gathering": _gathering(lives, layers, int(weights.sum()))
         - lives.level(owned(Category.COMMUNICATION)),
     }
     with_batch = levels["activations"] + levels["other_of_batch"]
-    changed = ("recomputing", "not_recomputing", "keeping_gathered", "gathering")
+    changed = ("recomputing", "not_recomputing", "keeping_gathered", "updating_at_once", "gathering")
     views = np.array([used, with_batch, used - with_batch, *(used + levels[name] for name in changed)])
     stretches = np.array_split(events, min(_STRETCHES, len(events)))
     moments = np.unique([stretch[views[:, stretch].argmax(axis=1)] for stretch in stretches])

@@ -22,6 +22,8 @@ from tracekit.job.layout import pipeline as _pipeline
 from tracekit.job.peers import blame as _blame
 from tracekit.job.soundness import can_replay, sound_part
 from tracekit.loaded import findings as _findings
+from tracekit.loaded.lines import line_costs_of
+from tracekit.loaded.memory import levels_of, memory_of
 from tracekit.loaded.selection import Selection
 from tracekit.model.table import Table
 from tracekit.replay import critical_path as _critical_path
@@ -30,18 +32,18 @@ from tracekit.replay.options import Change, takes_options
 from tracekit.replay.standard import standard_changes
 from tracekit.tables.code import annotations as _annotations
 from tracekit.tables.code import flame as _flame
+from tracekit.tables.code import lines as _lines
 from tracekit.tables.code import modules as _modules
 from tracekit.tables.code import operators as _operators
 from tracekit.tables.code import source_lines as _source_lines
 from tracekit.tables.comm import clocks as _clocks
 from tracekit.tables.comm import communication as _communication
-from tracekit.tables.device import allocations as _allocations
 from tracekit.tables.device import copies as _copies
 from tracekit.tables.device import flops as _flops
 from tracekit.tables.device import kernels as _kernels
-from tracekit.tables.device import memory as _memory
 from tracekit.tables.device import occupancy as _occupancy
 from tracekit.tables.device import sequences as _sequences
+from tracekit.tables.device import tensor_memory as _memory
 from tracekit.tables.device import utilisation as _utilisation
 from tracekit.tables.host import host as _host
 from tracekit.tables.host import launches as _launches
@@ -259,6 +261,10 @@ class Loaded(Selection):
     def modules(self) -> pd.DataFrame:
         return _modules.modules(self._job)
 
+    @_table(_lines.LINES)
+    def lines(self) -> pd.DataFrame:
+        return _lines.LINES.frame(line_costs_of(self))
+
     @_table(_source_lines.SOURCE_LINES)
     def source_lines(self) -> pd.DataFrame:
         return _source_lines.source_lines(self._job)
@@ -285,21 +291,15 @@ class Loaded(Selection):
 
     @_table(_memory.MEMORY)
     def memory(self) -> pd.DataFrame:
-        if self._snapshots:
-            return _allocations.memory(self._snapshots.by_rank)
-        return _memory.memory(self._job, self._sources.each)
+        return _memory.memory(levels_of(self))
 
     @_table(_memory.MEMORY_PEAKS)
     def memory_peaks(self) -> pd.DataFrame:
-        if self._snapshots:
-            return _allocations.memory_peaks(self._snapshots.by_rank)
-        return _memory.memory_peaks(self._job, self._sources.each)
+        return _memory.memory_peaks(memory_of(self))
 
     @_table(_memory.MEMORY_AT_PEAK)
     def memory_at_peak(self) -> pd.DataFrame:
-        if self._snapshots:
-            return _allocations.memory_at_peak(self._snapshots.by_rank)
-        return _memory.memory_at_peak(self._job, self._sources.each)
+        return _memory.memory_at_peak(memory_of(self))
 
 
 def whole_critical_path(run: Loaded) -> pd.DataFrame:

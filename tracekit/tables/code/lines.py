@@ -1,7 +1,6 @@
 """What does each line of the user's code cost in time, needless work and memory?"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,11 @@ from tracekit.job.account.cells import cells
 from tracekit.job.account.ledger import CAUSE_COLUMNS
 from tracekit.job.account.needless import inspected, needless
 from tracekit.job.job import Job
+from tracekit.job.peak_memory import inspected_devices
 from tracekit.model.sites import Site
 from tracekit.model.table import Table
 from tracekit.model.terms import Cause
-from tracekit.summary.allocations import DeviceMemory
 from tracekit.tables.details import averaged
-
-Memory = Mapping[int, Sequence[DeviceMemory]]  # by rank
 
 LINES = Table(
     "lines",
@@ -29,7 +26,7 @@ LINES = Table(
         "time_us": "Its part of the step: what it launched, and the time that the device waited for it.",
         "share": "That time as a share of the step. The rest of the step has no known line.",
         "needless_us": "The part of that time which is unused, repeated or padding; empty if not inspected.",
-        "peak_bytes": "What it allocated that is alive at the peak; empty if memory was not recorded.",
+        "peak_bytes": "What it allocated that is alive at the peak; empty if not inspected.",
         "cpu_us": "The CPU's time in it, whether or not the device had other work meanwhile.",
         **CAUSE_COLUMNS,
     },
@@ -37,9 +34,9 @@ LINES = Table(
 )
 
 
-def line_costs(job: Job, memory: Memory) -> pd.DataFrame:
+def line_costs(job: Job) -> pd.DataFrame:
     """The columns of `lines`, and the `checksum` of each line's text. The costliest line comes first."""
-    amounts = _times(job).join(_needless_ns(job), how="outer").join(_peak_bytes(job, memory), how="outer")
+    amounts = _times(job).join(_needless_ns(job), how="outer").join(_peak_bytes(job), how="outer")
     amounts = amounts.astype(float).fillna(0)
     amounts["share"] = amounts["time_ns"] / max(amounts["time_ns"].sum(), 1)
     sites = pd.DataFrame(
@@ -74,13 +71,12 @@ def _needless_ns(job: Job) -> "pd.Series[float]":
     return averaged(job, rows, ["line"], ["time_ns"]).set_index("line")["time_ns"].rename("needless_ns")
 
 
-def _peak_bytes(job: Job, memory: Memory) -> "pd.Series[float]":
-    """A mean over the chosen ranks that recorded it. A rank with a GPU counts only that."""
-    recorded = [memory[rank] for rank in job.shown_ranks if memory.get(rank)]
+def _peak_bytes(job: Job) -> "pd.Series[float]":
+    """A mean over the chosen ranks that were inspected."""
+    recorded = [device for rank, device in inspected_devices(job).items() if rank in job.shown_ranks]
     sizes: Counter[Site] = Counter()
-    for devices in recorded:
-        main = max(devices, key=lambda one: (one.device != "cpu", one.peak.used_bytes))
-        for holder in main.peak.holders:
+    for device in recorded:
+        for holder in device.peak.holders:
             sizes[holder.origin.line] += holder.size_bytes
     index = pd.Index(list(sizes), dtype=object)
     return pd.Series(list(sizes.values()), index, dtype=float, name="peak_bytes") / max(len(recorded), 1)

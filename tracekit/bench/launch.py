@@ -1,7 +1,7 @@
 """What one launch measured, over all its ranks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,14 @@ class Evidence:
     early_parameters: Array | None = None
     parameters: Array | None = None  # after the last step; None if the job ended before the planned one
     checksum: object = None
+
+    def until(self, steps: int) -> "Evidence":
+        """As if the launch had ended there. Its parameters at that point are not known."""
+        if steps >= self.steps:
+            return self
+        losses = None if self.losses is None else self.losses[:steps]
+        rates = self.learning_rates[:steps]
+        return replace(self, steps=steps, losses=losses, learning_rates=rates, parameters=None, checksum=None)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ LEAST_ROUNDS = 4
 MOST_ROUNDS = 30
 # Without a budget, rounds go on for this long, and slow jobs still get this many.
 USUAL_SECONDS, USUAL_ROUNDS = 300.0, 6
+# The first launch of each command trains for this long, to show changes that set in late.
+FIRST_ROUND_SECONDS = 8.0
 LEAST_WARMUP = EARLY_STEP + 1  # The step after the early sample of the parameters pays for it.
 
 # What these start does not inherit our environment, so it could be neither guarded nor ended.
@@ -63,6 +65,7 @@ class Settings:
     most_rounds: int = MOST_ROUNDS
     steps: int | None = None  # per launch, with the warm-up
     warmup: int | None = None
+    first_round_s: float = FIRST_ROUND_SECONDS
     step_on: str = "auto"
     writable: Sequence[Path] = ()
     hang_after_s: float | None = None

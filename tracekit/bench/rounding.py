@@ -61,10 +61,7 @@ def loss_errors(first: Evidence, second: Evidence) -> Array | None:
 def beyond_rounding(first: Evidence, second: Evidence, tolerance: Tolerance) -> Difference | None:
     errors = loss_errors(first, second)
     same_arithmetic = (
-        errors is not None
-        and not errors[:_IDENTICAL_STEPS].any()
-        and first.early_parameters is not None
-        and np.array_equal(first.early_parameters, second.early_parameters)  # type: ignore[arg-type]
+        errors is not None and not errors[:_IDENTICAL_STEPS].any() and _start_alike(first, second)
     )
     if errors is not None and (difference := _in_losses(errors, tolerance, same_arithmetic)):
         return difference
@@ -73,13 +70,36 @@ def beyond_rounding(first: Evidence, second: Evidence, tolerance: Tolerance) -> 
     )
 
 
+def later_difference(
+    first: Evidence, second: Evidence, tolerance: Tolerance, steps: int
+) -> Difference | None:
+    """For two long launches that agree over `steps` steps. Rounding errors may grow to any size there."""
+    errors = loss_errors(first, second)
+    if errors is None:
+        return None
+    same_arithmetic = not errors[:steps].any() and _start_alike(first, second)
+    return _in_losses(errors, tolerance._replace(any_loss=np.inf), same_arithmetic)
+
+
+def _start_alike(first: Evidence, second: Evidence) -> bool:
+    ours, theirs = first.early_parameters, second.early_parameters
+    return ours is not None and theirs is not None and np.array_equal(ours, theirs)
+
+
 def _in_losses(errors: Array, tolerance: Tolerance, same_arithmetic: bool) -> Difference | None:
     so_far = np.maximum.accumulate(np.concatenate([[0.0], errors[:-1]]))
     floor = tolerance.first_loss + tolerance.loss_per_step * np.arange(len(errors))
     allowed = np.minimum(np.maximum(floor, _LARGEST_GROWTH * so_far), tolerance.any_loss)
-    if not (errors > (SINGLE_PRECISION.first_loss if same_arithmetic else allowed)).any():
+    too_large = errors > (SINGLE_PRECISION.first_loss if same_arithmetic else allowed)
+    if not too_large.any():
         return None
-    step = int(np.argmax(errors > (0 if same_arithmetic else tolerance.first_loss / 10)))
+    shown_at = int(np.argmax(too_large))
+    is_jump = errors[shown_at] > _LARGEST_GROWTH * so_far[shown_at] and not same_arithmetic
+    step = (
+        shown_at
+        if is_jump
+        else int(np.argmax(errors > (0 if same_arithmetic else tolerance.first_loss / 10)))
+    )
     return Difference(f"the losses differ from step {step} on, by up to {percent(errors.max())}", step)
 
 

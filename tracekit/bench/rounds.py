@@ -3,17 +3,21 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+import numpy as np
+
 from tracekit.bench import problems
-from tracekit.bench.launch import launch_of
+from tracekit.bench.launch import Launch, launch_of
 from tracekit.bench.plan import LEAST_ROUNDS, USUAL_ROUNDS, USUAL_SECONDS, Settings, Variant
 from tracekit.bench.processes import Start, start_process
 from tracekit.bench.results import Bench, Result, Series, results_of, timed_steps
 from tracekit.bench.trials import Ending, Outcome, Trials, trials
 from tracekit.collect.supervise import checked_options
 from tracekit.text import duration, plural
+from tracekit_collectors.protocol.trial import LEAST_STEPS, USUAL_STEPS
 
 # Launches differ by more than steps do, so a launch need not step for longer than this.
-_ENOUGH_SECONDS = 1.0
+_ENOUGH_SECONDS, _ENOUGH_STEPS = 1.0, 300
+_FIRST_ROUND_SHARE = 0.1  # of the budget, at most, for its steps
 _STEPPING_SHARE = 0.5  # of the budget, at most, if there were only the fewest rounds
 _TIMED_AFTER_LONG_WARMUP = 20  # steps
 
@@ -31,9 +35,9 @@ def compare(
     with trials(settings, start) as launcher:
         rounds = _Rounds(variants, settings, launcher, tell)
         tell(_announcement(len(variants), settings))
-        going_on = rounds.series
+        going_on, least_steps = rounds.series, 0
         for number in range(settings.most_rounds):
-            rounds.run(number, going_on if number % 2 == 0 else going_on[::-1])
+            rounds.run(number, going_on if number % 2 == 0 else going_on[::-1], least_steps)
             baseline, *others = results_of(rounds.series, settings)
             open_questions = [
                 series
@@ -41,6 +45,7 @@ def compare(
                 if not series.problem and (result.launches < LEAST_ROUNDS or not is_clear(result, baseline))
             ]
             going_on = [rounds.series[0], *open_questions]
+            least_steps = max((result.sameness.needs_steps for result in others), default=0)
             if baseline.problem or not open_questions or not rounds.has_time_for(going_on, number + 1):
                 break
         return rounds.bench()
@@ -60,6 +65,13 @@ def _announcement(commands: int, settings: Settings) -> str:
     )
 
 
+def _enough_steps(launch: Launch | None) -> int:
+    if launch is None or launch.steps < LEAST_STEPS:
+        return USUAL_STEPS
+    usual_seconds = float(np.median(launch.step_us[:, 1:])) / 1e6
+    return int(np.clip(_ENOUGH_SECONDS / usual_seconds, USUAL_STEPS, _ENOUGH_STEPS))
+
+
 class _Rounds:
     def __init__(
         self, variants: Sequence[Variant], settings: Settings, launcher: Trials, tell: Callable[[str], None]
@@ -69,20 +81,28 @@ class _Rounds:
         self._options = checked_options(
             None, step_on=settings.step_on, lines=False, inspect=False, step_log=False, watchdog=False
         )
-        self._steps = settings.steps  # If None, the first launch finds a number.
+        self._steps = settings.steps  # per launch. If None, the first round finds a number.
         if self._steps is None and settings.warmup is not None:
             self._steps = settings.warmup + _TIMED_AFTER_LONG_WARMUP
+        self._is_open_ended = self._steps is None
         self._why_few_steps: str | None = None
         self._is_cut_short = False
 
-    def run(self, number: int, order: Sequence[Series]) -> None:
-        seconds = self._settings.budget_s or USUAL_SECONDS
-        most_seconds = _STEPPING_SHARE * seconds / (LEAST_ROUNDS * len(self.series))
+    def run(self, number: int, order: Sequence[Series], least_steps: int) -> None:
+        """`least_steps` is for the first command, should it have to show that it repeats itself so far."""
+        per_command = (self._settings.budget_s or USUAL_SECONDS) / len(self.series)
+        first_round = min(self._settings.first_round_s, _FIRST_ROUND_SHARE * per_command)
         for series in order:
             if self._is_cut_short or self._launcher.interrupted:
                 return
-            plan = {"steps": self._steps, "enough_seconds": _ENOUGH_SECONDS, "most_seconds": most_seconds}
-            outcome = self._launcher.run(series.variant, self._options, None, **plan)
+            steps = max(self._steps or 0, least_steps if series is self.series[0] else 0)
+            outcome = self._launcher.run(
+                series.variant,
+                self._options,
+                steps=None if self._is_open_ended and not number else steps,
+                enough_seconds=max(first_round, _ENOUGH_SECONDS),
+                most_seconds=_STEPPING_SHARE * per_command / LEAST_ROUNDS,
+            )
             if outcome.ending in (Ending.INTERRUPTED, Ending.OUT_OF_TIME):
                 self._is_cut_short = True
             else:
@@ -99,10 +119,11 @@ class _Rounds:
             return
         launch = launch_of(outcome)
         steps = outcome.steps if launch is None else launch.steps
-        if outcome.ending is not Ending.FINISHED and steps < (self._steps or steps + 1):
+        wanted = self._steps or _enough_steps(launch)
+        if outcome.ending is not Ending.FINISHED and steps < wanted:
             cause = f"is about to {problems.save_text(outcome.save)}" if outcome.save else "ends"
             self._why_few_steps = f"Each launch ends after {steps} steps, since {name} then {cause}."
-        self._steps = max(min(self._steps or steps, steps), least)
+        self._steps = max(min(wanted, steps), least)
         if launch is None or launch.steps < least:  # Another process than a rank began the save.
             self._tell(f"{heading}: ended after {plural(steps, 'step')}, and is not timed")
             return

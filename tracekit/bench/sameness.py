@@ -24,31 +24,66 @@ class Sameness(NamedTuple):
     note: str  # a sentence
     from_step: int | None = None
     needs_launches: bool = False  # whether more of them could settle it
+    needs_steps: int = 0  # in a further launch of the first command
+    is_repeatable: bool = True  # False if the launches could only be compared by their scatter
 
 
 def sameness(
     ours: Sequence[Evidence], theirs: Sequence[Evidence], name: str, allow_numerics: bool = False
 ) -> Sameness:
     """`ours` are the launches of the first command, which is called `name`."""
+    is_coarse = allow_numerics or ours[0].half_precision
+    tolerance = rounding.HALF_PRECISION if is_coarse else rounding.SINGLE_PRECISION
+    steps = min(one.steps for one in (*ours, *theirs))
+    found = _over_common_steps(
+        [one.until(steps) for one in ours], [one.until(steps) for one in theirs], name, tolerance
+    )
+    if found.word not in (SAME, CLOSE):
+        return found
+    (longest, *other_own), (their_longest, *_) = (
+        sorted(side, key=lambda one: -one.steps) for side in (ours, theirs)
+    )
+    further = min(longest.steps, their_longest.steps)
+    if further == steps or not found.is_repeatable or longest.losses is None or not _is_finite(longest):
+        return found._replace(note=f"{found.note} That is over {steps} steps.")
+    if not _is_finite(their_longest.until(further)):
+        return Sameness(
+            DIFFERS, f"Its loss or its parameters become infinite or NaN, unlike those of {name}."
+        )
+    difference = rounding.later_difference(longest, their_longest, tolerance, steps)
+    if difference is None:
+        return found._replace(
+            note=f"{found.note} That is over {steps} steps; one pair of launches agrees over {further}."
+        )
+    if not other_own or other_own[0].steps < further:
+        note = f"They agree over {steps} steps. Then {difference.text}, but so may two launches of {name}."
+        return Sameness(UNKNOWN, note, needs_launches=True, needs_steps=further)
+    if rounding.later_difference(longest, other_own[0], tolerance, steps) is None:
+        return _differs(difference)
+    return found._replace(
+        note=f"{found.note} That is over {steps} steps; later, {name} does not repeat itself."
+    )
+
+
+def _over_common_steps(
+    ours: Sequence[Evidence], theirs: Sequence[Evidence], name: str, tolerance: Tolerance
+) -> Sameness:
     if not all(map(_is_finite, ours)):
         return Sameness(UNKNOWN, f"The loss or the parameters of {name} are not finite.")
     if not all(map(_is_finite, theirs)):
         return Sameness(
             DIFFERS, f"Its loss or its parameters become infinite or NaN, unlike those of {name}."
         )
-    first = max(ours, key=lambda one: (one.parameters is not None, -one.steps))
+    first = max(ours, key=lambda one: one.parameters is not None)
     has_losses = all(one.losses is not None for one in (*ours, *theirs))
     has_parameters = any(rounding.has_parameters(first, one) for one in theirs)
     if not has_losses and not has_parameters:
         return Sameness(UNKNOWN, "No scalar loss reaches backward, and the parameters cannot be compared.")
     seen = " and ".join(["losses"] * has_losses + ["parameters"] * has_parameters)
     batch = _other_batch(ours, theirs, name)
-    tolerance = (
-        rounding.HALF_PRECISION if allow_numerics or first.half_precision else rounding.SINGLE_PRECISION
-    )
 
     if has_parameters and all(rounding.are_identical(first, one) for one in theirs) and not batch:
-        return Sameness(SAME, f"The {seen} are identical over {first.steps} steps.")
+        return Sameness(SAME, f"The {seen} are identical.")
     difference = _first_difference(first, theirs, tolerance)
     if batch and not difference:
         return Sameness(UNKNOWN, f"The {seen} agree, but {batch.text}.")
@@ -88,7 +123,7 @@ def _within_rounding(first: Evidence, theirs: Sequence[Evidence], has_parameters
     if has_parameters:
         both = f"The losses {losses}, and the parameters" if first.losses is not None else "The parameters"
         return Sameness(CLOSE, f"{both} agree within rounding.")
-    if any(one.parameters is None or one.steps != first.steps for one in (first, theirs[-1])):
+    if first.parameters is None or all(one.parameters is None for one in theirs):
         may_come = len(theirs) < LEAST_ROUNDS
         return Sameness(UNKNOWN, f"The losses {losses}, but the parameters were not seen.", None, may_come)
     return Sameness(CLOSE, f"The losses {losses}. The parameters are laid out differently, and not compared.")
@@ -149,7 +184,7 @@ def _against_scatter(
 ) -> Sameness:
     """For a job whose launches differ among themselves. A two-sample t-test on each of a few figures."""
     counts = len(ours), len(theirs)
-    unseeded = f"{name} does not repeat itself"
+    unseeded = f"Two launches of {name} differ too"
     figures = list(_figures(ours, theirs, tolerance))
     if min(counts) < LEAST_ROUNDS or not figures:
         return Sameness(UNKNOWN, f"{unseeded}, and there are too few launches to tell.", needs_launches=True)
@@ -168,14 +203,14 @@ def _against_scatter(
         note = f"{unseeded}, and it may be chance that {doubtful.text}. Seed the job to settle it."
         return Sameness(UNKNOWN, note, needs_launches=True)
     note = (
-        f"{unseeded}; this is within its scatter, where a small change could hide. Seed the job to be sure."
+        f"{unseeded}; this is within their scatter, where a small change could hide unless you seed the job."
     )
-    return Sameness(CLOSE, note)
+    return Sameness(CLOSE, note, is_repeatable=False)
 
 
 def _figures(ours: Sequence[Evidence], theirs: Sequence[Evidence], tolerance: Tolerance) -> Iterator[_Figure]:
-    steps = min(one.steps for one in (*ours, *theirs))
-    losses = [[one.losses[:steps] for one in side if one.losses is not None] for side in (ours, theirs)]
+    steps = ours[0].steps
+    losses = [[one.losses for one in side if one.losses is not None] for side in (ours, theirs)]
     if list(map(len, losses)) == [len(ours), len(theirs)]:
         # Spans double in length: a seeded job scatters least in its first steps, an unseeded one over many.
         starts = [0, *(2**power for power in range(steps.bit_length()) if 2**power < steps)]
@@ -185,7 +220,7 @@ def _figures(ours: Sequence[Evidence], theirs: Sequence[Evidence], tolerance: To
             yield _Figure(f"the losses differ from step {start} on", start, first, second, least)
         first, second = ([_log_size(np.diff(each)) for each in side] for side in losses)
         yield _Figure("the loss varies differently from step to step", None, first, second, _LEAST_SCATTER)
-    reference = ours[-1]
+    reference = max(ours, key=lambda one: one.parameters is not None)
     with_parameters = [[one for one in side if _has_moved(reference, one)] for side in (ours, theirs)]
     if min(map(len, with_parameters)) >= LEAST_ROUNDS - 1:
         for text, measure in _PARAMETER_MEASURES.items():

@@ -11,6 +11,7 @@ import builtins
 import functools
 import io
 import os
+import posix
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,7 @@ from tracekit_collectors.trial.file_guard import FileGuard
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EVENTS = frozenset(
     ("open", "os.mkdir", "os.remove", "os.rmdir", "os.rename", "os.truncate", "os.link", "os.symlink")
-) | {"shutil.rmtree", "tempfile.mkstemp", "tempfile.mkdtemp"}
+) | {"shutil.rmtree"}
 
 
 def watch(guard: FileGuard) -> None:
@@ -31,9 +32,12 @@ def watch(guard: FileGuard) -> None:
             unwatched(guard, _audited, guard, event, arguments, sys._getframe().f_back)
 
     sys.addaudithook(audit)
-    guarded_open = _Open(guard)
+    guarded_open, guarded_os_open = _Open(guard, builtins.open), _OsOpen(guard, os.open)
     for module in (builtins, io, _io):
         vars(module)["open"] = guarded_open
+    for module in (os, posix):
+        vars(module)["open"] = guarded_os_open
+    os.supports_dir_fd.add(guarded_os_open)
 
 
 def unwatched(guard: FileGuard, function: Callable[..., Any], *args: Any) -> Any:
@@ -64,6 +68,8 @@ def _audited(guard: FileGuard, event: str, arguments: tuple[Any, ...], caller: A
     path = arguments[0]
     if isinstance(path, int):  # It was looked at when it was opened.
         return
+    if caller is not None and caller.f_code is _OsOpen.__call__.__code__:
+        caller = caller.f_back
     by_tempfile = caller is not None and caller.f_globals.get("__name__") == "tempfile"
     if by_tempfile and os.path.dirname(entry_at(path)) in places.temporary_folders():
         guard.creating(entry_at(path), TEMPORARY)
@@ -83,26 +89,43 @@ def _audited(guard: FileGuard, event: str, arguments: tuple[Any, ...], caller: A
         guard.linking(entry_at(arguments[1], arguments[2]))
 
 
-class _Open:
-    """Stands in for `open`. Unlike a function, it is not bound when a class holds it."""
+class _StandIn:
+    """Takes the place of a built-in function. Like one, it is not bound when a class holds it."""
 
-    def __init__(self, guard: FileGuard) -> None:
-        self._guard, self._open = guard, builtins.open
-        functools.update_wrapper(self, self._open)
+    def __init__(self, guard: FileGuard, plain: Callable[..., Any]) -> None:
+        self._guard, self._plain = guard, plain
+        functools.update_wrapper(self, plain)
 
     def __reduce__(self) -> str:
         return "open"
 
+
+class _OsOpen(_StandIn):
+    """The audit event of `os.open` leaves out the folder to which the path is relative."""
+
+    def __call__(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
+        if dir_fd is not None and flags & _WRITING_FLAGS and sys.platform == "linux":
+            path, dir_fd = os.path.join(f"/proc/self/fd/{dir_fd}", os.fsdecode(path)), None
+        return self._plain(path, flags, mode, dir_fd=dir_fd)
+
+
+class _Open(_StandIn):
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        is_plain = isinstance(file, (str, bytes, os.PathLike)) and kwargs.get("opener") is None
-        if not is_plain or getattr(self._guard.thread, "exempt", False):
-            return self._open(file, mode, *args, **kwargs)
+        if not isinstance(file, (str, bytes, os.PathLike)) or getattr(self._guard.thread, "exempt", False):
+            return self._plain(file, mode, *args, **kwargs)
+        if kwargs.get("opener") is not None:  # Only its own call of `os.open` tells which file is meant.
+            kwargs["opener"] = functools.partial(self._watched, kwargs["opener"])
+            return unwatched(self._guard, functools.partial(self._plain, file, mode, *args, **kwargs))
         if mode.strip("rbt"):
             return unwatched(self._guard, functools.partial(self._open_to_write, file, mode, *args, **kwargs))
-        return self._open(self._guard.copy_to_read(os.fsdecode(file)) or file, mode, *args, **kwargs)
+        return self._plain(self._guard.copy_to_read(os.fsdecode(file)) or file, mode, *args, **kwargs)
+
+    def _watched(self, opener: Callable[..., int], *args: Any) -> int:
+        self._guard.thread.exempt = False
+        return opener(*args)
 
     def _open_to_write(self, file: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
         if os.path.exists(file) and ("x" in mode or not os.path.isfile(file)):  # It fails, or is a device.
-            return self._open(file, mode, *args, **kwargs)
+            return self._plain(file, mode, *args, **kwargs)
         copy = self._guard.opening(file_at(file), text="b" not in mode, appends="a" in mode, can_divert=True)
-        return self._open(copy or file, mode, *args, **kwargs)
+        return self._plain(copy or file, mode, *args, **kwargs)

@@ -22,9 +22,8 @@ from tracekit_collectors.torch_api.patching import wrap
 from tracekit_collectors.trial.learning import Learning
 from tracekit_collectors.trial.waiting import wait_to_be_killed
 
-# When the ranks choose the number of steps: enough to span a loader's queue and a logging interval, or, if
-# the steps are slow, at least the smaller number. Beyond the largest, more steps only let rounding grow.
-USUAL_STEPS, FEWEST_STEPS, MOST_STEPS = 30, 8, 300
+# When the ranks choose the number of steps. Even slow ones must get past warm-up, and the record stay small.
+FEWEST_STEPS, MOST_STEPS = 8, 2000
 # The step that a rank proposes as the last lies this far ahead, so that no peer has passed it.
 NOTICE_STEPS = 3
 
@@ -93,7 +92,7 @@ class TimedSession(Session):
         steps = self._step + NOTICE_STEPS
         if steps >= FEWEST_STEPS:
             seconds = self._ends[-1].host_seconds - self._ends[trial.EARLY_STEP - 1].host_seconds
-            is_enough = steps >= USUAL_STEPS and seconds >= self.orders.enough_seconds
+            is_enough = steps >= trial.USUAL_STEPS and seconds >= self.orders.enough_seconds
             if is_enough or steps >= MOST_STEPS or seconds >= self.orders.most_seconds:
                 with suppress(FileExistsError):
                     os.symlink(str(steps), path)

@@ -22,11 +22,18 @@ class Collected:
 
 
 def collect_safely(
-    variant: Variant, output: Path, options: Options, settings: Settings, tell: Callable[[str], None], start: Start = start_process
+    variant: Variant,
+    output: Path,
+    options: Options,
+    settings: Settings,
+    tell: Callable[[str], None],
+    start: Start = start_process,
 ) -> Collected:
     variant.check()
     # A profiled rank reports no progress, so the whole launch must fit into the time allowed for start-up.
-    with trials(replace(settings, hang_after_s=settings.hang_after_s or settings.budget_s), start) as launcher:
+    with trials(
+        replace(settings, hang_after_s=settings.hang_after_s or settings.budget_s), start
+    ) as launcher:
         publisher = Publisher(output, options, redact(variant.words, os.environ), tell)
         try:
             publisher.make_room()

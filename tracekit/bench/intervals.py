@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 ALPHA = 0.05
 # One over the prior's variance. Effects of several standard deviations are found soonest, in 3 to 5 rounds.
-_PRIOR_PRECISION = 0.05
+_PRIOR_PRECISION = 0.1
 
 
 class Ratio(NamedTuple):

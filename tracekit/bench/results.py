@@ -20,6 +20,7 @@ BASELINE, FASTER, SLOWER, EQUAL, UNCLEAR, FAILED = (
     "failed",
 )
 MARGIN = 0.02  # A smaller difference is not worth more launches.
+_WIDEST_INTERVAL = 0.75  # Its radius, as a share of the difference. A wider one says too little of the size.
 _STILL_WARMING = 1.25  # A first step that takes this much longer than the last ones is warm-up.
 
 
@@ -80,7 +81,7 @@ class Result:
             return True
         assert self.step is not None and self.step.high is not None
         radius = np.log(self.step.high / self.step.value)
-        return bool(radius <= max(MARGIN, abs(np.log(self.step.value)) / 2))
+        return bool(radius <= max(MARGIN, _WIDEST_INTERVAL * abs(np.log(self.step.value))))
 
 
 @dataclass(frozen=True)

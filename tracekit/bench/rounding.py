@@ -16,15 +16,16 @@ from tracekit_collectors.protocol.trial import EARLY_STEP
 class Tolerance(NamedTuple):
     first_loss: float  # relative; in step 0
     loss_per_step: float  # What each further step adds to that, even if there was no error so far.
-    any_loss: float  # Beyond this, nothing is put down to rounding.
+    mean_loss: float  # over a few steps, in which errors of either sign cancel
     early_parameters: float  # a share of one step's update
     parameters: float  # a share of how far they moved in all
 
 
 # The first leaves room for fused optimizers, threads and accumulation; the second for bfloat16 and TF32.
 SINGLE_PRECISION = Tolerance(1e-5, 2e-5, 5e-3, 2e-4, 0.03)
-HALF_PRECISION = Tolerance(1e-2, 2e-4, 5e-2, 0.1, 0.2)
+HALF_PRECISION = Tolerance(1e-2, 2e-4, 3e-2, 0.1, 0.2)
 _LARGEST_GROWTH = 30  # of the error, from one step to the next
+_AVERAGED_STEPS = 10
 _FLOAT_EPSILON = float(np.finfo(np.float32).eps)
 # After this many steps that agree in every bit, the arithmetic is known to be the same.
 _IDENTICAL_STEPS = 5
@@ -54,8 +55,8 @@ def loss_errors(first: Evidence, second: Evidence) -> Array | None:
     if first.losses is None or second.losses is None:
         return None
     steps = min(first.steps, second.steps)
-    ours, theirs = np.abs(first.losses[:steps]), np.abs(second.losses[:steps] - first.losses[:steps])
-    return np.asarray(theirs / np.maximum(ours, max(ours.mean() / 10, np.finfo(float).tiny)))
+    sizes, gaps = np.abs(first.losses[:steps]), second.losses[:steps] - first.losses[:steps]
+    return np.asarray(gaps / np.maximum(sizes, max(sizes.mean() / 10, np.finfo(float).tiny)))
 
 
 def beyond_rounding(first: Evidence, second: Evidence, tolerance: Tolerance) -> Difference | None:
@@ -78,7 +79,7 @@ def later_difference(
     if errors is None:
         return None
     same_arithmetic = not errors[:steps].any() and _start_alike(first, second)
-    return _in_losses(errors, tolerance._replace(any_loss=np.inf), same_arithmetic)
+    return _in_losses(errors, tolerance._replace(mean_loss=np.inf), same_arithmetic)
 
 
 def _start_alike(first: Evidence, second: Evidence) -> bool:
@@ -86,11 +87,14 @@ def _start_alike(first: Evidence, second: Evidence) -> bool:
     return ours is not None and theirs is not None and np.array_equal(ours, theirs)
 
 
-def _in_losses(errors: Array, tolerance: Tolerance, same_arithmetic: bool) -> Difference | None:
+def _in_losses(signed: Array, tolerance: Tolerance, same_arithmetic: bool) -> Difference | None:
+    errors = np.abs(signed)
     so_far = np.maximum.accumulate(np.concatenate([[0.0], errors[:-1]]))
     floor = tolerance.first_loss + tolerance.loss_per_step * np.arange(len(errors))
-    allowed = np.minimum(np.maximum(floor, _LARGEST_GROWTH * so_far), tolerance.any_loss)
+    allowed = np.maximum(floor, _LARGEST_GROWTH * so_far)
+    recent_mean = np.convolve(signed, np.ones(_AVERAGED_STEPS))[: len(errors)] / _AVERAGED_STEPS
     too_large = errors > (SINGLE_PRECISION.first_loss if same_arithmetic else allowed)
+    too_large |= np.abs(recent_mean) > tolerance.mean_loss
     if not too_large.any():
         return None
     shown_at = int(np.argmax(too_large))

@@ -116,7 +116,7 @@ def _first_difference(first: Evidence, others: Sequence[Evidence], tolerance: To
 
 def _within_rounding(first: Evidence, theirs: Sequence[Evidence], has_parameters: bool) -> Sameness:
     errors = [rounding.loss_errors(first, one) for one in theirs]
-    worst = max((float(each.max()) for each in errors if each is not None), default=0.0)
+    worst = max((float(np.abs(each).max()) for each in errors if each is not None), default=0.0)
     losses = (
         f"differ by at most {rounding.percent(worst)}, as rounding explains" if worst else "are identical"
     )

@@ -93,3 +93,16 @@ def test_contention_is_named_only_where_it_explains_the_change(
     verdict = tracekit.compare(write("before", 0, 0, 0), write("after", idle_us, kernel_us, delay_us)).verdict
     assert ("contention explains most" in verdict and "0 us to 450 us" in verdict) == blamed
     assert ("work is unchanged" in verdict) == blamed
+
+
+def test_contention_is_not_blamed_for_a_change_within_noise(tmp_path):
+    def write(name, delay_us, *edges):
+        cpu = {"steps": [[step, 300, delay_us, 300] for step in (1, 2)], "torch_threads": 1, "cores": 8}
+        trace = Handmade(tracekit={"cpu": cpu}).steps(0, *edges)
+        for start in (0, edges[0]):
+            trace.kernel(start + 2, start + 20, start + 900)
+        (tmp_path / name).mkdir()
+        return trace.write(tmp_path / name)
+
+    verdict = tracekit.compare(write("before", 0, 1000, 2080), write("after", 50, 1050, 2180)).verdict
+    assert "within step-to-step noise" in verdict and "contention" not in verdict

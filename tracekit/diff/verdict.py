@@ -98,7 +98,7 @@ def _step(step: Row, before: Breakdown, after: Breakdown) -> str:
 
 def _contention(step: Row, before: Breakdown, after: Breakdown, tables: Tables) -> list[str]:
     """Sentences for a change that comes from how busy the machine was."""
-    if step["status"] == "same" or before.core_wait_us is None or after.core_wait_us is None:
+    if step["status"] not in MOVED or before.core_wait_us is None or after.core_wait_us is None:
         return []
     share = (after.core_wait_us - before.core_wait_us) / step["change_us"]
     if after.mode != "cpu":  # a thread without a core leaves the GPU idle, but slows no kernel

@@ -92,6 +92,7 @@ class Candidate:
             "bound_ns": self.worst_ns,
             "claim": claim,
             "repair": partial(removed, claim=claim),
+            "removes_named": not fields.keys() & {"repair", "named_ns"},
             "why_more": "all ranks wait for the one where it takes longest",
         }
         return Suspect(kind=kind, **(measured | fields))

@@ -20,6 +20,8 @@ _MOST_PAIRED = 3  # each pair costs a replay, so only the largest suspects are t
 _TOO_LARGE_TO_CLEAR = 0.15  # of the step: a ceiling this high is reported even if replay finds no gain
 WEIGHT_OF_ESTIMATE = 1 / 3  # in the order: its speed-up is assumed, so it leads only by a wide margin
 _NOTICEABLY_MORE = 1.05  # a saving within this factor of the time that is named reads as the same figure
+_NOTICEABLY_LESS = 0.85
+_WHY_LESS = "The step shrinks by less than the time named, because other work then sets the pace."
 _ONLY_LATER = "Alone, this fix gains little: the saving is for after the findings above are fixed."
 
 
@@ -129,6 +131,8 @@ def _saving_ns(suspect: Suspect, before: _Lengths, after: _Lengths) -> float:
 def _with_saving(suspect: Suspect, saving_ns: float) -> Suspect:
     exceeds_named = saving_ns > _NOTICEABLY_MORE * suspect.named_ns
     why = f"A fix can save more than the time named, because {suspect.why_more}." if exceeds_named else ""
+    if suspect.removes_named and saving_ns < _NOTICEABLY_LESS * suspect.named_ns:
+        why = _WHY_LESS
     return replace(suspect, saving_ns=saving_ns, evidence=sentences(suspect.evidence, why))
 
 

@@ -29,5 +29,6 @@ class Suspect(Finding):
     basis: Basis = Basis.REPLAY
     named_ns: float = math.inf  # the time per step that the title names
     why_more: str = "other work waits behind it"  # completes "A fix can save more ..., because"
+    removes_named: bool = False  # whether the repair takes away all the time that the title names
     settings: Settings | None = None
     least_ns: float = 0  # a smaller saving is no finding, even if it reaches `MIN_SAVING_SHARE`

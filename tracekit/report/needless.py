@@ -1,10 +1,11 @@
 """How much of the step trains the model, in a sentence."""
 
+from tracekit.findings.claims import caused_by, part_of
 from tracekit.findings.noise import MIN_SAVING_SHARE
-from tracekit.job.account.needless import HOW_TO_INSPECT, KIND_WORDS, inspected, needless_ns
+from tracekit.findings.spots import whole_account
+from tracekit.job.account.needless import HOW_TO_INSPECT, KIND_WORDS, inspected, needless, needless_ns
 from tracekit.job.counted_steps import mean_step_ns, per_rank
 from tracekit.job.job import Job
-from tracekit.job.recorded_cells import recorded_cells
 from tracekit.model.terms import Cause
 from tracekit.text import duration
 
@@ -12,13 +13,14 @@ NOT_CHECKED = f"Needless work, such as padding, was not checked: {HOW_TO_INSPECT
 
 
 def useful_text(job: Job) -> str:
-    """Empty unless some of the compute is needless. It is a limit, since the rest may be wasteful too."""
+    """Empty unless some of the compute is needless. Side work, such as logging, trains nothing either."""
     step_ns, by_kind = mean_step_ns(job), needless_ns(job)
     if sum(by_kind.values()) < MIN_SAVING_SHARE * step_ns or not step_ns:
         return ""
-    cells = recorded_cells(job)
-    compute_ns = per_rank(job, cells[cells["cause"] == Cause.COMPUTE], "time_ns")[list(inspected(job))].mean()
-    useful_ns = max(compute_ns - sum(needless_ns(job, Cause.COMPUTE).values()), 0)
+    work = caused_by(whole_account(job), Cause.COMPUTE)
+    needless_share = needless(job).groupby("cell")["share"].sum().reindex(work.index, fill_value=0)
+    useful = part_of(work, (1 - needless_share) * ~work["side_work"])
+    useful_ns = per_rank(job, useful, "time_ns")[list(inspected(job))].mean()
     parts = [
         f"{duration(ns / 1000)} {KIND_WORDS[kind]}"
         for kind, ns in sorted(by_kind.items(), key=lambda pair: -pair[1])

@@ -153,7 +153,7 @@ def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     if finding["saving_basis"] == Basis.ESTIMATE.value:
         return f"saves an estimated {amount}"
     if finding["saving_basis"] == Basis.BOUND.value:
-        return f"saves about {amount} if it removes the whole cost"
+        return f"saves about {amount} at best"
     return f"saves {amount}" if job.complete else f"saves {amount} if the ranks without a trace keep up"
 
 

@@ -57,7 +57,7 @@ def _hidden_by_waiting(job: Job, dispatch: pd.DataFrame) -> list[Suspect]:
         f"The CPU needs {duration(host.time_ns / 1000)} to launch a step that the GPU computes in "
         f"{duration(device_ns / 1000)}"
     )
-    return [replace(_named(host, title), bound_ns=host.time_ns - device_ns)]
+    return [replace(_named(host, title), bound_ns=host.time_ns - device_ns, removes_named=False)]
 
 
 def _named(found: Candidate, title: str) -> Suspect:

@@ -6,7 +6,6 @@ import pandas as pd
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job, once
 from tracekit.job.recorded_cells import first_cell, recorded_cells
-from tracekit.model.terms import Cause
 from tracekit.summary.needless.rows import Needless, NeedlessRows
 from tracekit.summary.needless.waste import KINDS, Why
 
@@ -27,7 +26,7 @@ def inspected(job: Job) -> dict[int, Needless]:
 def needless(job: Job) -> pd.DataFrame:
     """Rows with a `cell` of `cells(job)` and the `share` of it that is needless, its `origin` and `why`.
 
-    They also have the cell's `cause`, `rank` and `step_index`, and that share of its `time_ns`.
+    They also have the cell's `rank` and `step_index`, and that share of its `time_ns`.
     """
     parts = [NeedlessRows(np.zeros(0, int), np.zeros(0, object), np.zeros(0))]
     for file, first in zip(job.files, first_cell(job), strict=False):
@@ -37,7 +36,6 @@ def needless(job: Job) -> pd.DataFrame:
     cells = recorded_cells(job).iloc[rows["cell"].to_numpy()]
     return rows.assign(
         why=np.array([origin.why for origin in rows["origin"]], int),
-        cause=cells["cause"].to_numpy(),
         rank=cells["rank"].to_numpy(),
         step_index=cells["step_index"].to_numpy(),
         time_ns=(cells["time_ns"] - cells["profiler_ns"]).clip(lower=0).to_numpy() * rows["share"],
@@ -49,11 +47,10 @@ def needless_for(job: Job, *whys: Why) -> pd.DataFrame:
     return rows[rows["why"].isin(whys)]
 
 
-def needless_ns(job: Job, cause: Cause | None = None) -> dict[str, float]:
+def needless_ns(job: Job) -> dict[str, float]:
     """Each kind's time per step, as a mean over the inspected ranks. Empty if there are none."""
     ranks, times = list(inspected(job)), {}
     for kind, whys in KINDS.items() if ranks else ():
         rows = needless_for(job, *whys)
-        rows = rows if cause is None else rows[rows["cause"] == cause]
         times[kind] = float(per_rank(job, rows, "time_ns")[ranks].mean())
     return times

@@ -1,7 +1,7 @@
 """A run reduced to what a comparison needs. The JSON report holds it, so a saved report serves as well."""
 
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 
 from tracekit.diff.blind_spots import blind_spots
 from tracekit.diff.counts import counts_of
+from tracekit.job.account.cells import cells, kernel_cells
 from tracekit.job.account.cpu_use import cpu_use, time_off_core
 from tracekit.job.account.dispatch import host_rows
-from tracekit.job.account.ledger import cause_times_by_phase
 from tracekit.job.account.needless import needless_ns
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.counted_steps import job_steps, only_warm_up, per_step
@@ -19,13 +19,13 @@ from tracekit.job.job import Job
 from tracekit.job.peers.left_out import not_compared, stall_us_by_cause
 from tracekit.job.soundness import cannot_tell, sound_choice, sound_part
 from tracekit.loaded import Loaded, job_of
-from tracekit.model.arrays import group, pick
+from tracekit.model.arrays import group, pick, strings
 from tracekit.model.columns import Array
+from tracekit.model.frames import key_codes
 from tracekit.model.step_bounds import WHOLE_TRACE
 from tracekit.model.terms import COMM_CAUSES, Cause, Owner, Phase
 from tracekit.model.vocabulary.kernel_names import without_serial
 from tracekit.summary.attribution import NO_OPERATOR
-from tracekit.tables.device.kernels import counted_runs, kernels_by_step
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -140,21 +140,13 @@ class _Series:
         self.steps = len(self._ranks_in_sample)
 
     def parts(
-        self,
-        kind: str,
-        labels: pd.DataFrame,
-        label: Array,
-        step_index: Array,
-        ns: Array,
-        calls: Array | None = None,
+        self, kind: str, rows: pd.DataFrame, ns: str, name: Array, detail: Array | None = None
     ) -> list[Part]:
-        """Sums rows, each with its row in `labels` (a name and a detail; -1 for none), by label.
-
-        Each row stands for one call, unless `calls` counts them.
-        """
-        part_of_label, first = group(labels.iloc[:, 0].to_numpy(object), labels.iloc[:, 1].to_numpy(object))
-        keep = (pick(self._sample, step_index) >= 0) & (label >= 0)
-        part, step_index, us = part_of_label[label[keep]], step_index[keep], ns[keep] / 1000
+        """Sums the rows' column `ns`, and their `calls` if they have any, by their name and detail."""
+        keep = pick(self._sample, rows["step_index"].to_numpy()) >= 0
+        name, detail = name[keep], (strings([""] * len(rows)) if detail is None else detail)[keep]
+        part, first = group(name, detail)
+        step_index, us = rows["step_index"].to_numpy()[keep], rows[ns].to_numpy()[keep] / 1000
         weight, count = self._weight[step_index], len(first)
 
         cell = part * self.steps + self._sample[step_index]
@@ -162,81 +154,68 @@ class _Series:
         samples = sums.reshape(count, self.steps) / self._ranks_in_sample
         deviation = samples.std(axis=1, ddof=min(self.steps - 1, 1))
         mean = np.bincount(part, weights=us * weight, minlength=count)
-        mean_calls = np.bincount(
-            part, weights=weight if calls is None else weight * calls[keep], minlength=count
-        )
+        calls = np.bincount(part, weight * (rows["calls"].to_numpy()[keep] if "calls" in rows else 0), count)
 
-        words = labels.iloc[first].to_numpy().tolist()
-        numbers = np.stack([mean, deviation, mean_calls], axis=1).round(_DECIMALS).tolist()
-        parts = [Part(kind, *names, *amounts) for names, amounts in zip(words, numbers, strict=True)]
-        return [one for one in parts if one.calls]
+        numbers = np.stack([mean, deviation, calls], axis=1).round(_DECIMALS).tolist()
+        return [
+            Part(kind, name[row], detail[row], *amounts) for row, amounts in zip(first, numbers, strict=True)
+        ]
+
+
+def _spelled(column: "pd.Series[Any]", spell: Callable[[Any], str]) -> Array:
+    """`spell` runs once for each distinct value."""
+    code, first = group(key_codes(column.array))
+    return np.asarray(strings([spell(value) for value in column.array.take(first)])[code])
 
 
 def _ledger(job: Job, series: _Series) -> list[Part]:
-    times = cause_times_by_phase(job)
-    # A cell is one phase and cause. `step_index` and `cell` say where each of the flattened times belongs.
-    cells = len(Phase) * len(Cause)
-    step_index, cell = np.divmod(np.arange(times.size), cells)
-    phase, cause = np.divmod(np.arange(cells), len(Cause))
-    phases, causes = Phase.spell(phase), Cause.spell(cause)
-    everything = np.ones(cells, bool)
-    ways = [  # the kind of part, each cell's name and detail, and the cells that it takes in
-        ("step", np.full(cells, "step"), "", everything),
-        ("step", np.full(cells, "exposed_comm"), "", np.isin(cause, COMM_CAUSES)),
-        ("cause", causes, "", everything),
-        ("phase", phases, "", everything),
-        ("phase_cause", phases, causes, everything),
+    rows = cells(job)[["step_index", "phase", "cause", "time_ns"]]
+    phase, cause = Phase.spell(rows["phase"].to_numpy()), Cause.spell(rows["cause"].to_numpy())
+    exposed = rows[rows["cause"].isin(COMM_CAUSES)]
+    parts = [
+        *series.parts("step", rows, "time_ns", strings(["step"] * len(rows))),
+        *series.parts("step", exposed, "time_ns", strings(["exposed_comm"] * len(exposed))),
+        *series.parts("cause", rows, "time_ns", cause),
+        *series.parts("phase", rows, "time_ns", phase),
+        *series.parts("phase_cause", rows, "time_ns", phase, cause),
     ]
-    parts = []
-    for kind, name, detail, wanted in ways:
-        labels = pd.DataFrame({"name": name, "detail": detail})
-        found = series.parts(kind, labels, np.where(wanted[cell], cell, -1), step_index, times.ravel())
-        parts += [part for part in found if part.mean_us or kind in ("step", "cause")]
-    return [msgspec.structs.replace(part, calls=0) for part in parts]
+    always = [("step", "step"), ("step", "exposed_comm"), *(("cause", word) for word in Cause.words())]
+    found = {(kind, name, ""): Part(kind, name, "", 0, 0, 0) for kind, name in always}
+    return list((found | {(one.kind, one.name, one.detail): one for one in parts if one.mean_us}).values())
 
 
 def _kernels(job: Job, series: _Series) -> list[Part]:
-    by_step, keys = kernels_by_step(job), counted_runs(job)[1]
-    used, kernel = np.unique(by_step["kernel"].to_numpy(), return_inverse=True)
-    keys = keys.iloc[used]
-    kernel = np.where((keys["class"] != "communication").to_numpy()[kernel], kernel, -1)
-    ways = {
-        "kernel": [without_serial(name) for name in keys["name"]],
-        "operator": [without_serial(name) or NO_OPERATOR for name in keys["operator"]],
-        "class": keys["class"].tolist(),
+    rows = kernel_cells(job)
+    rows = rows[rows["class"] != "communication"]
+    names = {
+        "kernel": _spelled(rows["name"], without_serial),
+        "operator": _spelled(rows["operator"], lambda name: without_serial(name) or NO_OPERATOR),
+        "class": rows["class"].to_numpy(),
     }
-    step_index, ns, calls = (by_step[name].to_numpy() for name in ("step_index", "duration_ns", "calls"))
-    return [
-        part
-        for kind, names in ways.items()
-        for part in series.parts(
-            kind, pd.DataFrame({"name": names, "detail": ""}), kernel, step_index, ns, calls
-        )
-    ]
+    return [part for kind, name in names.items() for part in series.parts(kind, rows, "duration_ns", name)]
 
 
 def _collectives(job: Job, series: _Series) -> list[Part]:
     # Neither the size nor the group's name is part of the label: both change with the world size.
-    rows = collective_costs(job)
-    kind, dimension, phase = (rows[name].to_numpy() for name in ("kind", "dimension", "phase"))
-    label, first = group(kind, dimension, phase)
-    names = [f"{a} ({b})" if b else a for a, b in zip(kind[first], dimension[first], strict=True)]
-    labels = pd.DataFrame({"name": names, "detail": Phase.spell(phase[first])})
+    rows = collective_costs(job).assign(calls=1)
+    kind, dimension = rows["kind"].to_numpy(), rows["dimension"].to_numpy()
+    label, first = group(kind, dimension)
+    name = strings([f"{a} ({b})" if b else a for a, b in zip(kind[first], dimension[first], strict=True)])[
+        label
+    ]
+    phase = Phase.spell(rows["phase"].to_numpy())
     return [
-        part
-        for kind, column in (("collective", "exposed_ns"), ("collective_total", "duration_ns"))
-        for part in series.parts(kind, labels, label, rows["step_index"].to_numpy(), rows[column].to_numpy())
+        *series.parts("collective", rows, "exposed_ns", name, phase),
+        *series.parts("collective_total", rows, "duration_ns", name, phase),
     ]
 
 
 def _host(job: Job, series: _Series) -> list[Part]:
-    rows = host_rows(job)
+    rows = host_rows(job).drop(columns="calls")
     rows = rows[(rows["exposed_ns"] > 0) & (rows["owner"] != Owner.DATA_LOADER)]
-    site, owner, step_index, ns = (
-        rows[name].to_numpy() for name in ("site", "owner", "step_index", "exposed_ns")
-    )
-    label, first = group(site)
-    sites = pd.DataFrame({"name": [without_serial(str(one)) for one in site[first]], "detail": ""})
-    parts = series.parts("host", sites, label, step_index, ns)
-    parts += series.parts("owner", pd.DataFrame({"name": Owner.words(), "detail": ""}), owner, step_index, ns)
-    return [msgspec.structs.replace(part, calls=0) for part in parts]
+    return [
+        *series.parts(
+            "host", rows, "exposed_ns", _spelled(rows["site"], lambda site: without_serial(str(site)))
+        ),
+        *series.parts("owner", rows, "exposed_ns", Owner.spell(rows["owner"].to_numpy())),
+    ]

@@ -24,7 +24,6 @@ from tracekit.summary.cells import account
 # These rules compare whole causes, and claim no cells.
 _CAUSE_OF_KIND = {
     "pipeline_bubble": Cause.PIPELINE_BUBBLE,
-    "slow_link": Cause.COMM_TRANSFER,
     "stage_imbalance": Cause.COMPUTE,
 }
 _MARKED_SHARE = 0.9  # of a claim. Its smallest cells are mostly noise, and would be marked at full length.

@@ -11,14 +11,11 @@ from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.account.needless import needless_for
-from tracekit.job.account.user_lines import LineTime
+from tracekit.job.account.user_lines import LineTime, leading_lines
 from tracekit.job.counted_steps import mean_step_ns, weights
 from tracekit.job.job import Job
 from tracekit.model.sites import Site
 from tracekit.summary.needless.waste import Why
-
-_MOST_LINES = 5
-_SMALLEST_SHARE = 0.05  # of the finding's time: a line with less is no place to start
 
 
 class Words(NamedTuple):
@@ -55,20 +52,13 @@ def candidate(job: Job, cells: pd.DataFrame, rows: pd.DataFrame) -> Candidate:
 
 def causing_lines(job: Job, rows: pd.DataFrame) -> tuple[LineTime, ...]:
     """The lines that cause the work, the costliest first. Then come the other lines that are involved."""
-    by_origin = _by_origin(job, rows)
     first: dict[Site, float] = {}
     others: dict[Site, float] = {}
-    for origin, ns in by_origin.items():
+    for origin, ns in _by_origin(job, rows).items():
         for position, site in enumerate(origin.lines):  # type: ignore[attr-defined]
             times = others if position else first
             times[site] = times.get(site, 0) + ns
-    listed = [
-        LineTime(site, times[site])
-        for times in (first, {site: ns for site, ns in others.items() if site not in first})
-        for site in sorted(times, key=times.__getitem__, reverse=True)
-        if times[site] >= _SMALLEST_SHARE * by_origin.sum()
-    ]
-    return tuple(listed[:_MOST_LINES])
+    return leading_lines(first, {site: ns for site, ns in others.items() if site not in first})
 
 
 def _main_detail(job: Job, rows: pd.DataFrame) -> str:

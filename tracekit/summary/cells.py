@@ -47,6 +47,7 @@ class Cells(Keys):
     stall_ns: Array  # the part of `host_ns` in Python that ran for long without calling an operator
     calls: Array  # of operators, by the program or by the autograd engine
     module_calls: Array  # only where the profiler recorded Python frames
+    kernels: Array  # runs of its kernels, copies and collectives; in a CPU trace, calls of its operators
     runs: Array  # of the innermost operators that launched its kernels and copies
     # These are floats, and 0 without shapes.
     size: Array  # of those runs: FLOPs where there is a formula, else input elements

@@ -15,7 +15,7 @@ from tracekit.summary.shapes import Inputs
 
 
 def work_sizes(attribution: Attribution) -> dict[str, Array]:
-    """`runs`, `size`, `flops` and `bytes`, as `Cells` describes them, for each piece of work."""
+    """`kernels`, `runs`, `size`, `flops` and `bytes`, as `Cells` describes them, for each piece of work."""
     calls, work = attribution.calls, attribution.activity.work
     call = np.where(work.kind != WorkKind.COMMUNICATION, work.call, -1)
     innermost = enclosing(calls.parent, calls.by_path("operator")[calls.path], call)
@@ -39,6 +39,7 @@ def work_sizes(attribution: Attribution) -> dict[str, Array]:
         return np.asarray(measured(call, measure) * duration / np.maximum(call_ns, 1))
 
     return {
+        "kernels": marked(group(work.row)[1], len(work)),
         "runs": runs,
         "size": measured(innermost, _size) * runs,
         "flops": shared_out(attribution.product, _flops),

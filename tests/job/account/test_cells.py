@@ -14,6 +14,7 @@ from tracekit.loaded import job_of
 from tracekit.model.terms import Cause
 from tracekit.replay.cells import label_cells, scaled_cells
 from tracekit.report.terminal import report_text
+from tracekit.summary.attribution import NO_OPERATOR
 
 jobs = st.builds(
     sim.Job,
@@ -53,6 +54,11 @@ def assert_views_agree(run):
     assert run.operators()["total_us"].sum() == close(work_us)
     work = account[account["cause"].isin((Cause.COMPUTE, Cause.MEMORY))]
     weight = job_steps(job)["weight"].to_numpy()[work["step_index"]]
+    by_operator = (
+        (work["work_ns"] * weight / ranks / 1000).groupby(work["operator"].replace("", NO_OPERATOR)).sum()
+    )
+    shown = run.operators().query("total_us > 0").groupby("operator")["total_us"].sum()
+    assert shown.to_dict() == close(by_operator[by_operator > 0].to_dict())
     assert work["work_ns"] @ weight / ranks / 1000 == close(work_us)
     in_graph_ns = np.bincount(label_cells(run._replay) + 1, run._replay.graph.label_ns, len(account) + 1)[1:]
     assert in_graph_ns[work.index].tolist() == work["work_ns"].tolist()

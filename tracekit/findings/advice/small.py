@@ -10,14 +10,13 @@ from tracekit.findings.advice.parameters import KEEP_SMALL_PARAMETERS, SHARD_SMA
 from tracekit.findings.advice.purposes import Purpose, purposes
 from tracekit.findings.advice.redundant import LOG_PER_EPOCH
 from tracekit.findings.remedy import Remedy, sentences
-from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
 from tracekit.job.layout.recorded import zero_stage
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.trainers import Framework
 
-_SMALLEST_BUCKET_BYTES = 1024  # smaller collectives carry a loss or a norm
 _JOIN = "Join the tensors into one with `torch.cat` or `torch.stack`, and send that once."
 _JOIN_OWN = "If your own code starts them, join their tensors into one, and send that once."
 SEND_TOGETHER = Remedy(
@@ -51,7 +50,7 @@ def for_small_collectives(job: Job, small: pd.DataFrame, inside_layers: "pd.Seri
             return SHARD_SMALL_PARAMETERS.for_job(job)
         return sentences(KEEP_SMALL_PARAMETERS.for_job(job), fewer_microbatches(job))
     by_buckets = purpose.isin((Purpose.GRADIENTS.name, Purpose.UPDATED_PARAMETERS.name))
-    if reduces_by_itself(job) and most(by_buckets & ~(small["size_bytes"] < _SMALLEST_BUCKET_BYTES)):
+    if reduces_by_itself(job) and most(by_buckets & ~(small["size_bytes"] < SCALAR_BYTES)):
         return resized_buckets(job, LARGER_BUCKETS)
     if are_shards(job, small):
         return for_owner(job, "fsdp")

@@ -7,7 +7,7 @@ from tracekit.findings.advice import needless as advice
 from tracekit.findings.finding import Finding
 from tracekit.job.account.needless import inspected
 from tracekit.job.account.user_lines import LineTime
-from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs
 from tracekit.job.comm.groups import groups
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
@@ -17,7 +17,6 @@ from tracekit.text import rank_list
 _DATA_PARALLEL = {"DDP", "DP", "FSDP", "HSDP", "ZeRO"}
 _DATA_DIMENSION = re.compile(r"(dp|ddp|data|data_parallel(_group)?|dp_replicate|dp_shard)\Z", re.IGNORECASE)
 _MOST_LINES = 3
-_SMALLEST_ACTIVATION = 1 << 10  # in bytes; a smaller collective carries a loss or a count
 
 
 def find(job: Job) -> list[Finding]:
@@ -70,5 +69,5 @@ def _data_parallel_peers(job: Job) -> set[frozenset[int]]:
 def _may_split_the_model(job: Job) -> bool:
     """Plain `DP` is a guess from reductions after the forward pass, which split layers make too."""
     rows = collective_costs(job)
-    sends_activations = (rows["phase"] == Phase.FORWARD) & ~(rows["size_bytes"] < _SMALLEST_ACTIVATION)
+    sends_activations = (rows["phase"] == Phase.FORWARD) & ~(rows["size_bytes"] < SCALAR_BYTES)
     return "DP" in layout(job) and ("dtensor" in job.features or bool(sends_activations.any()))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracekit.job.comm.waits import held_up
 from tracekit.job.job import Job, once
-from tracekit.job.recorded_cells import first_cell, recorded_cells
+from tracekit.job.recorded_cells import first_cell, kernel_keys_of, recorded_cells
 from tracekit.model.arrays import sum_by
 from tracekit.model.columns import Array
 from tracekit.model.frames import frame_of
@@ -49,6 +49,17 @@ def launched_work(job: Job) -> pd.DataFrame:
     rows = rows[(rows["work_ns"] > 0) & (rows["cause"] != Cause.COMM_TRANSFER)]
     backward_ns = rows["work_ns"] * (rows["backward"] | (rows["phase"] == Phase.BACKWARD))
     return rows.assign(forward_ns=rows["work_ns"] - backward_ns, backward_ns=backward_ns)
+
+
+@once
+def kernel_cells(job: Job) -> pd.DataFrame:
+    """The cells of all device work, in the terms of the `kernels` table: `operator` is the innermost."""
+    rows = cells(job)
+    rows = rows[(rows["key"] >= 0) & (rows["work_ns"] + rows["kernels"] > 0)]
+    keys = kernel_keys_of(job, rows).arrays()
+    keys["class"] = keys.pop("kernel_class")
+    amounts = {"duration_ns": "work_ns", "calls": "kernels", "rank": "rank", "step_index": "step_index"}
+    return frame_of(keys | {name: rows[column].to_numpy() for name, column in amounts.items()})
 
 
 def _held_ns(job: Job) -> tuple[Array, Array]:

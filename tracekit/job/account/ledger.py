@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.account.cells import cells
-from tracekit.job.counted_steps import job_steps, per_step
+from tracekit.job.counted_steps import job_steps, per_step, typical_step_ns
 from tracekit.job.job import Job, once
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
@@ -32,18 +32,11 @@ PHASES = Table(
 
 
 @once
-def cause_times_by_phase(job: Job) -> Array:
-    """Nanoseconds, indexed by step, phase and cause."""
-    result = np.zeros((job.first_step_index[-1], len(Phase), len(Cause)), np.int64)
-    rows = cells(job)
-    np.add.at(result, (rows["step_index"], rows["phase"], rows["cause"]), rows["time_ns"].to_numpy())
-    return result
-
-
-@once
 def cause_times(job: Job) -> Array:
     """Nanoseconds, indexed by step and cause."""
-    return np.asarray(cause_times_by_phase(job).sum(axis=1))
+    result, rows = np.zeros((job.step_count, len(Cause)), np.int64), cells(job)
+    np.add.at(result, (rows["step_index"], rows["cause"]), rows["time_ns"].to_numpy())
+    return result
 
 
 def mean_ns(job: Job, *causes: Cause) -> float:
@@ -56,24 +49,20 @@ def cause_columns(times: Array) -> dict[str, Array]:
     return {f"{cause.word}_ns": times[:, cause] for cause in Cause}
 
 
+def _by_cause(job: Job, keys: list[str]) -> pd.DataFrame:
+    """The mean counted step by `keys`, with a column for each cause, and their sum as `time_ns`."""
+    means = per_step(job, cells(job), [*keys, "cause"], ["time_ns"]).set_index([*keys, "cause"])["time_ns"]
+    times = means.unstack(fill_value=0).reindex(columns=range(len(Cause)), fill_value=0.0)
+    return pd.DataFrame(cause_columns(times.to_numpy()), times.index).assign(time_ns=times.sum(axis=1))
+
+
 @once
 def ledger(job: Job) -> pd.DataFrame:
-    columns = cause_columns(cause_times(job)) | {"step_ns": job_steps(job)["duration_ns"].to_numpy()}
-    rows = pd.DataFrame({"rank": job_steps(job)["rank"], "step_index": job_steps(job).index, **columns})
-    return LEDGER.frame(per_step(job, rows, ["rank"], list(columns)).sort_values("rank"))
+    ranks = pd.Index(typical_step_ns(job).index, name="rank")  # A step of no length has no cell.
+    rows = _by_cause(job, ["rank"]).reindex(ranks, fill_value=0.0).reset_index()
+    return LEDGER.frame(rows.assign(step_ns=rows["time_ns"]))
 
 
 def phases(job: Job) -> pd.DataFrame:
-    times = cause_times_by_phase(job).reshape(-1, len(Cause))
-    step_index, phase = np.divmod(np.arange(len(times)), len(Phase))
-    columns = cause_columns(times) | {"time_ns": times.sum(axis=1)}
-    rows = pd.DataFrame(
-        {
-            "rank": job_steps(job)["rank"].to_numpy()[step_index],
-            "step_index": step_index,
-            "phase": phase,
-            **columns,
-        }
-    )
-    means = per_step(job, rows, ["rank", "phase"], list(columns)).sort_values(["rank", "phase"])
-    return PHASES.frame(means.assign(phase=Phase.spell(means["phase"].to_numpy()))[means["time_ns"] > 0])
+    rows = _by_cause(job, ["rank", "phase"]).reset_index()
+    return PHASES.frame(rows.assign(phase=Phase.spell(rows["phase"].to_numpy()))[rows["time_ns"] > 0])

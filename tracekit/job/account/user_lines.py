@@ -38,12 +38,11 @@ def costliest_lines(job: Job, rows: pd.DataFrame, column: str) -> tuple[LineTime
     return leading_lines(dict(zip(by_line.index, by_line.tolist(), strict=True)))
 
 
-def leading_lines(ns_by_line: dict[Site, float]) -> tuple[LineTime, ...]:
-    """The few that are worth a look, the costliest first."""
+def leading_lines(ns_by_line: dict[Site, float], *further: dict[Site, float]) -> tuple[LineTime, ...]:
+    """The few that are worth a look, the costliest first. `further` lines share in that time, and follow."""
     smallest = _SMALLEST_SHARE * sum(max(ns, 0) for ns in ns_by_line.values())
-    lines = sorted(ns_by_line.items(), key=lambda item: -item[1])
-    known = [LineTime(site, ns) for site, ns in lines if site.line and ns > smallest]
-    return tuple(known[:_MOST_LINES])
+    lines = [line for own in (ns_by_line, *further) for line in sorted(own.items(), key=lambda one: -one[1])]
+    return tuple(LineTime(site, ns) for site, ns in lines if site.line and ns > smallest)[:_MOST_LINES]
 
 
 def with_kernel_keys(job: Job, rows: pd.DataFrame) -> pd.DataFrame:

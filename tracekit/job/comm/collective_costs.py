@@ -13,6 +13,8 @@ from tracekit.model.frames import passing
 from tracekit.model.terms import Mode
 from tracekit.summary.comm_args import UNKNOWN_SPLITS
 
+SCALAR_BYTES = 1024  # A smaller collective carries a loss, a norm or a count.
+
 
 @once
 def collective_costs(job: Job) -> pd.DataFrame:
@@ -51,6 +53,12 @@ def _bytes_moved(rows: pd.DataFrame, factor: Array) -> "pd.Series[float]":
         .mask(has_splits, most_crossing / np.where(factor > 0, factor, np.nan))
         .mask(unknown)
     )
+
+
+def usual_group_size(rows: pd.DataFrame) -> int:
+    """0 if none is known."""
+    sizes = rows["group_size"][rows["group_size"] > 0]
+    return int(sizes.mode().iloc[0]) if len(sizes) else 0
 
 
 def bus_factor(kind: Array, members: Array) -> Array:

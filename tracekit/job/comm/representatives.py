@@ -57,7 +57,7 @@ def _replicas(job: Job) -> tuple[Array, Array] | None:
         if not is_between.any():
             continue
         within = ~is_between & (instance >= 0)
-        replica = _components(rank[file[within]], instance[within], len(job.ranks))[rank]
+        replica = components(rank[file[within]], instance[within], len(job.ranks))[rank]
         count = int(replica.max()) + 1
         # Replicas are alike only if each takes part in every large group.
         meetings = first_rows(replica[file[is_between]], group_id[is_between])
@@ -67,7 +67,7 @@ def _replicas(job: Job) -> tuple[Array, Array] | None:
     return None
 
 
-def _components(node: Array, link: Array, node_count: int) -> Array:
+def components(node: Array, link: Array, node_count: int) -> Array:
     """Numbers the connected sets of nodes. Each row says that a node is on a link."""
     link = codes_of(link)
     label = np.arange(node_count)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs, usual_group_size
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.stages import pipelined
 from tracekit.job.frameworks import frameworks
@@ -26,7 +26,6 @@ from tracekit.summary.avoidable.rows import Reason
 
 # In bytes. Smaller collectives carry a loss or a norm, and say nothing of the layout.
 _SMALLEST_GRADIENTS = 1 << 16
-_SMALLEST_ACTIVATION = 1 << 10
 # Tensor parallelism communicates in every layer, so at least this often per step in each direction.
 _LEAST_LAYERS = 2
 # Bytes of updated parameters for each byte of gradients. Either may be 16 bits wide where the other has 32.
@@ -62,23 +61,17 @@ def _seen(job: Job) -> dict[str, int]:
     found = _data_parallel(job, rows, tensor)
     data_degree = max(found.values(), default=0)
     if len(tensor):
-        found["TP"] = _degree(tensor)
+        found["TP"] = usual_group_size(tensor)
     if pipelined(job):
         found["PP"] = schedule(job).depth
     experts = _in_groups_named(rows, is_expert_parallel)
     exchanges = rows[rows["kind"] == "all_to_all"]
     if len(experts) or (len(exchanges) and "experts" in job.features and recorded_layout(job).expert != 1):
-        found["EP"] = _degree(experts) or _degree(exchanges)
+        found["EP"] = usual_group_size(experts) or usual_group_size(exchanges)
 
     # Sibling groups in lockstep can be inferred as one, and then the degrees do not fit the job.
     ranks_needed = (data_degree or 1) * (found.get("TP") or 1) * (found.get("PP") or 1)
     return found if ranks_needed <= (job.world_size or math.inf) else dict.fromkeys(found, 0)
-
-
-def _degree(rows: pd.DataFrame) -> int:
-    """The most usual size of the rows' groups; 0 if none is known."""
-    sizes = rows["group_size"][rows["group_size"] > 0]
-    return int(sizes.mode().iloc[0]) if len(sizes) else 0
 
 
 def _in_groups_named(rows: pd.DataFrame, test: Callable[[str], bool]) -> pd.DataFrame:
@@ -102,7 +95,7 @@ def _tensor_parallel_rows(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
         & (rows["phase"] == Phase.FORWARD)
         & (rows["module"] == "")
         & (rows["group_size"] != 1)
-        & _at_least(rows, _SMALLEST_ACTIVATION)
+        & _at_least(rows, SCALAR_BYTES)
         & ~rows["bubble"]
         & ~ruled_out
         & ~late_reductions(rows)
@@ -137,15 +130,15 @@ def _data_parallel(job: Job, rows: pd.DataFrame, tensor: pd.DataFrame) -> dict[s
     if is_sharded:
         found |= _sharded(by_fsdp)
     if "ddp" in job.features:
-        found["DDP"] = _degree(rows[rows["kind"] == "all_reduce"])
+        found["DDP"] = usual_group_size(rows[rows["kind"] == "all_reduce"])
     gathers_updates = len(updates) and not is_sharded and zero_stage(job) != 0
     if job.features & {"zero", "zero3"} or gathers_updates:
-        found["ZeRO"] = _degree(updates if len(updates) else after_forward)
+        found["ZeRO"] = usual_group_size(updates if len(updates) else after_forward)
 
     reductions = after_forward[after_forward["kind"].isin(REDUCTIONS)]
     may_be_tensor_parallel = len(tensor) and not len(tensor_groups)
     if not found and len(reductions) and not may_be_tensor_parallel:
-        found["DP"] = _degree(reductions)
+        found["DP"] = usual_group_size(reductions)
     return found
 
 
@@ -173,9 +166,9 @@ def _sharded(rows: pd.DataFrame) -> dict[str, int]:
     """FSDP, or HSDP if each unit's gradients are also all-reduced across replicas, in another group."""
     gathers = rows[rows["kind"] == "all_gather"]
     across = rows[(rows["kind"] == "all_reduce") & ~rows["group_id"].isin(gathers["group_id"])]
-    if len(gathers) and _degree(across) > 1:
-        return {"HSDP": _degree(gathers) * _degree(across)}
-    return {"FSDP": _degree(gathers if len(gathers) else rows)}
+    if len(gathers) and usual_group_size(across) > 1:
+        return {"HSDP": usual_group_size(gathers) * usual_group_size(across)}
+    return {"FSDP": usual_group_size(gathers if len(gathers) else rows)}
 
 
 def layout_text(job: Job) -> str:

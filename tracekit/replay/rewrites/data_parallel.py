@@ -5,16 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.job.comm.collective_costs import collective_costs
+from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs, usual_group_size
 from tracekit.job.job import Job, once
-from tracekit.job.layout.late_reductions import late_reductions
+from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
 from tracekit.job.layout.layout import layout
 from tracekit.model.columns import Array
 from tracekit.model.terms import Phase
 
-_REDUCTIONS = ("all_reduce", "reduce_scatter")
 _PER_STEP_IN_LAYERS = 2  # a group that reduces this often in every forward runs inside the layers
-_SMALLEST_ACTIVATION = 1024  # bytes; smaller reductions carry a loss or a count
 
 
 @dataclass
@@ -32,8 +30,8 @@ def data_parallel(job: Job) -> DataParallel:
     among_peers = ~rows["direct"] & ~rows["bubble"] & (rows["group_size"] != 1)
     chosen = among_peers & _in_groups_of(rows, rows["module"] != "")
     if not chosen.any():  # neither DDP nor FSDP: look for reductions that no layer takes part in
-        reduces = among_peers & rows["kind"].isin(_REDUCTIONS) & (rows["step_index"] >= 0)
-        reduces &= ~(rows["size_bytes"] < _SMALLEST_ACTIVATION)
+        reduces = among_peers & rows["kind"].isin(REDUCTIONS) & (rows["step_index"] >= 0)
+        reduces &= ~(rows["size_bytes"] < SCALAR_BYTES)
         in_forward = reduces & (rows["phase"] == Phase.FORWARD) & ~late_reductions(rows)
         per_step = in_forward.groupby([rows["group_id"], rows["step_index"]]).transform("sum")
         in_layers = _in_groups_of(rows, per_step >= _PER_STEP_IN_LAYERS)
@@ -42,11 +40,11 @@ def data_parallel(job: Job) -> DataParallel:
     growing, shard_size = chosen, 1
     if "HSDP" in kinds:
         within_replica = chosen & _in_groups_of(rows, chosen & (rows["kind"] == "all_gather"))
-        growing, shard_size = chosen & ~within_replica, _usual_size(rows[within_replica])
+        growing, shard_size = chosen & ~within_replica, usual_group_size(rows[within_replica])
     return DataParallel(
         rows=np.flatnonzero(chosen),
         growing=np.flatnonzero(growing),
-        degree=_usual_size(rows[growing]) * shard_size,
+        degree=usual_group_size(rows[growing]) * shard_size,
         shard_size=shard_size,
         shards_optimizer=bool(kinds.keys() & {"FSDP", "ZeRO"}),
     )
@@ -55,11 +53,6 @@ def data_parallel(job: Job) -> DataParallel:
 def _in_groups_of(rows: pd.DataFrame, some: "pd.Series[bool]") -> "pd.Series[bool]":
     """All collectives of the groups that `some` use. Those of no known group count as one group."""
     return rows["group_id"].isin(rows["group_id"][some])
-
-
-def _usual_size(rows: pd.DataFrame) -> int:
-    sizes = rows["group_size"][rows["group_size"] > 0]
-    return int(sizes.mode().iloc[0]) if len(sizes) else 0
 
 
 @once

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from tracekit.job.comm.representatives import components
 from tracekit.job.comm.stages import pipelined, stages
 from tracekit.job.comm.waits import waits
 from tracekit.job.counted_steps import job_steps
@@ -60,7 +61,7 @@ def pipeline_grid(job: Job, passes: Passes) -> Grid:
             f"{_OPTIONS} cannot predict from this schedule: its stages do not go round the ranks in order."
         )
 
-    run = codes_of(_chains(job, depth)[file], steps["key"].to_numpy())
+    run = codes_of(_chains(job)[file], steps["key"].to_numpy())
     direction = _DIRECTION[passes.action]
     microbatch = position_in(codes_of(passes.step, stage, direction))  # in the order in which they ran
     row = np.full((run.max() + 1, stage_count, 3, max(plan.microbatches, microbatch.max(initial=0) + 1)), -1)
@@ -85,16 +86,10 @@ def pipeline_grid(job: Job, passes: Passes) -> Grid:
     return Grid(step[whole], row[whole], first=first[step[whole]], last=last[step[whole]])
 
 
-def _chains(job: Job, depth: int) -> Array:
+def _chains(job: Job) -> Array:
     """For each file, a code that it shares with the files that it passes activations to and from."""
     rows = waits(job)
     sends = rows[rows["direct"] & rows["matched"]]
-    pairs = sends.groupby("instance")["file"].agg(["min", "max"]).drop_duplicates()
-    one, other = pairs["min"].to_numpy(), pairs["max"].to_numpy()
-    between_stages = stages(job)[one] != stages(job)[other]
-    one, other = one[between_stages], other[between_stages]
-    chain = np.arange(len(job.files))
-    for _ in range(depth):  # the lowest number spreads by at least one stage in each round
-        np.minimum.at(chain, one, chain[other])
-        np.minimum.at(chain, other, chain[one])
-    return np.asarray(pd.factorize(chain)[0])
+    stage = pd.Series(stages(job)[sends["file"]], sends.index)
+    sends = sends[stage.groupby(sends["instance"]).transform("nunique") > 1]
+    return components(sends["file"].to_numpy(), sends["instance"].to_numpy(), len(job.files))

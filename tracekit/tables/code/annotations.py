@@ -11,8 +11,7 @@ from tracekit.model.table import Table
 from tracekit.model.terms import WorkKind
 from tracekit.model.trace import HostCategory
 from tracekit.summary.attribution import Attribution
-from tracekit.tables.details import DEVICE_US_MEANING, averaged, counted
-from tracekit.tables.sums import stacked, summed
+from tracekit.tables.details import DEVICE_US_MEANING, averaged, counted, stacked, summed
 
 ANNOTATIONS = Table(
     "annotations",

@@ -1,19 +1,18 @@
 """Through which calls did the host spend its time?"""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
-from tracekit.job.counted_steps import weights
+from tracekit.job.counted_steps import per_step
 from tracekit.job.job import Each, Job
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import group, per_name, sum_by
+from tracekit.model.arrays import group, per_name, strings
 from tracekit.model.columns import Array
 from tracekit.model.segments import label_segments
 from tracekit.model.site_names import plain_name
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Owner
+from tracekit.tables.details import counted, stacked, summed
 
 _SMALLEST = 0.001  # of a rank's host time; smaller calls count only towards their callers
 
@@ -34,18 +33,8 @@ FLAME = Table(
 Stack = tuple[str, ...]
 
 
-@dataclass
-class SelfTimes:
-    """By step and stack."""
-
-    stacks: list[Stack]
-    step: Array
-    stack: Array  # indexes `stacks`
-    host_ns: Array
-    exposed_ns: Array
-
-
-def self_times(activity: Activity) -> SelfTimes:
+def self_times(activity: Activity) -> pd.DataFrame:
+    """The account's `host_ns` and exposed time, with the further key of the whole `stack`."""
     activity = activity.in_detail()
     segments = label_segments(activity)
     path, python = activity.thread.path[segments.piece], activity.user_code.stack_at(segments.start)
@@ -59,18 +48,11 @@ def self_times(activity: Activity) -> SelfTimes:
     distinct = zip(python[first].tolist(), path[first].tolist(), owner[first].tolist(), strict=True)
     stacks = [frames[one] + of_path[calls] + owners[outside] for one, calls, outside in distinct]
 
-    spent, exposed = segments.host_time, segments.exposed
-    step = np.append(segments.host_step[spent], segments.step[exposed])
-    stack = np.append(stack[spent], stack[exposed])
-    row, first = group(step, stack)
-    spent_row, exposed_row = np.split(row, [spent.sum()])
-    return SelfTimes(
-        stacks=stacks,
-        step=step[first],
-        stack=stack[first],
-        host_ns=sum_by(spent_row, segments.length[spent], len(first)),
-        exposed_ns=sum_by(exposed_row, segments.length[exposed], len(first)),
+    rows = stacked(
+        summed({"step": segments.host_step, "stack": stack}, host_ns=segments.length * segments.host_time),
+        summed({"step": segments.step, "stack": stack}, exposed_ns=segments.length * segments.exposed),
     )
+    return rows.assign(stack=strings(stacks)[rows["stack"]])
 
 
 def _stacks_of_paths(activity: Activity) -> list[Stack]:
@@ -85,17 +67,14 @@ def _stacks_of_paths(activity: Activity) -> list[Stack]:
 
 
 def flame(job: Job, each: Each) -> pd.DataFrame:
-    files = job.shown_files
+    if not len(rows := counted(job, each, self_times)):
+        return FLAME.frame()
+    means = per_step(job, rows, ["rank", "stack"], ["host_ns", "exposed_ns"])
     by_rank: dict[int, dict[Stack, Array]] = {}  # host and exposed time, with all that was called
-    for file, own in zip(files, each([job.files[file] for file in files], self_times), strict=True):
-        totals = by_rank.setdefault(job.rank[file], {})
-        weight = weights(job, job.first_step_index[file] + own.step)
-        host_ns = np.bincount(own.stack, own.host_ns * weight)
-        exposed_ns = np.bincount(own.stack, own.exposed_ns * weight)
-        for index in np.flatnonzero(host_ns + exposed_ns).tolist():
-            stack, times = own.stacks[index], np.array([host_ns[index], exposed_ns[index]])
-            for depth in range(len(stack) + 1):
-                totals[stack[:depth]] = totals.get(stack[:depth], 0) + times
+    for rank, stack, *times in means.itertuples(index=False):
+        totals = by_rank.setdefault(rank, {})
+        for depth in range(len(stack) + 1):
+            totals[stack[:depth]] = totals.get(stack[:depth], 0) + np.array(times)
     return FLAME.frame(
         [{"rank": rank, **row} for rank, totals in by_rank.items() for row in _laid_out(totals)]
     )

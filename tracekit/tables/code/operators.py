@@ -8,11 +8,13 @@ from tracekit.model.activity import Activity
 from tracekit.model.arguments import per_args
 from tracekit.model.arrays import per_name, pick
 from tracekit.model.columns import Array
+from tracekit.model.segments import label_segments
+from tracekit.model.site_names import plain_name
 from tracekit.model.table import Table
-from tracekit.summary.attribution import NO_OPERATOR, Attribution
+from tracekit.model.terms import Cause, WorkKind
+from tracekit.summary.attribution import NO_OPERATOR, Attribution, Origins
 from tracekit.summary.shapes import Inputs
-from tracekit.tables.details import DEVICE_US_MEANING, averaged, counted
-from tracekit.tables.sums import stacked, summed
+from tracekit.tables.details import DEVICE_US_MEANING, averaged, counted, stacked, summed
 
 OPERATORS = Table(
     "operators",
@@ -24,8 +26,8 @@ OPERATORS = Table(
         "calls": "Calls per step, recomputation included.",
         "host_us": "Host time in them, less time blocked.",
         "device_us": DEVICE_US_MEANING,
-        "backward_host_us": "Host time in the autograd nodes that they made.",
-        "backward_device_us": "Device time of those nodes.",
+        "backward_host_us": "Host time in their backward's operators, without the autograd engine's own.",
+        "backward_device_us": "Device time of their backward.",
         "total_us": "Device time, forward and backward.",
         "share": "Its share of all rows' `total_us`.",
     },
@@ -35,40 +37,38 @@ _SUMS = ["calls", "host_ns", "device_ns", "backward_host_ns", "backward_device_n
 
 
 def operator_rows(activity: Activity) -> pd.DataFrame:
-    attribution, calls = Attribution(activity), activity.calls
-    every_call = np.arange(len(calls.start))
-    forward_operator = pick(attribution.operator, attribution.forward)  # for each call in backward
-    has_forward = forward_operator >= 0
+    """The account's work and host time by operator, with the further key of that operator's inputs."""
+    attribution, segments = Attribution(activity), label_segments(activity)
+    calls, work = activity.calls, activity.work
 
-    def by_operator(step: Array, operator: Array, **values: Array | int) -> pd.DataFrame:
-        name, args = pick(calls.name, operator), pick(attribution.args, operator, 0)
-        return summed({"step": step, "name": name, "args": args}, **values)
+    def by_operator(origin: Origins, call: Array, step: Array, amount: str, ns: Array) -> pd.DataFrame:
+        operator = pick(
+            attribution.operator, np.where(origin.backward, pick(attribution.forward, call), call)
+        )
+        keys = {"step": step, "name": origin.operator, "args": pick(attribution.args, operator, 0)}
+        rows = summed(keys, **{amount: ns * ~origin.backward, f"backward_{amount}": ns * origin.backward})
+        return rows[rows[amount] + rows[f"backward_{amount}"] > 0]
 
-    def host_ns(call: Array) -> Array:
-        return attribution.host_ns(calls.start[call], calls.end[call])
-
-    called = np.flatnonzero((attribution.operator == every_call) & ~has_forward)
-    is_outermost_node = (attribution.node == every_call) & ~pick(has_forward, calls.parent, False)
-    nodes = np.flatnonzero(is_outermost_node & has_forward)
-    # An operator that a node runs again has a row of its own, so its time is taken out of the node's.
-    recomputed = called[pick(has_forward, attribution.node[called], False)]
-    recomputed_for = forward_operator[attribution.node[recomputed]]
-    launched_by = pick(np.where(has_forward, forward_operator, attribution.operator), attribution.launch)
-    in_backward = pick(has_forward, attribution.launch, False)
+    work_ns = (work.end - work.start) * (work.kind != WorkKind.COMMUNICATION)
+    thread_ns = segments.length * (segments.host_time | (segments.host_cause == Cause.COMPUTE))
+    origin, call = attribution.of_segments(segments), activity.thread.call[segments.piece]
+    is_backward = (attribution.forward >= 0) & ~calls.communicates[calls.path]
+    called = np.flatnonzero((attribution.operator == np.arange(len(calls.start))) & ~is_backward)
+    keys = {
+        "step": attribution.host_step(called),
+        "name": calls.name[called],
+        "args": attribution.args[called],
+    }
     rows = stacked(
-        by_operator(attribution.host_step(called), called, calls=1, host_ns=host_ns(called)),
-        by_operator(attribution.host_step(nodes), forward_operator[nodes], backward_host_ns=host_ns(nodes)),
-        by_operator(attribution.host_step(recomputed), recomputed_for, backward_host_ns=-host_ns(recomputed)),
-        by_operator(
-            attribution.step,
-            launched_by,
-            device_ns=attribution.duration * ~in_backward,
-            backward_device_ns=attribution.duration * in_backward,
-        ),
+        summed(keys, calls=1),
+        by_operator(attribution.of_work, work.call, activity.work_step, "device_ns", work_ns),
+        by_operator(origin, call, segments.host_step, "host_ns", thread_ns * (origin.operator >= 0)),
     )
     args = rows.pop("args").to_numpy()
     return rows.assign(
-        operator=per_name(activity.names, rows.pop("name").to_numpy(), lambda name: name or NO_OPERATOR),
+        operator=per_name(
+            activity.names, rows.pop("name").to_numpy(), lambda name: plain_name(name) or NO_OPERATOR
+        ),
         shapes=per_args(activity, args, lambda one: Inputs.of(one).shapes_text(), object),
         types=per_args(activity, args, lambda one: Inputs.of(one).types_text(), object),
     )

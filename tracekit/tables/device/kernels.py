@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.job.account.cells import kernel_cells
 from tracekit.job.counted_steps import job_steps, per_step, weights
 from tracekit.job.job import Job, once
 from tracekit.job.peers.peers import beside_baseline
@@ -83,18 +84,11 @@ def kernels(job: Job) -> pd.DataFrame:
 
 
 @once
-def kernels_by_step(job: Job) -> pd.DataFrame:
-    """`calls` and `duration_ns` of each `kernel` in each counted step, beside those of its baseline."""
-    runs = counted_runs(job)[0][["step_index", "kernel", "duration_ns"]].assign(calls=1)
-    return beside_baseline(job, runs, by=["kernel"], values=["duration_ns", "calls"])
-
-
-@once
 def kernels_by_rank(job: Job) -> pd.DataFrame:
-    by_step, keys = kernels_by_step(job), counted_runs(job)[1]
+    keys, sums = ["name", "class", "operator", "full_name"], ["duration_ns", "calls"]
+    by_step = beside_baseline(job, kernel_cells(job), keys, sums)
     by_step = by_step.assign(rank=job_steps(job)["rank"].to_numpy()[by_step["step_index"]])
-    sums = ["duration_ns", "calls", "baseline_duration_ns", "baseline_calls"]
-    rows = per_step(job, by_step, ["rank", "kernel"], sums).join(keys, on="kernel")
+    rows = per_step(job, by_step, ["rank", *keys], [*sums, *(f"baseline_{name}" for name in sums)])
     rows["per_step_ns"] = rows["duration_ns"]
     rows["mean_ns"] = rows["duration_ns"] / rows["calls"]
     # A kernel that the baseline never runs is extra work, and no slower than anything.

@@ -14,8 +14,7 @@ from tracekit.model.trace import Argument
 from tracekit.model.vocabulary.tensor_cores import tensor_cores
 from tracekit.summary.device import kernel_keys
 from tracekit.summary.flop_counts import FAMILIES
-from tracekit.tables.details import averaged, counted
-from tracekit.tables.sums import summed
+from tracekit.tables.details import averaged, counted, summed
 
 OCCUPANCY = Table(
     "occupancy",

@@ -15,8 +15,7 @@ from tracekit.model.terms import Mode, WorkKind
 from tracekit.model.vocabulary.rules import compute_class
 from tracekit.summary.device import kernel_keys
 from tracekit.summary.flop_counts import FAMILIES
-from tracekit.tables.details import averaged, counted
-from tracekit.tables.sums import stacked, summed
+from tracekit.tables.details import averaged, counted, stacked, summed
 
 _SMALL_NS = 30_000  # a few launches' worth; fusing longer kernels saves little of their time
 _LONGEST_PATTERN = 12  # tokens; the search takes time in proportion

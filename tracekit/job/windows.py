@@ -53,7 +53,7 @@ def difference(job: Job, is_spike: Callable[[int], bool]) -> Difference | None:
     by_step = steps.groupby(["window", "key"])["duration_ns"].median() / 1000
     by_window = by_step.groupby("window")
     windows = by_window.agg(["median", "size"])
-    fastest = by_step.loc[windows["median"].idxmin()]
+    fastest = by_window.get_group(windows["median"].idxmin())
     slower = windows[
         [
             is_slower(own, fastest, _DIFFERENT if len(own) > 1 else _DIFFERENT_FOR_ONE_STEP)

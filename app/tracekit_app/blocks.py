@@ -22,6 +22,7 @@ from tracekit_app.loading import kept
 Arguments = ParamSpec("Arguments")
 
 _MOST_ROWS = 5000  # sent to the browser; downloads hold all
+_NO_TOOLS = {"displayModeBar": False}
 _PLOTLY = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
 
 
@@ -50,23 +51,24 @@ def draw(chart: Chart | None, **options: Any) -> bool:
     return chart is not None
 
 
-def draggable(
-    chart: Chart | None,
-    key: str,
-    on_drag: Callable[[float, float], None],
-    on_click: Callable[[str], None] | None = None,
-) -> bool:
-    """`on_drag` gets the range of x, and `on_click` a bar's `customdata`. A new key forgets the last one."""
+def draggable(chart: Chart | None, key: str, on_drag: Callable[[float, float], None]) -> bool:
+    """`on_drag` gets the range of x. A new key forgets the box that was dragged."""
 
     def selected() -> None:
-        selection = st.session_state[key]["selection"]
-        if selection["box"]:
-            on_drag(min(selection["box"][-1]["x"]), max(selection["box"][-1]["x"]))
-        elif on_click and selection["points"]:
-            on_click(selection["points"][-1].get("customdata", ""))
+        for box in st.session_state[key]["selection"]["box"][-1:]:
+            on_drag(min(box["x"]), max(box["x"]))
 
-    modes = ("box", "points") if on_click else "box"
-    return draw(chart, key=key, on_select=selected, selection_mode=modes, config={"displayModeBar": False})
+    return draw(chart, key=key, on_select=selected, selection_mode="box", config=_NO_TOOLS)
+
+
+def clickable(chart: Chart | None, key: str, on_click: Callable[[str], None]) -> bool:
+    """`on_click` gets a bar's `customdata`. Streamlit reports no clicks on a chart that can be dragged."""
+
+    def selected() -> None:
+        for point in st.session_state[key]["selection"]["points"][-1:]:
+            on_click(point.get("customdata", ""))
+
+    return draw(chart, key=key, on_select=selected, selection_mode="points", config=_NO_TOOLS)
 
 
 def chart(

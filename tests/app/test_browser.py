@@ -1,22 +1,21 @@
-"""The dashboard and the HTML report in a real browser."""
+"""The dashboard and the HTML report in a real browser. All tests share one server, browser and tab."""
 
 import csv
 import gzip
 import json
 import re
 import shlex
-import shutil
-from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.app.browser_runs import SWEEP, write_all
 from tests.app.support import collect_again
+from tests.app.tab import Tab
 from tests.support.browser import CHROMIUM, chromium, printed_url, serving
 from tests.support.command import output_of
-from tests.support.handmade import HOSTILE, late_rank
+from tests.support.handmade import HOSTILE
 from tests.support.live_job import LiveJob
-from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
 from tracekit.text import duration
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH, such as Debian's package")
@@ -27,261 +26,405 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    job = Job(
-        DDP(3), Model(layers=2), [SlowHost(40, ranks=[1], label=HOSTILE)], steps=3, jitter=0, overhead=0.001
-    )
-    files = simulate(job, folder / "a_slow").files
-    (folder / "hostile").mkdir()
-    late_rank(folder / "hostile", HOSTILE)
-    for variant in ("baseline", "overlap"):
-        shutil.copytree(folder / "a_slow", folder / f"experiments/llama-8b-fsdp-{variant}/profilers")
-    (folder / "lone").mkdir()
-    shutil.copy(files[0], folder / "lone")
-    shutil.copytree(folder / "a_slow", folder / "cut")
-    (folder / "cut" / files[1].name).write_bytes(files[1].read_bytes()[: files[1].stat().st_size // 2])
+    write_all(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
-def address(folder, browser):
-    """Of a dashboard whose printed URL the browser has opened once."""
-    with serving(cwd=folder) as (_, address, printed):
-        with browser.new_page() as page:
-            page.goto(printed_url(printed))
-        yield address
+def server(folder):
+    """Its address, and the URL that it printed. No job has made the folder `later` yet."""
+    with serving(".", "hang", "nsight", "later", cwd=folder) as (_, address, printed):
+        yield address, printed_url(printed)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    """One context for all tests, so that its cache keeps the compiled scripts of Streamlit and Plotly."""
+def tab(server, folder):
+    """Any request beyond the dashboard fails the module."""
+    address, printed = server
     with chromium() as browser:
-        context = browser.new_context(viewport={"width": 1400, "height": 1000}, reduced_motion="reduce")
+        context = browser.new_context(viewport={"width": 1024, "height": 1000}, reduced_motion="reduce")
         context.set_default_timeout(PATIENCE_MS)
-        yield context
-
-
-@pytest.fixture
-def page(browser, address):
-    """Any request beyond the dashboard fails the test."""
-    page, requested = browser.new_page(), []
-    page.on("request", lambda request: requested.append(request.url))
-    yield page
-    page.close()
+        requested = []
+        context.on("request", lambda request: requested.append(request.url))
+        tab = Tab(context.new_page(), address, folder)
+        tab.page.goto(printed)
+        tab.shows("Overview: a_slow")
+        yield tab
     assert [url for url in requested if url.startswith("http") and not url.startswith(f"{address}/")] == []
 
 
-def settled(page):
-    page.wait_for_selector(".main-svg")
-    page.wait_for_selector("[data-test-script-state=notRunning]")
+def marked(tab, name, chart=0):
+    """The start and the end of each frame of that name, in milliseconds."""
+    x = next(trace["x"] for trace in tab.traces(chart) if trace["name"] == name)
+    return list(zip(x[::6], x[1::6], strict=True))
 
 
-def enter(page, label, text):
-    page.get_by_role("textbox", name=label, exact=True).fill(text)
-    page.keyboard.press("Enter")
+def test_from_a_finding_to_its_evidence_and_its_fix(tab):
+    tab.open("")
+    assert tab.cut_off_texts() == []
+    tab.follow("See the evidence", to="Ranks")
+    tab.shows("the most is on rank 1: 40.0 ms")
+    tab.enter("Steps", "2")
+    expect(tab.chart().locator(".xtick", has_text=re.compile(r"\d"))).to_have_text(["2"])
 
-
-def main(page):
-    return page.get_by_test_id("stMain")
-
-
-def open_from_sidebar(page, title):
-    page.get_by_test_id("stSidebar").get_by_role("link", name=title, exact=True).click()
-    expect(page.get_by_role("heading", name=f"{title}:")).to_be_visible()
-    settled(page)
-
-
-def hover_texts(page):
-    texts = "chart => chart.data.flatMap(trace => trace.hovertext ?? [])"
-    return [text for chart in page.locator(".js-plotly-plot").all() for text in chart.evaluate(texts)]
-
-
-def test_from_a_finding_to_its_evidence_and_its_fix(page, address):
-    page.goto(address)
-    expect(page.get_by_role("heading", name="Rank 1")).to_be_visible()
-    page.get_by_role("link", name="See the evidence").first.click()
-    expect(page.get_by_text("the most is on rank 1: 40.0 ms")).to_be_visible()
-
-    enter(page, "Steps", "2")
-    page.wait_for_url(re.compile("steps=2"))
-    expect(page.locator(".js-plotly-plot").first.locator(".xtick", has_text=re.compile(r"\d"))).to_have_text(
-        ["2"]
-    )
-
-    page.get_by_test_id("stSidebar").get_by_text("What if").click()
-    expect(page.get_by_text("The critical path now")).to_be_visible()
-    enter(page, "Transfer speed", "10")
+    tab.go_to("What if")
+    tab.enter("Transfer speed", "10")
     # Only the last of the 10 ms all-reduces is exposed, and it becomes ten times as fast.
-    saving = page.get_by_test_id("stMetricValue").last
+    saving = tab.page.get_by_test_id("stMetricValue").first
     expect(saving).to_contain_text("9.00 ms")
-    page.reload()
+    tab.page.reload()
     expect(saving).to_contain_text("9.00 ms")
-    expect(page.get_by_role("textbox", name="Steps")).to_have_value("2")
+    expect(tab.box("Steps")).to_have_value("2")
+    tab.drawn()
 
 
-def test_the_command_that_what_if_prints_gives_its_number(page, address):
-    page.goto(f"{address}/what-if?steps=2")
-    settled(page)
-    enter(page, "Only on these ranks", "1")
-    page.wait_for_url(re.compile("on=1"))
-    settled(page)
-    enter(page, "Compute speed", "13.0000001")
-    expect(page.get_by_test_id("stCode")).to_contain_text(
-        "--steps 2 --compute-speedup 13.0000001 --on-ranks 1"
-    )
-    words = shlex.split(page.get_by_test_id("stCode").inner_text())
-    predicted_us = json.loads(output_of(*words[1:], "--json"))["predicted_step_us"]
-    expect(page.get_by_test_id("stMetricValue").nth(2)).to_have_text(duration(predicted_us))
+# The timeline
 
 
-def test_dragging_loads_a_range_until_all_is_shown_again(page, address, folder):
-    page.goto(f"{address}/timeline?run={folder}/hostile")
-    settled(page)
-    box = page.locator(".nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 4, box["y"] + box["height"] / 2)
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=5)
-    page.mouse.up()
-    expect(page.get_by_role("button", name="Show all")).to_be_enabled()
-    page.wait_for_url(re.compile("ms="))
-    chosen = re.search(r"ms=([\d.]+)_([\d.]+)", page.url).groups()
-    assert list(map(float, chosen)) == pytest.approx([0.5, 1], abs=0.02)
-    settled(page)
-    page.get_by_role("button", name="Show all").click()
-    expect(page.get_by_role("button", name="Show all")).to_be_disabled()
+def test_a_finding_leads_to_its_worst_moment(tab):
+    tab.open("", "stall_at_a_line", ranks="0,1")
+    tab.follow("See the moment", to="Timeline")
+    tab.shows("It is worst in step 3 on rank 2.")
+    assert "ranks" not in tab.query
+    rows = tab.chart().locator(".ytick", has_text="rank").all_text_contents()
+    assert len(rows) == 2 and any("rank 2" in row for row in rows)
+    low, high = tab.x_range()
+    assert 15 < low < 20 and 29.9 < high < 35  # up to the end of the collective in which the others wait
+    for chart in (0, 1):
+        assert marked(tab, "this finding", chart) == [pytest.approx((20.05, 23.45), abs=0.06)]
+    tab.press("Leave this finding")
+    expect(tab.chart().locator(".ytick", has_text="rank")).to_have_count(4)
 
 
-def test_a_filter_hides_rows_but_not_the_culprit(page, address):
-    page.goto(f"{address}/ranks")
-    settled(page)
-    enter(page, "Ranks", "0,2,")
-    expect(main(page)).to_contain_text("The filter hides rank 1. That includes rank 1")
-    expect(main(page).get_by_text("rank 1 (filtered out)")).to_be_visible()
-    assert "leave out" not in main(page).inner_text()
-    open_from_sidebar(page, "Overview")
-    page.get_by_role("link", name="See the evidence").first.click()
-    expect(main(page)).to_contain_text("the most is on rank 1: 40.0 ms")
-    enter(page, "Ranks", "all")
-    page.wait_for_url(re.compile("ranks=all"))
-    settled(page)
-    expect(page.get_by_test_id("stAlertContentError")).to_have_count(0)
+def test_the_search_steps_through_kernels_and_lines(tab):
+    tab.open("timeline", "stall_at_a_line", ranks="2")
+    tab.enter("Search", "GEMM xmma")
+    tab.shows("Match 1 of 4.")
+    tab.press("Next")
+    tab.shows("Match 2 of 4.")
+    assert marked(tab, "chosen event") == [pytest.approx((13.15, 19.15))]
+    details = " ".join(tab.page.get_by_test_id("stCode").inner_text().split())
+    assert "Line model.py:5 in forward Module Linear_0 Operator aten::mm" in details
+    assert "Shapes [8,16] [16,32] Launch cudaLaunchKernel, 30.0 us earlier" in details
+    tab.press("Previous")
+    tab.shows("Match 1 of 4.")
+    tab.press("Previous")
+    tab.shows("Match 4 of 4.")
+
+    tab.enter("Search", "train.py:41")
+    tab.shows("Match 1 of 4.")
+    tab.press("Longest")
+    tab.shows("Match 3 of 4.")
+    tab.enter("Search", "conv")
+    tab.shows("No event matches")
 
 
-def test_two_copies_of_a_run_do_not_differ_under_a_filter(page, address, folder):
-    before, after = (f"experiments/llama-8b-fsdp-{name}/profilers" for name in ("baseline", "overlap"))
-    printed = json.loads(output_of("diff", folder / before, folder / after, "--ranks", 1, "--json"))
-    page.goto(f"{address}/compare?run={folder / before}&after={folder / after}&ranks=1")
-    expect(main(page)).to_contain_text(printed["verdict"])
-    assert "What changed" not in main(page).inner_text()
-
-
-def test_choices_outlast_a_filter_or_are_dropped_with_it(page, address):
-    page.goto(f"{address}/kernels")
-    page.wait_for_url(re.compile("kernel=[a-zA-Z]"))
-    chosen = re.search("kernel=[^&]*", page.url)[0]
-    enter(page, "Ranks", "1")
-    page.wait_for_url(re.compile("ranks=1"))
-    settled(page)
-    assert chosen in page.url
-
-    page.goto(f"{address}/timeline?ms=1_2")
-    settled(page)
-    enter(page, "Steps", "1,3")
-    expect(main(page)).to_contain_text("not among the chosen steps")
-    assert "ms=" not in page.url
-
-
-def test_pages_carry_their_warnings(page, address, folder):
-    page.goto(f"{address}/ranks?run={folder}/cut")
-    expect(main(page)).to_contain_text("leave out")
-    settled(page)
-    assert "Who is to blame" not in main(page).inner_text()
-    open_from_sidebar(page, "Timeline")
-    expect(main(page)).to_contain_text("leave out")
-    page.goto(f"{address}/communication?run={folder}/lone")
-    expect(main(page)).to_contain_text("cannot tell whether a faster network would help")
-    expect(main(page)).to_contain_text("or wait for an unrecorded peer")
-
-
-def test_the_url_the_heading_and_the_tab_name_the_run(page, address, folder):
-    page.goto(f"{address}/dispatch?run={folder}/experiments/llama-8b-fsdp-overlap/profilers")
-    expect(page.get_by_role("heading", name="Dispatch: llama-8b-fsdp-overlap")).to_be_visible()
-    expect(page).to_have_title(re.compile("^llama-8b-fsdp-overlap"))
-    settled(page)
-
-    main(page).evaluate("main => main.scrollTo(0, main.scrollHeight)")
-    assert main(page).evaluate("main => main.scrollTop") > 0
-    open_from_sidebar(page, "Overview")
-    expect(page.get_by_role("heading", name="Overview: llama-8b-fsdp-overlap")).to_be_in_viewport()
-    assert quote(str(folder / "experiments/llama-8b-fsdp-overlap/profilers"), safe="") in page.url
-
-    page.goto(f"{address}/?run=elsewhere")
-    expect(main(page)).to_contain_text("which this dashboard does not offer")
-    assert "Step" not in main(page).inner_text()
-
-
-def test_a_short_range_shows_whole_events_and_downloads(page, address, folder):
+def test_a_short_range_shows_whole_events_and_downloads(tab):
     # Rank 0's all-reduce runs from 400 to 900 us, and waits for rank 1 until 700.
-    page.goto(f"{address}/timeline?run={folder}/hostile&ms=0.5_0.6")
-    expect(main(page)).to_contain_text("Single events")
-    expect(page.locator(".js-plotly-plot .plot-container")).to_have_count(2)
-    hovers = hover_texts(page)
+    tab.open("timeline", "hostile", ms="0.5_0.6")
+    hovers = [text for trace in tab.traces() for text in trace["hovertext"] or []]
     assert any(text.startswith("rank 0, wait for a peer: 300 us") for text in hovers)
-    details = "500 us<br>all_reduce of 4.0 KiB, group 0<br>Rank 1 arrived last, and this rank waited 300 us"
-    assert any(text.endswith(details) for text in hovers)
-    with page.expect_download() as download:
-        page.get_by_text("This range as a file").click()
+    tab.chart(1).locator(".bartext", has_text="nccl").click(force=True)
+    tab.shows(
+        re.compile(r"Duration +500 us.*all_reduce of 4.0 KiB.*rank 1; this rank waited 300 us", re.DOTALL)
+    )
+    assert tab.x_range() == pytest.approx([0.5, 0.6])
+    with tab.page.expect_download() as download:
+        tab.page.get_by_text("This range as a file").click()
     events = json.loads(gzip.decompress(download.value.path().read_bytes()))["traceEvents"]
     kernels = [(event["ts"], event["dur"]) for event in events if event.get("cat") == "kernel"]
     assert sorted(kernels) == [(100, 600), (400, 500)]
 
 
-def test_zooming_the_flame_graph_brings_names(page, address):
-    page.goto(f"{address}/dispatch?rank=0")
-    narrow = page.locator(".iciclelayer .slice", has_text="aten::").last
-    expect(narrow).to_be_attached()
+def test_kernels_too_thin_to_draw_show_as_their_density(tab):
+    tab.open("timeline", "thin_kernels")
+    density = next(one for one in tab.traces() if one["name"] == "compute")
+    starts = [x for x in density["x"] if x is not None]
+    assert (min(starts), max(starts)) == pytest.approx((500, 520), abs=3)
+    in_lane = [share for share in density["shares"] if share > 0.3]
+    assert sum(in_lane) / len(in_lane) == pytest.approx(0.5, abs=0.05)
+
+
+def test_dragging_the_lanes_loads_a_range_and_dragging_the_axis_does_nothing(tab):
+    tab.open("timeline", "hostile")
+    tab.drag(0.25, 0.5)
+    expect(tab.page.get_by_role("button", name="Show all")).to_be_enabled()
+    tab.drawn()
+    assert list(map(float, tab.query["ms"].split("_"))) == pytest.approx([0.5, 1], abs=0.02)
+    tab.drag(0.8, 0.2, handle=".xaxislayer-above")
+    assert tab.x_range() == pytest.approx([0.5, 1], abs=0.02)
+    tab.press("Show all")
+    expect(tab.page.get_by_role("button", name="Show all")).to_be_disabled()
+
+
+# Runs and filters
+
+
+def test_runs_with_like_names_each_have_a_label_that_opens_them(tab):
+    tab.open("tables")
+    tab.page.get_by_role("combobox", name="Run").fill("llama")
+    options = tab.page.get_by_role("option")
+    expect(options).to_have_text(SWEEP)
+    assert options.evaluate_all("all => all.every(one => one.firstChild.scrollWidth <= one.clientWidth)")
+    for name in (SWEEP[3], SWEEP[1]):
+        tab.choose("Run", name)
+        tab.shows(f"Tables: {name}")
+        assert tab.query["run"] == str(tab.folder / "sweep" / name / "profilers")
+    expect(tab.page).to_have_title(re.compile(f"^{SWEEP[1]}"))
+
+    tab.open("", "elsewhere")
+    tab.shows("which this dashboard does not offer")
+
+
+def test_a_filter_that_is_typed_just_before_a_click_is_kept(tab):
+    tab.open("tables")
+    for steps, title, held_ms in (("2", "History", 0), ("3", "Tables", 80)):
+        tab.box("Steps").fill(steps)
+        tab.sidebar.get_by_role("link", name=title).click(delay=held_ms)
+        tab.shows(f"{title}: a_slow")
+        tab.page.wait_for_url(re.compile(f"steps={steps}"))
+        expect(tab.box("Steps")).to_have_value(steps)
+    tab.box("Ranks").fill("1")
+    tab.enter("Steps", "1")
+    expect(tab.page.get_by_test_id("stCode")).to_contain_text("--steps 1")
+    tab.shows("The filter hides ranks 0, 2.")
+    assert (tab.query["steps"], tab.query["ranks"]) == ("1", "1")
+
+    tab.open("tables", window=7, table="none")
+    assert not {"window", "table"} & set(tab.query)
+
+
+def test_choices_outlast_a_filter_or_are_dropped_with_it(tab):
+    tab.open("kernels")
+    chosen = tab.query["kernel"]
+    tab.enter("Ranks", "1")
+    tab.shows("The filter hides")
+    assert tab.query["kernel"] == chosen
+
+    tab.open("timeline", ms="1_2")
+    tab.enter("Steps", "1,3")
+    tab.shows("not among the chosen steps")
+    assert "ms" not in tab.query
+
+
+def test_nothing_speaks_of_a_filter_that_is_not_set(tab):
+    for name in ("timeline", "compare"):
+        tab.open(name, "unmatched")
+        assert tab.chart().is_visible()
+        assert not re.search("filter|chosen", tab.text)
+
+
+def test_the_whole_pipeline_page_follows_the_filter(tab):
+    tab.open("pipeline", "pipeline", ranks="1")
+    assert tab.page.locator(".ytick").all_text_contents() == ["stage 1 (rank 1)", "stage 1"]
+    expect(tab.page.get_by_test_id("stDataFrame").locator("tbody tr")).to_have_count(1)
+
+
+# What the pages say
+
+
+def test_waits_are_blamed_on_the_rank_that_is_waited_for(tab):
+    tab.open("ranks", ranks="0,2", cause="comm_wait")
+    tab.shows("Most of the waiting is for rank 1, which the filter hides.")
+    assert "the most is on" not in tab.text and "rank 1 (filtered out)" in tab.text
+    tab.enter("Ranks", "1")
+    tab.shows("The waits lie outside the filter: ranks 0, 2 waited for rank 1.")
+    tab.open("ranks", "unmatched")
+    tab.shows("Whether any rank waited is unknown, because the collectives could not be matched.")
+
+
+def test_pages_carry_their_warnings(tab):
+    tab.open("ranks", "cut")
+    tab.shows("leave out")
+    assert "Who is to blame" not in tab.text
+    tab.open("communication", "lone")
+    tab.shows("cannot tell whether a faster network would help")
+    tab.shows("or wait for an unrecorded peer")
+
+
+def test_the_headline_and_the_warning_agree_on_a_cut_file(tab):
+    tab.open("", "only_cut")
+    headline = tab.main.get_by_role("heading", level=3).inner_text()
+    warning = tab.page.get_by_test_id("stAlertContentWarning").first.inner_text()
+    assert "any step may lack" in headline and "any step may lack" in warning
+    assert "cannot tell what is slow" in headline and "No finding rests on this file" in warning
+
+
+def test_sizes_have_one_kind_of_unit_and_sums_beyond_the_step_are_explained(tab):
+    tab.open("communication", "side_by_side")
+    tab.shows("add up to 1.60 ms. The step loses only 800 us")
+    tab.shows("from the last member's arrival to the last member's end")
+    assert "all_reduce 2.0 MiB" in tab.text
+    grid = tab.page.get_by_test_id("stDataFrame").first
+    grid.scroll_into_view_if_needed()
+    expect(grid).to_contain_text("size (MiB)")
+    assert not re.search(r"\d ?[kKMG]B\b(?!/s)", tab.main.text_content())
+
+
+def test_every_colour_is_in_its_legend(tab):
+    unnamed = """charts => charts.flatMap(chart => {
+        const named = new Set([...chart.querySelectorAll('.legendtext')].map(one => one.textContent));
+        const filled = chart._fullData.filter(one => one.type == 'bar' || (one.fill ?? 'none') != 'none');
+        return filled.map(one => one.name).filter(name => !named.has(name));
+    })"""
+    for name, run, query in (
+        ("", "hostile", {}),
+        ("timeline", "a_slow", {"ranks": 0}),
+        ("history", "slowdown", {}),
+    ):
+        tab.open(name, run, **query)
+        assert tab.chart().is_visible()
+        assert tab.page.locator(".js-plotly-plot").evaluate_all(unnamed) == []
+
+
+def test_hints_for_nsight_name_no_option_of_the_profiler(tab):
+    tab.open("operators", "nsight", by="source_lines")
+    tab.shows("A recording of Nsight Systems gives no Python stacks")
+    assert "--" not in tab.text
+    tab.open("history", "nsight")
+    tab.shows("A recording of Nsight Systems gives no step log")
+
+
+def test_the_tables_of_a_hung_run_open_on_its_ranks(tab):
+    tab.open("tables", "hang")
+    tab.shows("--show hang_ranks")
+    expect(tab.page.get_by_test_id("stDataFrame")).to_be_visible()
+    expect(tab.page.get_by_test_id("stAlertContentError")).to_have_count(0)
+
+
+def test_zooming_the_flame_graph_brings_names(tab):
+    tab.open("dispatch", rank=0)
+    narrow = tab.page.locator(".iciclelayer .slice", has_text="aten::").last
     name = narrow.text_content()
     expect(narrow.locator("text.slicetext")).to_be_hidden()
     narrow.dispatch_event("click")
-    expect(
-        page.locator(".iciclelayer text.slicetext", has_text=name).locator("visible=true")
-    ).not_to_have_count(0)
+    named = tab.page.locator(".iciclelayer text.slicetext", has_text=name)
+    expect(named.locator("visible=true")).not_to_have_count(0)
 
 
-def test_an_open_page_follows_the_job_and_then_the_next_one(browser, tmp_path):
-    job = LiveJob(tmp_path)
+# Compare and What if
+
+
+def test_a_comparison_keeps_its_second_run_and_names_both(tab):
+    tab.open("compare", "hidden_loader")
+    tab.choose("Compare with", "hostile")
+    tab.shows("From hidden_loader (before) to hostile (after)")
+    tab.go_to("History")
+    tab.go_to("Compare")
+    assert "From hidden_loader (before) to hostile (after)" in tab.text
+
+    assert "Waiting for data fell from 400 us" in tab.text
+    assert re.search("loader for 600 us.*stands still for 400 us of that time", tab.text, re.DOTALL)
+    assert "also where the device was busy meanwhile" in tab.text
+    causes = tab.page.get_by_test_id("stDataFrame").first
+    causes.scroll_into_view_if_needed()
+    expect(causes).to_contain_text("data loading")
+
+
+def test_a_comparison_under_a_filter_equals_diff(tab):
+    before, after = (tab.folder / "sweep" / name / "profilers" for name in SWEEP[:2])
+    printed = json.loads(output_of("diff", before, after, "--ranks", 1, "--json"))
+    tab.open("compare", before, after=after, ranks=1)
+    tab.shows(printed["verdict"])
+    assert "What changed" not in tab.text
+
+
+def test_the_command_that_what_if_prints_gives_its_number(tab):
+    tab.open("what-if", steps=2)
+    tab.enter("Only on these ranks", "1")
+    tab.enter("Compute speed", "13.0000001")
+    command = tab.page.get_by_test_id("stCode")
+    expect(command).to_contain_text("--steps 2 --compute-speedup 13.0000001 --on-ranks 1")
+    predicted_us = json.loads(output_of(*shlex.split(command.inner_text())[1:], "--json"))[
+        "predicted_step_us"
+    ]
+    expect(tab.page.get_by_test_id("stMetricValue").nth(1)).to_have_text(duration(predicted_us))
+    tab.drawn()
+    assert tab.cut_off_texts() == []
+
+
+def test_more_gpus_are_answered_by_throughput_and_messages_name_controls(tab):
+    tab.open("what-if", "network", data_parallel=64)
+    tab.shows("Give its bus bandwidth with “Bus bandwidth, GB/s”")
+    assert "--" not in tab.text
+    tab.enter("Bus bandwidth, GB/s", "100")
+    first = tab.page.get_by_test_id("stMetric").first
+    expect(first).to_contain_text("Throughput")
+    assert 28 < float(first.inner_text().split()[1]) < 32  # of 32 times the ranks, with a little more waiting
+    assert "Costs" not in tab.text
+
+
+def test_the_curve_marks_the_best_and_the_recorded_count(tab):
+    tab.open("what-if", "pipeline", curve="microbatches")
+    assert [text for text in tab.chart().locator(".xtick").all_text_contents() if "recorded" in text] == [
+        "4recorded"
+    ]
+    # With m microbatches the step goes as (m + 1) / m. So 1 takes 1.6 times today's, and is beyond the axis.
+    points = tab.traces()[1]
+    assert points["text"][-1].startswith("best") and points["text"][0] == "1.20 s"
+    assert tab.chart().evaluate("chart => chart._fullLayout.yaxis.range[1]") < 1200
+
+
+# History
+
+
+def test_a_slowdown_leads_to_its_finding_and_any_logged_step_can_be_chosen(tab):
+    tab.open("history", "slowdown")
+    tab.shows("from 153 ms to 453 ms, which cost")
+    tab.shows(
+        "Window 2 recorded these steps. Its largest finding: The training loop waits for its data loader"
+    )
+    assert tab.cut_off_texts() == []
+    tab.enter("Steps", "30-45")
+    tab.shows("The chosen steps")
+    assert tab.x_range() == [29.5, 45.5]
+    tab.follow("See the finding", to="Overview")
+    assert "data loader" in tab.text and tab.query["window"] == "2"
+    tab.open("timeline", "slowdown", finding="data_loading")
+    tab.shows("of window 2 on rank 0")
+
+
+def test_a_page_waits_for_the_job_keeps_its_zoom_and_follows_the_next_one(tab):
+    tab.open("history", "later")
+    tab.shows("This page fills once a job writes its first steps")
+    job = LiveJob(tab.folder / "later")
     job.run_steps(40, us=100_000)
-    with serving(tmp_path) as (_, address, printed), browser.new_page() as page:
-        page.goto(printed_url(printed).replace("/?", "/history?"))
-        expect(main(page)).to_contain_text("Every step of the job")
-        expect(page.get_by_test_id("stDataFrame")).to_have_count(0)
-        job.run_steps(30, us=500_000)
-        job.end()
-        expect(page.get_by_test_id("stDataFrame")).to_contain_text("slowdown")
+    tab.shows("Every step of the job")
+    tab.drag(0.25, 0.5)
+    expect(tab.page.get_by_role("button", name="Show all")).to_be_enabled()
+    tab.drawn()
+    zoomed = tab.x_range()
+    assert zoomed == pytest.approx([10, 21], abs=1.5)
+    job.run_steps(30, us=500_000)
+    tab.shows("Steps became 5.0x slower")
+    assert tab.x_range() == zoomed
+    job.end()
 
-        page.goto(address)
-        expect(main(page)).to_contain_text("500 ms")
-        collect_again(tmp_path, steps=40, us=77_000)
-        expect(main(page)).to_contain_text("77.0 ms")
-        expect(main(page)).not_to_contain_text("500 ms")
+    tab.go_to("Overview")
+    tab.shows("500 ms")
+    collect_again(tab.folder / "later", steps=40, us=77_000)
+    tab.shows("77.0 ms")
+    assert "500 ms" not in tab.text
 
 
-def test_the_browser_keeps_the_token_and_links_do_not_carry_it(browser, folder):
-    with serving(folder / "hostile") as (_, address, printed), browser.new_page() as page:
-        token = printed_url(printed).partition("token=")[2]
-        assert page.goto(f"{address}/kernels").status == 403
+# Safety, and the HTML report
+
+
+def test_the_browser_keeps_the_token_and_links_do_not_carry_it(tab, server):
+    token = server[1].partition("token=")[2]
+    tab.open("tables", "hostile", table="kernels")
+    with tab.page.expect_download() as download:
+        tab.page.get_by_test_id("stDownloadButton").get_by_text("CSV").locator("visible=true").click()
+    assert token not in tab.page.url + tab.page.content() + tab.page.evaluate("document.cookie")
+
+    with tab.page.context.browser.new_context() as colleague:
+        page = colleague.new_page()
+        assert page.goto(tab.page.url).status == 403
         expect(page.locator("body")).to_contain_text("needs its token")
-
-        page.goto(f"{address}/tables?table=kernels&token={token}")
-        with page.expect_download() as download:
-            page.get_by_test_id("stDownloadButton").get_by_text("CSV").locator("visible=true").click()
-        assert "full_name" in download.value.path().read_text()
-        assert "table=kernels" in page.url
-        assert token not in page.url + page.content() + page.evaluate("document.cookie")
-
-        with browser.browser.new_context() as colleague:
-            assert colleague.new_page().goto(page.url).status == 403
-            assert download.value.url.startswith(f"{address}/media/")
-            assert colleague.request.get(download.value.url).status == 403
+        assert download.value.url.startswith(f"{tab.address}/media/")
+        assert colleague.request.get(download.value.url).status == 403
+        page.goto(f"{tab.page.url}&token={token}", wait_until="commit")
+        page.wait_for_url(lambda url: "table=kernels" in url and token not in url, wait_until="commit")
 
 
 def assert_inert(page, within):
@@ -290,29 +433,35 @@ def assert_inert(page, within):
     assert page.evaluate("window.hacked") is None
 
 
-def test_names_stay_text_on_pages_and_in_downloads(page, address, folder):
-    page.goto(address)
-    settled(page)
-    assert_inert(page, "[data-testid=stMain]")
-    page.goto(f"{address}/dispatch?run={folder}/hostile")
-    settled(page)
-    assert_inert(page, "[data-testid=stMain]")
-    page.get_by_test_id("stSidebar").get_by_text("Kernels").click()
-    expect(page.get_by_text("All kernels")).to_be_visible()
-    settled(page)
-    with page.expect_download() as download:
-        page.get_by_test_id("stDownloadButton").get_by_text("CSV").locator("visible=true").click()
+def test_names_stay_text_on_pages_and_in_downloads(tab):
+    for name, run, query in (
+        ("", "a_slow", {}),
+        ("timeline", "hostile", {"search": "img"}),
+        ("kernels", "hostile", {}),
+    ):
+        tab.open(name, run, **query)
+        assert_inert(tab.page, "[data-testid=stMain]")
+    with tab.page.expect_download() as download:
+        tab.page.get_by_test_id("stDownloadButton").get_by_text("CSV").locator("visible=true").click()
     with open(download.value.path()) as file:
         assert f"'{HOSTILE}" in [row["full_name"] for row in csv.DictReader(file)]
-    page.get_by_test_id("stDataFrame").hover()
-    expect(page.get_by_role("button", name="Download as CSV")).to_have_count(0)
+    tab.page.get_by_test_id("stDataFrame").hover()
+    expect(tab.page.get_by_role("button", name="Download as CSV")).to_have_count(0)
 
 
-def test_the_html_report_draws_every_chart_offline(page, folder, tmp_path):
+def test_the_html_report_draws_every_chart_offline_and_fits_a_phone(tab, tmp_path):
     report, errors = tmp_path / "report.html", []
-    output_of("analyze", folder / "hostile", "--html", report)
-    page.on("pageerror", lambda error: errors.append(error))
-    page.goto(report.as_uri())
-    assert page.locator(".chart.js-plotly-plot").count() == page.locator(".chart").count() > 10
-    assert_inert(page, "body")
-    assert errors == []
+    output_of("analyze", tab.folder / "hostile", "--html", report)
+    with tab.page.context.new_page() as page:
+        page.on("pageerror", lambda error: errors.append(error))
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(report.as_uri())
+        assert page.locator(".chart.js-plotly-plot").count() == page.locator(".chart").count() > 10
+        assert_inert(page, "body")
+        assert errors == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        beyond = """texts => texts.filter(one => {
+            const own = one.getBoundingClientRect(), chart = one.closest('.chart').getBoundingClientRect();
+            return own.width && (own.left < chart.left - 1 || own.right > chart.right + 1);
+        }).map(one => one.textContent)"""
+        assert page.locator(".ytick text, .textpoint text, .legendtext").evaluate_all(beyond) == []

@@ -32,7 +32,6 @@ def runs(tmp_path_factory):
 
 # The pages that have no chart for an input, and a part of the reason that they give.
 WITHOUT_CHART = {
-    "gpu": {"pipeline": "no pipeline", "memory": "--memory"},
     "pipeline": {"memory": "--memory"},
     "cpu": {"pipeline": "no pipeline", "memory": "--memory"},
     "single": {"pipeline": "no pipeline", "memory": "--memory", "communication": "no communication"},

@@ -58,10 +58,16 @@ def offered_runs(paths: list[str]) -> list[list[str]]:
         if awaits_job(paths) and (missing := [path for path in paths if not os.path.isdir(path)]):
             names = printable(", ".join(missing))
             typer.echo(f"There is no folder {names} yet. The pages will wait for a job to make it.", err=True)
-            return [[path] for path in paths]
+            return [[run] for run in _each_run(paths)]
     if not all(map(os.path.isdir, paths)):
         return [paths, *([path] for path in paths if len(paths) == 2)]
-    apart = dict.fromkeys(str(run) for path in paths for run in find_runs(path) or [Path(path)])
+    apart = _each_run(paths)
     if len(apart) == 1:
         return [paths]
     return [*([run] for run in apart), *([paths] if len(paths) > 1 else [])]
+
+
+def _each_run(folders: list[str]) -> list[str]:
+    from tracekit.read.discover import find_runs
+
+    return list(dict.fromkeys(str(run) for path in folders for run in find_runs(path) or [Path(path)]))

@@ -48,7 +48,7 @@ def show(run: Loaded) -> None:
     dragged = partial(_move, scale=1000)
     blocks.draggable(kept(timeline.lanes, run, within, marks, draggable=True), f"lanes {within}", dragged)
     single = kept(events.single_events, drawn, within, marks)
-    if not blocks.draggable(single, f"events {within} {key}", dragged, partial(_clicked, within)):
+    if not blocks.clickable(single, f"events {within} {key}", partial(_clicked, within)):
         st.caption(f"Single events appear once the range holds at most {events.MOST_EVENTS:,}.")
     st.download_button(
         "This range as a file for ui.perfetto.dev",

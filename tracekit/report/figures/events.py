@@ -76,7 +76,7 @@ def single_events(run: Loaded, within: tuple[float, float], marked: tuple[Marks,
     x, marks = over_time.time_axis(run, shown)
     y = style.named_axis(lanes, range=[len(lanes) - 0.5, -1.7], fixedrange=True, tickfont={"size": 11})
     height = 110 + _ROW_PIXELS * len(lanes)
-    marks |= {"dragmode": "select", "selectdirection": "h", "showlegend": True}
+    marks |= {"dragmode": "pan", "showlegend": True}  # Both axes are fixed, so only clicks remain.
     figure = style.figure(traces, height, x | {"fixedrange": True}, y, barmode="overlay", **marks)
     guide = "Calls stand below their callers. Hover or click for an event's line, module, shapes and launch."
     return Chart("Single events", figure, guide)

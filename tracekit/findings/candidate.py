@@ -10,11 +10,11 @@ from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import if_only_once
 from tracekit.job.account.user_lines import LineTime, costliest_lines
+from tracekit.job.comparison import is_near_worst
 from tracekit.job.counted_steps import job_steps, means_by_rank
 from tracekit.job.job import Job
 from tracekit.text import duration, plural, rank_list
 
-_SHARE_OF_WORST = 0.25  # a rank with less than this share of the worst rank's time is not listed
 _WORTH_A_MENTION = 0.01  # of the time that a finding names
 
 
@@ -100,5 +100,5 @@ class Candidate:
 
 def worst_first(by_rank: "pd.Series[float]") -> list[int]:
     """The ranks that have a fair part of the largest value."""
-    affected = by_rank[by_rank >= _SHARE_OF_WORST * by_rank.max()]
+    affected = by_rank[is_near_worst(by_rank)]
     return [int(rank) for rank in affected.sort_values(ascending=False, kind="stable").index]

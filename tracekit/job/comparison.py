@@ -9,6 +9,8 @@ from tracekit.job.job import Job
 from tracekit.model.arrays import find, group, pick
 from tracekit.model.columns import Array
 
+_SHARE_OF_WORST = 0.25  # Beside a clear culprit, less than this share of its time is chance.
+
 # It is given rows of a step index, a code and a time, and returns the time to compare each with.
 Reference = Callable[[Array, Array, Array], Array]
 
@@ -60,3 +62,8 @@ def excess_share(
         share *= np.minimum(excess_ns / np.maximum(np.bincount(row, share * ns, len(first)), 1), 1)[row]
         times = 1
     return share
+
+
+def is_near_worst(ns: "pd.Series[float]", worst_ns: "pd.Series[float] | None" = None) -> "pd.Series[bool]":
+    """Which ranks or threads are named beside the worst. That is the largest of `ns`, unless it is given."""
+    return ns >= _SHARE_OF_WORST * (ns.max() if worst_ns is None else worst_ns)

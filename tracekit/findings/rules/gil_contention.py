@@ -11,13 +11,13 @@ from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import at_site, of_step, quoted
 from tracekit.job.account.gil_waits import gil_waits
 from tracekit.job.account.user_lines import costliest_lines
+from tracekit.job.comparison import is_near_worst
 from tracekit.job.counted_steps import per_step, weights
 from tracekit.job.job import Job
 from tracekit.model.columns import Array
 
 _SEEN_SHARE = 2 / 3  # of a stall that is all wait, since the samples miss its ends
 _THREADS_LISTED = 3
-_SHARE_OF_LEADER = 0.25  # a busy thread with less may only have been mistaken for the holder now and then
 
 _ADVICE = (
     "Run that work less often or on less data, or move it to another process (`multiprocessing.Process`), "
@@ -35,7 +35,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     sites = costliest_lines(job, seen, "wait_ns") if len(seen) else ()
     named = per_step(job, waits[waits["thread"] != ""], ["thread"], ["wait_ns"]).set_index("thread")
     by_thread = named["wait_ns"].sort_values(ascending=False)
-    threads = [quoted(name) for name in by_thread.index[by_thread >= _SHARE_OF_LEADER * by_thread.max()]]
+    threads = [quoted(name) for name in by_thread.index[is_near_worst(by_thread)]]
     holder = f"the thread {threads[0]}" if threads else "another thread"
     place = f" {at_site(sites[0].site)}" if sites else ""
     return [

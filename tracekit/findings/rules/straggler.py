@@ -15,9 +15,10 @@ from tracekit.findings.wording import if_only_once, of_step
 from tracekit.job.account.ledger import ledger
 from tracekit.job.comm.stages import stage_by_rank
 from tracekit.job.comm.waits import waits
+from tracekit.job.comparison import is_near_worst
 from tracekit.job.counted_steps import job_steps, per_step
 from tracekit.job.job import Job
-from tracekit.job.peers.blame import is_held_up, root_waits, wait_matrix
+from tracekit.job.peers.blame import root_waits, wait_matrix
 from tracekit.job.peers.excess import excess, main_fault
 from tracekit.job.peers.slow_ranks import close_behind, slow_step_indices, slowness_ns
 from tracekit.model.arrays import pick
@@ -107,7 +108,7 @@ def _delay(job: Job, slow: Array, not_held: list[int]) -> Delay:
     rows = rows[rows["culprit"].isin(np.union1d(slow, following))]
     by_culprit = per_step(job, rows, ["root"], ["lost_ns"]).set_index("root")["lost_ns"]
     lost_ns = per_step(job, rows[~rows["rank"].isin(not_held)], ["rank"], ["lost_ns"])["lost_ns"]
-    held_ns = lost_ns[is_held_up(lost_ns, lost_ns.max())]
+    held_ns = lost_ns[is_near_worst(lost_ns)]
     return Delay(by_culprit, len(held_ns), held_ns.mean())
 
 

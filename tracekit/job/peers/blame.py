@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.comm.waits import waits
+from tracekit.job.comparison import is_near_worst
 from tracekit.job.counted_steps import job_steps, per_step, weights
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import excess, main_fault
@@ -12,7 +13,6 @@ from tracekit.model.table import Table
 
 _MOST_HOPS = 5  # one for each dimension of the largest meshes: data, tensor, context, expert and pipeline
 _SMALLEST_FOLLOWED = 0.002  # of a step; following less would multiply the rows and change no answer
-_SHARE_OF_LONGEST_WAIT = 0.25  # a rank that waits for less only happened to arrive a little early
 _NEEDS = "No wait shows. Waits are known only where collectives are matched in the traces of several ranks."
 
 WAIT_MATRIX = Table(
@@ -96,11 +96,6 @@ def _pass_blame_on(job: Job, blamed: pd.DataFrame, onward: pd.DataFrame) -> tupl
     )
 
 
-def is_held_up(lost_ns: "pd.Series[float]", longest_ns: "float | pd.Series[float]") -> "pd.Series[bool]":
-    """Which of the ranks that waited for one culprit count as held up by it."""
-    return lost_ns >= _SHARE_OF_LONGEST_WAIT * longest_ns
-
-
 def wait_matrix(job: Job) -> pd.DataFrame:
     rows = _direct(job).assign(waited_for=lambda rows: job.rank[rows["last_file"]])
     return WAIT_MATRIX.frame(
@@ -113,7 +108,7 @@ def wait_matrix(job: Job) -> pd.DataFrame:
 def blame(job: Job) -> pd.DataFrame:
     steps = job_steps(job)
     pairs = per_step(job, root_waits(job), ["root", "rank"], ["lost_ns"])
-    pairs["ranks_held"] = is_held_up(pairs["lost_ns"], pairs.groupby("root")["lost_ns"].transform("max"))
+    pairs["ranks_held"] = is_near_worst(pairs["lost_ns"], pairs.groupby("root")["lost_ns"].transform("max"))
     rows = pairs.groupby("root")[["lost_ns", "ranks_held"]].sum().rename_axis("rank")
     over = (excess(job).total * steps["weight"]).groupby(steps["rank"]).sum()
     rows["excess_ns"] = over.reindex(rows.index)

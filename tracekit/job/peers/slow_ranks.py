@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracekit.job.account.cpu_use import time_off_core
 from tracekit.job.account.gil_waits import gil_waits
+from tracekit.job.comparison import is_near_worst
 from tracekit.job.counted_steps import job_steps, mean_step_ns
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
@@ -22,7 +23,6 @@ from tracekit.model.vocabulary.spans import is_c10d_call
 
 STALL_FACTOR = 2  # a place that takes this many times as long as on the baseline is a stall
 _RECORDED_SHARE = 0.05  # of the mean step, in a single step, where the trace records the cause
-_SHARE_OF_WORST = 0.25  # beside a clear culprit, a rank with less than this share of its excess is chance
 _NEARLY_STEADY = 0.8  # of the steady share
 
 
@@ -57,7 +57,7 @@ def slow_step_indices(job: Job) -> Array:
     slow &= steps["counted"].to_numpy()
     slow &= ~_held_up_by_a_thread(job, slow)
     rank_total_ns = (slowness_ns(job) * slow * steps["weight"]).groupby(steps["rank"]).transform("sum")
-    return np.flatnonzero(slow & (rank_total_ns >= _SHARE_OF_WORST * rank_total_ns.max()))
+    return np.flatnonzero(slow & is_near_worst(rank_total_ns))
 
 
 def _held_up_by_a_thread(job: Job, slow: Array) -> Array:

@@ -6,6 +6,8 @@ import io
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
+from threading import get_ident
 from typing import Any
 
 from tracekit_collectors.process import claim_thread, current, optional
@@ -30,7 +32,19 @@ def _call(kind: str, subject: Any = None, span: str | None = None) -> Callable[[
     session = current()
     if session is None:
         return None
-    inside, in_backward = session.inside, torch_compat.inside_backward()
+    inside, in_backward = session.inside, torch_compat.backward_id() != torch_compat.NO_BACKWARD
+    if inside or in_backward or recording or session.trainer_id != get_ident():
+        return _unusual_call(session, kind, subject, span, in_backward)
+    inside.append(kind)
+    session.parts.enter(kind)
+    return partial(_leave, session, kind, subject, kind != _SET_UP, False, None)
+
+
+def _unusual_call(
+    session: Session, kind: str, subject: Any, span: str | None, in_backward: bool
+) -> Callable[[bool], None] | None:
+    """One inside another, inside a window, or on a new thread. Other calls must be cheap, and skip this."""
+    inside = session.inside
     if kind == "optimizer" and (inside or in_backward):
         session.rule.inner_optimizer_stepped(subject)
         return None
@@ -42,24 +56,34 @@ def _call(kind: str, subject: Any = None, span: str | None = None) -> Callable[[
     end_span = _span(span) if recording else None
     inside.append(kind)
     session.parts.enter(kind)
+    return partial(_leave, session, kind, subject, counts and kind != _SET_UP, in_closure, end_span)
 
-    def leave(returned: bool) -> None:
-        inside.pop()
-        session.parts.leave()
-        if end_span is not None:
-            end_span()
-        if returned and counts and kind != _SET_UP:
-            _report(session, kind, subject, in_closure)
 
-    return leave
+def _leave(
+    session: Session,
+    kind: str,
+    subject: Any,
+    counts: bool,
+    in_closure: bool,
+    end_span: Callable[[], None] | None,
+    returned: bool,
+) -> None:
+    session.inside.pop()
+    session.parts.leave()
+    if end_span is not None:
+        end_span()
+    if returned and counts:
+        _report(session, kind, subject, in_closure)
 
 
 def _report(session: Session, kind: str, subject: Any, in_closure: bool) -> None:
-    if cuda_graphs.capturing:
+    if cuda_graphs.ever_captured and cuda_graphs.capturing:
         cuda_graphs.defer_to_replay(kind, subject, in_closure)
     elif session.active:
         if not session.registered:
             session.register()
+        if kind == "optimizer" and session.rule.has_several_optimizers:
+            session.optimizer_stepped(subject)
         session.rule.returned(kind, subject, in_closure)
 
 
@@ -139,7 +163,7 @@ def backward(args: Any, kwargs: Any) -> Callable[[bool], None] | None:
     """Around the engine's `run_backward(self, tensors, grad_tensors, keep_graph, create_graph, ...)`."""
     if torch_compat.compiler_is_deriving_a_graph():
         return None
-    if argument(args, kwargs, 7, "accumulate_grad", False):
+    if kwargs.get("accumulate_grad") or argument(args, kwargs, 7, "accumulate_grad", False):
         return _call("backward", span=_BACKWARD_SPAN)
     part_of_the_loss = argument(args, kwargs, 4, "create_graph")  # as in a gradient penalty
     return None if part_of_the_loss else _call("grad", span=_BACKWARD_SPAN)
@@ -191,7 +215,7 @@ def chunk(action: str, id_name: str, args: Any, kwargs: Any) -> Callable[..., No
 def _on_training_thread() -> Session | None:
     """The session, unless this thread is known not to be the one that trains."""
     session = current()
-    return session if session is not None and session.trainer in (None, threading.current_thread()) else None
+    return session if session is not None and session.trainer_id in (None, get_ident()) else None
 
 
 def next_batch(*_: Any) -> Callable[[bool], None] | None:

@@ -79,7 +79,7 @@ def _install() -> None:
         raise RuntimeError(f"we cannot see torch {torch.__version__} start a profiler, and two at once crash")
     atexit.register(shielded, process.exiting)
     patch(os, "_exit", process.exiting_at_once)  # How forked workers leave, without atexit.
-    patch(sys, "exit", optional("the exit", failures.exit_called))
+    patch(sys, "exit", optional("the exit", process.exit_called))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=process.before_fork,

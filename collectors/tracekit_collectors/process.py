@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -10,12 +12,17 @@ from typing import Any
 from tracekit_collectors.ending import reaped, stopping
 from tracekit_collectors.ending.fatal_signals import FATAL
 from tracekit_collectors.protocol.options import Options
+from tracekit_collectors.protocol.status import reporting_processes
 from tracekit_collectors.recording import failures, settings
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.session import Session
 from tracekit_collectors.torch_api import distributed
 from tracekit_collectors.torch_api.patching import argument, shielded
 
+# The exceptions of these modules tell of another process's failure.
+_LAUNCHERS = ("torch.distributed.elastic", "torch.multiprocessing", "subprocess")
+
+session_class: type[Session] = Session  # A trial of `bench` has its own.
 _session: Session | None = None
 _inherited: list[Session] = []  # kept alive: freeing a parent's profiler is not safe
 _thread_state = threading.local()
@@ -31,7 +38,7 @@ def renew(options: Options, staging: str) -> Session:
     if earlier is not None:
         earlier.finish(ending=False)
     settings.forget_pipeline()
-    _session = Session(options, staging)
+    _session = session_class(options, staging)
     if earlier is not None:
         _session.adopter.live = earlier.adopter.live
     return _session
@@ -44,11 +51,38 @@ def failed(error: Exception) -> None:
 
 def exiting(*_: Any) -> None:
     if session := current():
+        session.status.attempt("the exception", _report_early, session)
         session.finish(ending=True)
 
 
+def exit_called(args: Any, kwargs: Any) -> None:
+    session, code = current(), args[0] if args else None
+    if session is not None and not session.registered and code not in (0, None) and signals.on_main_thread():
+        session.failed_with = session.failed_with or sys.exc_info()[1]
+    failures.exit_called(args, kwargs)
+
+
+def _report_early(session: Session) -> None:
+    """A process that fails before it has joined a group or run a pass would otherwise leave no word."""
+    uncaught = getattr(sys, "last_value", None)
+    error = session.failed_with if uncaught is session.earlier_uncaught else uncaught
+    if session.registered or not isinstance(error, Exception):
+        return
+    if type(error).__module__.startswith(_LAUNCHERS) or _may_be_helper(session):
+        return
+    session.is_leaving = True
+    session.register()
+    failures.raised_early(error, rank_is_known=distributed.rank_is_known())
+
+
+def _may_be_helper(session: Session) -> bool:
+    """Whether it may serve a job that reports by itself. torchrun's ranks all fail alike, and know theirs."""
+    others = reporting_processes(session.staging)
+    return os.getppid() in others or (bool(others) and not distributed.rank_is_given())
+
+
 def exiting_at_once(args: Any, kwargs: Any) -> None:
-    optional("the exit", failures.exit_called)(args, kwargs)
+    optional("the exit", exit_called)(args, kwargs)
     exiting()
 
 
@@ -122,7 +156,7 @@ def claim_thread(session: Session) -> bool:
     if thread is not session.trainer:
         if session.inside or session.window is not None:
             return False
-        session.trainer = thread
+        session.trainer, session.trainer_id = thread, thread.ident
         if thread is not threading.main_thread():
             _thread_state.end = _ThreadEnd(session)
     return True
@@ -135,5 +169,7 @@ class _ThreadEnd:
         self._session = session
 
     def __del__(self) -> None:
+        if self._session.trainer_id == threading.get_ident():
+            self._session.trainer_id = 0  # A later thread may get the same one.
         if self._session.active:
             shielded(self._session.interrupt)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from tracekit_collectors.recording.handover import Handover
 from tracekit_collectors.recording.recorder import EndedStep, Recorders
 from tracekit_collectors.recording.spans import Spans
 from tracekit_collectors.recording.step_timer import MOST_TIMED, StepTimer
+from tracekit_collectors.recording.updates import Updates
 from tracekit_collectors.recording.window import Window
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.steps.activities import Activities
@@ -28,7 +30,7 @@ from tracekit_collectors.steps.schedule import Schedule
 from tracekit_collectors.steps.step_parts import StepParts
 from tracekit_collectors.steps.step_rules import StepRule, rule_for
 from tracekit_collectors.torch_api import distributed, torch_compat
-from tracekit_collectors.torch_api.devices import capturing_graph
+from tracekit_collectors.torch_api.devices import capturing_graph, training_gpu_name
 
 # A step rule that is wrong this often will not learn the job's pattern.
 MOST_RETAKES = 3
@@ -54,6 +56,11 @@ class Session:
         self.registered = False
         self.active = True
         self.trainer: threading.Thread | None = None
+        self.trainer_id: int | None = None  # its `ident`
+        self.updates = Updates()
+        self.is_leaving = False  # whether it registered only to tell how it failed
+        self.failed_with: BaseException | None = None  # what it was handling when it asked to exit, till then
+        self.earlier_uncaught = getattr(sys, "last_value", None)  # as in a notebook
         self.inside: list[str] = []  # the kinds of call that the training thread is in
         self.guard = SignalGuard(lambda: self.finish(ending=True))
         self.stopper = Stopper(self.status, lambda: self.guard.busy) if options.stop else None
@@ -80,10 +87,10 @@ class Session:
     def register(self) -> None:
         """This process is a rank, not a launcher or a worker: the parent should know of it."""
         if not self.registered:
-            self.registered = True
+            self.registered, self.failed_with = True, None
             self.status.fields.update(distributed.identity(), began=time.time())
             self._observers = Recorders(registry.STEP_OBSERVERS, self)
-            if self.stopper is not None:
+            if self.stopper is not None and not self.is_leaving:
                 self.stopper.listen()
             self._report()
 
@@ -95,10 +102,15 @@ class Session:
         self.rule.returned("manual")
         self.step_ended()
 
+    def optimizer_stepped(self, optimizer: Any) -> None:
+        """In a job that has several."""
+        is_plain = not (self._disturbed or self.parts.evaluated)
+        self.status.attempt("the cycle", self.updates.note, optimizer, self.activities.spent, is_plain)
+
     # What the step rule tells us.
 
     def step_ended(self) -> None:
-        ended = EndedStep(self._step, time.perf_counter(), self._disturbed)
+        ended = tuple.__new__(EndedStep, (self._step, time.perf_counter(), self._disturbed))  # saves a call
         self._observers.step_ended(ended)
         self._step += 1
         if self._step >= self._quiet_until:
@@ -228,7 +240,7 @@ class Session:
     def _warm_up(self) -> None:
         if self._profiler_failed or not self.options.records(self.status.fields["rank"]):
             return
-        if self.adopter.live or torch_compat.profiler_is_recording():
+        if self.adopter.live or (torch_compat.profiler_is_recording() and not self._inspector.running):
             self.status.fields["gave_way"] = True
             return
         self._inspector.interrupt("a further window began")
@@ -308,6 +320,8 @@ class Session:
                 needed=(upcoming.first_step if upcoming else self._step) + 1,
                 step_rule=self.rule.name,
                 calls=dict(self.rule.calls),
+                gpu=self.status.fields.get("gpu")
+                or self.status.attempt("which GPU trains", training_gpu_name),
             )
             self.status.write()
 
@@ -321,7 +335,7 @@ class Session:
         if self.window is not None:
             self.status.fields["gave_way"] = True
             self._close_window(keep=bool(self.window.steps))
-        while self.window is not None and time.monotonic() < deadline:
+        while (self.window is not None or self._inspector.running) and time.monotonic() < deadline:
             signals.pause(0.01)  # Only the training thread may stop it.
         if self.adopter.export_abandoned():
             self._trace_exported()

@@ -107,3 +107,10 @@ def test_an_uncaught_exception_is_seen_and_reaches_the_scripts_own_hook(tmp_path
     ended = collect(tmp_path, "--", PYTHON, "train.py")
     assert ended.returncode == 1 and ended.stdout.startswith("hook 1\n")
     assert "The training process raised ZeroDivisionError at train.py:4." in " ".join(ended.stdout.split())
+
+
+@pytest.mark.parametrize(("in_child", "ranks"), [(False, [0]), (True, [])], ids=["alone", "rank unknown"])
+def test_a_crash_before_the_first_pass_has_its_line(job, in_child, ranks):
+    (crash,) = json_of("analyze", job("failing_early", in_child=in_child, expect=1).output)["findings"]
+    assert crash["title"].endswith(f"raised ValueError at crashing.py:{line_of('bad_value')}")
+    assert crash["ranks"] == ranks

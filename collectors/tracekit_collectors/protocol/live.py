@@ -18,6 +18,7 @@ CANARY_PREFIX = "tk-gil-"  # of the name of the thread in `gil_canary`; Linux al
 STATE = "state"  # the heartbeat, as JSON
 STEP_LOG = "steps.csv"
 LINE_LOG = "lines"  # the slow samples of the training thread's line, as JSON
+GPU_LOG = "gpu"  # written by the parent: the GPU's clock, temperature and power, as JSON lines
 STALL = "stall"  # the watchdog's report, as JSON. It exists only while no step ends.
 HELD_GIL = "held-gil"  # the stacks that faulthandler writes. It is empty unless the GIL is being held.
 DUMP_SUFFIX = ".dump"  # of the flight recorder's pickles, one per backend

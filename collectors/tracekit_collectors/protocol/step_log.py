@@ -1,13 +1,13 @@
 """The log of every step of one rank. Old steps are merged, so that its size is bounded.
 
-The parent imports this module for the names of the columns.
+The parent imports this module for the names of the columns, and for what counts as a stall.
 """
 
 from __future__ import annotations
 
 import statistics
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracekit_collectors.protocol.live import STEP_LOG, RankFolder
 
@@ -17,6 +17,18 @@ EXACT_STEPS = 2048
 MERGED_ROWS = 1024
 # Fewer steps than this would not give a median that ignores a spike among them.
 SMALLEST_MERGE = 16
+
+WARM_UP_STEPS = 2  # These still compile, tune and allocate, and DDP rebuilds its buckets.
+STALL_FACTOR = 3.0
+SHORTEST_STALL_SECONDS = 0.2  # A host's scheduler can hold a process up for less.
+# A host runs ahead of its device, and waits for the work of several steps wherever it syncs.
+SHORTEST_DEVICE_STALL_SECONDS = 2.0
+
+
+def is_stall(seconds: Any, usual_seconds: Any, on_accelerator: bool) -> Any:
+    """Whether one step is so long that it needs no other like it to count. It also takes arrays."""
+    shortest = SHORTEST_DEVICE_STALL_SECONDS if on_accelerator else SHORTEST_STALL_SECONDS
+    return (seconds >= STALL_FACTOR * usual_seconds) & (seconds - usual_seconds >= shortest)
 
 
 class Row(NamedTuple):

@@ -51,9 +51,9 @@ class Failures:
             self._last_uncaught = uncaught
             self.raised(uncaught)
 
-    def raised(self, error: BaseException | None) -> None:
+    def raised(self, error: BaseException | None, *, rank_is_known: bool = True) -> None:
         if isinstance(error, Exception):
-            self._save(_described(error))
+            self._save({**_described(error), "rank_is_known": rank_is_known})
 
     def exits(self, status: int) -> None:
         if self._saved_at is None:
@@ -82,6 +82,12 @@ def unwinding() -> None:
     """The script cleans up, as in a `finally` block. Its peers may fail of that before it has ended."""
     if failures := _open.get(os.getpid()):
         failures.raised(sys.exc_info()[1])
+
+
+def raised_early(error: Exception, *, rank_is_known: bool) -> None:
+    """Before the process joined its job."""
+    if failures := _open.get(os.getpid()):
+        failures.raised(error, rank_is_known=rank_is_known)
 
 
 def exit_called(args: Any, _kwargs: Any) -> None:

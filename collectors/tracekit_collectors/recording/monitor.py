@@ -17,15 +17,17 @@ from functools import partial
 from typing import Any
 
 from tracekit_collectors.protocol.live import LIVE_SUFFIX, REQUEST, STATE, RankFolder
-from tracekit_collectors.protocol.step_log import Row, StepLog
+from tracekit_collectors.protocol.step_log import WARM_UP_STEPS, Row, StepLog
 from tracekit_collectors.recording.failures import Failures
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
 from tracekit_collectors.recording.line_log import LineLog
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
 from tracekit_collectors.recording.wall_clock import WallClock
 from tracekit_collectors.recording.watchdog import Watchdog
+from tracekit_collectors.runtime.imports import import_seconds
 from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.steps.activities import Spent
+from tracekit_collectors.torch_api import torch_compat
 from tracekit_collectors.torch_api.devices import devices_in_use
 
 # Larger jobs write less often, so that a shared file system sees at most this many heartbeats per second.
@@ -50,7 +52,8 @@ class Monitor(StepObserver):
         self._last: EndedStep | None = None
         self._request: tuple[int, int] | None = None  # the first step and the count, until it is answered
         self._thread: threading.Thread | None = None
-        if not (options.step_log or options.watchdog) or os.open not in os.supports_dir_fd:
+        self._is_on = (options.step_log or options.watchdog) and os.open in os.supports_dir_fd
+        if not self._is_on:
             return
         self._folder = RankFolder(rank.status.stem + LIVE_SUFFIX)
         rank.status.fields["live"] = os.path.basename(rank.status.stem + LIVE_SUFFIX)
@@ -59,17 +62,23 @@ class Monitor(StepObserver):
         self._lines = LineLog(self._folder) if options.step_log and options.lines else None
         self._wall = WallClock(rank.activities.began_at)
         self._failures = Failures(self._folder)
-        self._canary = GilCanary(self._folder) if options.watchdog and can_have_canary() else None
+        has_canary = options.watchdog and can_have_canary() and not rank.is_leaving
+        self._canary = GilCanary(self._folder) if has_canary else None
+        self._early_seconds: dict[str, float] = {}
         rank.status.fields["canary"] = self._canary and self._canary.native_id
         self._began_at = time.perf_counter()
         self._recent_seconds: deque[float] = deque(maxlen=STEPS_FOR_RATE)
         self._seen_request: Any = None
         self._answer: dict[str, Any] | None = None
         self._failed = False
-        self._over = threading.Event()
+        self._over = (
+            threading.Lock()
+        )  # Released at the end. An Event costs several times as much to wait for.
+        self._over.acquire()
         interval = (rank.status.fields["world_size"] or 1) / HEARTBEATS_PER_SECOND
         self._interval = min(max(interval, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
-        self._thread = start_thread("monitor", self._run)
+        if not rank.is_leaving:  # From Python 3.12, no thread can be started at exit.
+            self._thread = start_thread("monitor", self._run)
 
     # On the training thread.
 
@@ -79,8 +88,14 @@ class Monitor(StepObserver):
         rank = self._rank
         self._noted.append((step, self._last, rank.activities.spent, *rank.parts.take(step.ended_at)))
         self._last = step
+        if step.number <= WARM_UP_STEPS:
+            self._note_start_up()
         if self._request is not None:
             self._answer_request(*self._request, next_step=step.number + 1)
+
+    def _note_start_up(self) -> None:
+        imports = import_seconds() - self._rank.activities.earlier_import_seconds
+        self._early_seconds = {"imports": imports, "compiling": torch_compat.compile_seconds()}
 
     def _answer_request(self, first_step: int, steps: int, next_step: int) -> None:
         """A rank that hears too late records nothing, since steps that its peers lack are of little use."""
@@ -92,8 +107,10 @@ class Monitor(StepObserver):
 
     def close(self) -> None:
         if self._thread is not None:
-            self._over.set()
+            self._over.release()
             self._thread.join(CLOSING_SECONDS)
+        elif self._is_on:
+            self._write_last()
 
     # On our own thread.
 
@@ -104,6 +121,9 @@ class Monitor(StepObserver):
             pause = min(2 * pause, self._interval)
             sys.setprofile(None)  # A profiler that records stacks has put itself on every thread.
             self._tick(ended=False)
+        self._write_last()
+
+    def _write_last(self) -> None:
         if self._canary is not None:
             self._canary.close()
         self._tick(ended=True)
@@ -114,15 +134,18 @@ class Monitor(StepObserver):
         """Waits, and takes the samples that fall due meanwhile. Returns whether the job is over."""
         until, lines = time.perf_counter() + seconds, self._lines
         while lines is not None and lines.due_at < until:
-            if self._over.wait(max(lines.due_at - time.perf_counter(), 0)):
+            if self._over.acquire(timeout=max(lines.due_at - time.perf_counter(), 0)):
                 return True
             sys.setprofile(None)
-            lines.put_off()
-            rank, last = self._rank, self._last
+            rank, last, due = self._rank, self._last, lines.put_off()
             if rank.window is None and last is not None:  # A window has a sampler of its own.
                 with suppress(Exception):  # The heartbeat must go on.
-                    lines.sample((rank.trainer or threading.main_thread()).ident or 0, last.number + 1)
-        return self._over.wait(max(until - time.perf_counter(), 0))
+                    lines.sample((rank.trainer or threading.main_thread()).ident or 0, last.number + 1, due)
+            if (
+                lines.due_at >= until
+            ):  # The heartbeat comes a little early, and so needs no waking of its own.
+                return False
+        return self._over.acquire(timeout=max(until - time.perf_counter(), 0))
 
     def _tick(self, *, ended: bool) -> None:
         """Each task is tried whatever became of the others, and again next time: a full disk may clear."""
@@ -171,6 +194,8 @@ class Monitor(StepObserver):
 
     def _write_lines(self, ended: bool) -> None:
         if self._lines is not None:
+            trainer = self._rank.trainer or threading.main_thread()
+            self._lines.note_wait_for_core(trainer.native_id or 0, self._current_step()[0])
             self._lines.write(ended=ended)
 
     def _read_request(self) -> None:
@@ -222,7 +247,10 @@ class Monitor(StepObserver):
     def _wall_totals(self, ended: bool) -> dict[str, Any]:
         now, rank = time.perf_counter(), self._rank
         spent = rank.activities.spent_until(now)
-        return self._wall.totals(now, spent, ended=ended, evaluated_until=rank.parts.evaluated_until)
+        if self._last is None:
+            self._note_start_up()
+        totals = self._wall.totals(now, spent, ended=ended, evaluated_until=rank.parts.evaluated_until)
+        return {**totals, "start_up": self._early_seconds, "updates": rank.updates.totals()}
 
 
 def _row(
@@ -232,7 +260,7 @@ def _row(
     steps = step.number - previous.number
     duration_us = round((step.ended_at - previous.ended_at) * 1e6)
     start_ms = round((previous.ended_at + epoch_offset) * 1e3)
-    parts_us = [int(part * 1e6) for part in seconds]
+    parts_us = [int(part * 1e6) for part in seconds[:-1]]
     counts = [steps * step.disturbed, int(evaluated)]
     mean_us = duration_us // steps
     return Row._make(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import Status
+from tracekit_collectors.recording.updates import Updates
 from tracekit_collectors.recording.window import Window
 from tracekit_collectors.steps.activities import Activities
 from tracekit_collectors.steps.step_parts import StepParts
@@ -25,6 +26,8 @@ class Rank(Protocol):
     activities: Activities
     window: Window | None
     trainer: threading.Thread | None
+    updates: Updates
+    is_leaving: bool
 
     def request_window(self, first_step: int, steps: int) -> None: ...
 

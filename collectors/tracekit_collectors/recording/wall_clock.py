@@ -11,16 +11,12 @@ import statistics
 from collections import Counter, deque
 from typing import Any, NamedTuple
 
+from tracekit_collectors.protocol.step_log import SHORTEST_STALL_SECONDS, WARM_UP_STEPS, is_stall
 from tracekit_collectors.steps.activities import Spent
 
 USUAL_OF_STEPS = 9  # The usual step is the median of this many, which follows a slowdown within five.
 FEWEST_FOR_USUAL = 5
 MOST_WAITING = 1000  # steps that wait for the usual step to be known, as under a long window
-WARM_UP_STEPS = 2  # These still compile, tune and allocate.
-STALL_FACTOR = 3.0
-SHORTEST_STALL_SECONDS = 0.2  # A host's scheduler can hold a process up for less.
-# A host runs ahead of its device, and waits for the work of several steps wherever it syncs.
-SHORTEST_DEVICE_STALL_SECONDS = 2.0
 
 _NOTHING = Spent()
 
@@ -40,7 +36,7 @@ class WallClock:
     def __init__(self, began_at: float) -> None:
         self.on_accelerator = False
         self._began_at = self._until = began_at
-        self._spent = _NOTHING
+        self._spent = self._before_first_step = _NOTHING
         self._steps, self._number = 0, -1
         self._seconds: dict[str, float] = {}
         self._counts: Counter[str] = Counter()  # of the steps that held each part
@@ -51,20 +47,23 @@ class WallClock:
         self, number: int, ended_at: float, spent: Spent, *, profiled: bool, evaluated: bool
     ) -> None:
         """`spent` is the total since the process began."""
-        timed = self._timed_since_last_step(spent)
+        timed = _NOTHING if spent is self._spent else self._timed_since_last_step(spent)
         seconds = ended_at - self._until - timed.evaluation - timed.generation - timed.checkpoints
         count = max(number - self._number, 1)  # The numbers may start over.
         self._until, self._spent, self._number = ended_at, spent, number
         is_first = not self._steps
         self._steps += count
         if is_first:
+            self._before_first_step = timed
             self._add_untrained("start_up", seconds, timed)
             return
         step = _Step(number, count, seconds, timed, profiled, evaluated)
         if not profiled:
             self._recent.append(step)
-        self._waiting.append(step)
-        if len(self._recent) >= FEWEST_FOR_USUAL or len(self._waiting) >= MOST_WAITING:
+        is_plain = timed is _NOTHING and not (profiled or evaluated) and seconds < SHORTEST_STALL_SECONDS
+        if not is_plain:
+            self._waiting.append(step)
+        if self._waiting and (len(self._recent) >= FEWEST_FOR_USUAL or len(self._waiting) >= MOST_WAITING):
             self._settle()
 
     def totals(
@@ -85,18 +84,17 @@ class WallClock:
         elif ended:
             part = "shutdown"
         else:
-            part = "stalls" if self._is_stall(rest, self._usual_seconds(rest)) else None
+            part = "stalls" if is_stall(rest, self._usual_seconds(rest), self.on_accelerator) else None
         final._add_untrained(part, rest, timed)
         return {
             "elapsed_s": now - self._began_at,
             "steps": self._steps,
             "seconds": final._seconds,
             "counts": final._counts,
+            "before_first_step": (self._before_first_step if self._steps else timed)._asdict(),
         }
 
     def _timed_since_last_step(self, spent: Spent) -> Spent:
-        if spent is self._spent:
-            return _NOTHING
         return Spent._make(now - before for now, before in zip(spent, self._spent))  # noqa: B905
 
     def _add_untrained(self, part: str | None, seconds: float, timed: Spent) -> None:
@@ -108,9 +106,7 @@ class WallClock:
     def _settle(self) -> None:
         waiting, self._waiting = self._waiting, []
         for step in waiting:
-            is_plain = step.timed is _NOTHING and not (step.profiled or step.evaluated)
-            if not is_plain or step.seconds >= SHORTEST_STALL_SECONDS:
-                self._split(step)
+            self._split(step)
 
     def _split(self, step: _Step) -> None:
         usual = self._usual_seconds(step.seconds / step.steps) * step.steps
@@ -122,7 +118,7 @@ class WallClock:
             parts["evaluation"] = excess
         elif step.profiled:
             parts["profiling"] = excess
-        elif self._is_stall(usual + excess, usual):
+        elif is_stall(usual + excess, usual, self.on_accelerator):
             parts["start_up" if step.number <= WARM_UP_STEPS else "stalls"] = excess
         for name, seconds in parts.items():
             if seconds > 0:
@@ -136,7 +132,3 @@ class WallClock:
         """Not where a timed call explains the `eval()`, nor where most steps call it, as on a teacher."""
         is_rare = 2 * sum(step.evaluated for step in self._recent) <= len(self._recent)
         return is_rare and not (timed.evaluation or timed.generation)
-
-    def _is_stall(self, seconds: float, usual: float) -> bool:
-        shortest = SHORTEST_DEVICE_STALL_SECONDS if self.on_accelerator else SHORTEST_STALL_SECONDS
-        return seconds >= STALL_FACTOR * usual and seconds - usual >= shortest

@@ -5,6 +5,8 @@ from __future__ import annotations
 from time import perf_counter
 from typing import NamedTuple
 
+from tracekit_collectors.runtime.imports import import_seconds
+
 
 class Spent(NamedTuple):
     """Seconds in each activity. No time counts twice."""
@@ -23,6 +25,7 @@ class Activities:
 
     def __init__(self) -> None:
         self.began_at = perf_counter()
+        self.earlier_import_seconds = import_seconds()
         self.spent = Spent()  # since then
         self.awaits_first_batch = False  # of an epoch
         self.training_loader: int | None = None  # the `id` of the last one that was started before a step

@@ -27,7 +27,7 @@ class StepParts:
     def __init__(self) -> None:
         self.calls = 0  # While this grows, the rank is getting on, even if no step ends.
         self.evaluating = False  # from `model.eval()` until the next backward pass
-        self._evaluated = False
+        self.evaluated = False  # in the step now running
         self._open = [_OTHER]
         self._seconds = [0.0] * (_OTHER + 1)
         self._since = perf_counter()
@@ -39,7 +39,7 @@ class StepParts:
     @property
     def evaluated_until(self) -> float | None:
         """If `model.eval()` was called since the last step: the time of the last batch or other call."""
-        return self._since if self._evaluated and self.evaluating else None
+        return self._since if self.evaluated and self.evaluating else None
 
     def enter(self, kind: str) -> None:
         now = perf_counter()
@@ -59,11 +59,11 @@ class StepParts:
         self._since = now
 
     def evaluation_began(self) -> None:
-        self.evaluating = self._evaluated = True
+        self.evaluating = self.evaluated = True
 
     def take(self, now: float) -> tuple[list[float], bool]:
-        """Ends a step. Returns the seconds of each of PARTS, and whether `model.eval()` was called in it."""
-        seconds, evaluated = self._seconds, self._evaluated
+        """Ends a step. Returns the seconds of PARTS and of the rest, and whether it called `model.eval()`."""
+        seconds, evaluated = self._seconds, self.evaluated
         seconds[self._open[-1]] += now - self._since
-        self._seconds, self._evaluated, self._since = [0.0] * (_OTHER + 1), False, now
-        return seconds[:_OTHER], evaluated
+        self._seconds, self.evaluated, self._since = [0.0] * (_OTHER + 1), False, now
+        return seconds, evaluated

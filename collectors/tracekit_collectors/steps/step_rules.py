@@ -35,6 +35,7 @@ class StepRule:
     def __init__(self, listener: Listener, name: str) -> None:
         self.name = name
         self.calls: Counter[str] = Counter()
+        self.has_several_optimizers = False  # that have stepped
         self._listener = listener
 
     def optimizer_built(self, optimizer: Any) -> None:
@@ -185,6 +186,7 @@ class Automatic(StepRule):
         is_new = number is None
         if number is None:
             number = self._numbers[optimizer] = self.calls["optimizer"]
+            self.has_several_optimizers = len(self._numbers) > 1
         if self._unused:
             self._unused.discard(optimizer)
 

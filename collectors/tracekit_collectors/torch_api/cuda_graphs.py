@@ -21,9 +21,12 @@ class CapturedCall(NamedTuple):
 graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 calls_by_graph: weakref.WeakKeyDictionary[Any, list[CapturedCall]] = weakref.WeakKeyDictionary()
 capturing: weakref.WeakSet[Any] = weakref.WeakSet()
+ever_captured = False  # Every step asks, and this is cheaper to read than a weak set.
 
 
 def capture_began(graph: Any) -> None:
+    global ever_captured
+    ever_captured = True
     graphs.add(graph)
     calls_by_graph.pop(graph, None)
     capturing.add(graph)

@@ -60,6 +60,19 @@ def _training_gpu() -> int | None:
         return max(gpus)
 
 
+def training_gpu_name() -> dict[str, str] | None:
+    """What its vendor's library knows it by. An index would depend on CUDA_VISIBLE_DEVICES."""
+    gpu = _training_gpu()
+    properties: Any = None if gpu is None else torch.cuda.get_device_properties(gpu)
+    if torch.version.hip and hasattr(properties, "pci_bus_id"):
+        address = (
+            f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:{properties.pci_device_id:02x}.0"
+        )
+        return {"vendor": "amd", "id": address}
+    uuid = None if torch.version.hip else getattr(properties, "uuid", None)
+    return None if uuid is None else {"vendor": "nvidia", "id": f"GPU-{uuid}"}
+
+
 class GpuClock:
     """Measures time on the GPU that trains, with CUDA events. It never waits for the GPU."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import multiprocessing
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,6 +48,17 @@ def identity() -> dict[str, Any]:
 def attempt() -> str:
     """Tells this job from earlier ones that used the same store: before a restart, or in this process."""
     return f"{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}-{_default_groups_ended}"
+
+
+def rank_is_given() -> bool:
+    """Whether a launcher has put it into the environment."""
+    return any(os.environ.get(rank, "").isdecimal() for rank, *_ in _RANK_VARIABLES)
+
+
+def rank_is_known() -> bool:
+    """Of a process without a group. One that a script has started learns its rank from that script."""
+    is_started_by_script = "LOCAL_RANK" in os.environ or multiprocessing.parent_process() is not None
+    return rank_is_given() or not is_started_by_script
 
 
 def _from_environment() -> tuple[int, int | None]:

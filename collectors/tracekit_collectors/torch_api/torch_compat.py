@@ -51,6 +51,12 @@ def compilations() -> int:
     return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
+def compile_seconds() -> float:
+    """How long torch.compile has taken so far, for forward and backward graphs. 0 before torch 2.6."""
+    spent_ns = getattr(sys.modules.get("torch._dynamo.utils"), "cumulative_time_spent_ns", {})
+    return float(spent_ns.get("entire_frame_compile", 0) + spent_ns.get("entire_backward_compile", 0)) / 1e9
+
+
 # CUDA
 
 
@@ -74,9 +80,13 @@ def patchable_engine_class() -> type:
     return subclass
 
 
+NO_BACKWARD = -1
+backward_id: Callable[[], int] = torch._C._current_graph_task_id
+
+
 def inside_backward() -> bool:
     """Whether the autograd engine is running this code, as in a hook or a custom function's backward."""
-    return bool(torch._C._current_graph_task_id() != -1)
+    return backward_id() != NO_BACKWARD
 
 
 def optimizer_is_built(optimizer: Any) -> bool:

@@ -60,6 +60,16 @@ def crashing_job(fault, fault_step):
     torch.multiprocessing.start_processes(spawned_rank, (fault, fault_step), nprocs=2, start_method="fork")
 
 
+def failing_early(in_child):
+    """Before any group or pass. Hydra and `spawn` both exit while they handle the exception."""
+    if in_child:
+        torch.multiprocessing.start_processes(lambda _: bad_value(), nprocs=1, start_method="fork")
+    try:
+        bad_value()
+    except ValueError:
+        sys.exit(1)
+
+
 if __name__ == "__main__":
     sys.excepthook = lambda kind, *_: print(f"own hook: {kind.__name__}", flush=True)
     dist.init_process_group("gloo")

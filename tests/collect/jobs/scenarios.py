@@ -24,6 +24,7 @@ SCENARIOS = {
     **{f"inspected.{name}": value for name, value in vars(inspected).items()},
     **{f"needless.{name}": value for name, value in vars(needless).items()},
     "crashing_job": crashing.crashing_job,
+    "failing_early": crashing.failing_early,
     "watched_job": watched.watched_job,
 }
 

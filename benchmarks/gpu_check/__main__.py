@@ -148,6 +148,8 @@ def judge(case, runner, on_gpu):
         yield checks.collectives_recorded(traces)
 
     run = tracekit.load(runner.work / case.name, cache=False)
+    if on_gpu and case.finding:  # These jobs last for several readings.
+        yield checks.health_logged(run.device_health(), case.ranks)
     findings, step_us = run.findings(), plain[0][0]["step_us"]
     if case.finding:
         yield checks.fault_found(findings, case.finding)

@@ -92,6 +92,18 @@ def unprofiled_steps_timed(run, own_step_us):
     return Outcome("unprofiled step time", bool(abs(timed_us / own_step_us - 1) <= TIME_TOLERANCE), detail)
 
 
+def health_logged(readings, ranks):
+    """Every rank's GPU gave readings that a working one can give. A wrong unit would be far outside these."""
+    clock, heat, power = (readings[name].astype(float) for name in ("clock_mhz", "temperature_c", "power_w"))
+    are_possible = clock.between(100, 4000) & heat.between(5, 120) & power.between(1, 2000)
+    are_whole = are_possible & readings["throttled_by"].notna()
+    passed = readings["rank"][are_whole].nunique() == ranks
+    detail = (
+        f"{len(readings)} readings; at most {clock.max():.0f} MHz, {heat.max():.0f} C and {power.max():.0f} W"
+    )
+    return Outcome("device health logged", bool(passed), detail)
+
+
 def no_false_finding(findings, absent_kinds):
     kinds = findings["kind"].tolist()
     return Outcome("no false finding", not set(kinds) & set(absent_kinds), _listed(kinds))

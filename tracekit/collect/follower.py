@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from tracekit.collect.gpu_log import GpuLog
 from tracekit.collect.held_gil import HeldGil
 from tracekit.collect.requests import write_record
 from tracekit.model.snapshot import Condition
@@ -46,6 +47,7 @@ class Follower:
         self._tell = tell
         self._seen_alive: set[int] = set()
         self._gils: dict[int, HeldGil] = {}
+        self._gpu_logs: dict[int, GpuLog] = {}
         self._auto_capture: AutoCapture | None = None
         self._next_look = self._look_cost = 0.0
         self._suspected = self._told = ""  # the hang's sentences
@@ -60,6 +62,7 @@ class Follower:
                 if rank is not None:
                     self._note_process(self._job.ranks[number], rank)
                     self._check_gil(self._job.ranks[number], rank)
+                    self._log_gpu(self._job.ranks[number], rank)
             # Under `tracekit.profile` each rank is its own parent, and one of them is enough to look.
             is_lookout = 0 in ranks or any(rank.heartbeat.pid != os.getpid() for rank in ranks.values())
             if home is not None and is_lookout and time.monotonic() >= self._next_look:
@@ -101,6 +104,12 @@ class Follower:
         if rank.heartbeat.hang_after_s and status.get("canary") and is_local_child:
             gil = self._gils.setdefault(status["rank"], HeldGil(status["pid"], status["canary"]))
             gil.check(rank.heartbeat.hang_after_s, rank.folder)
+
+    def _log_gpu(self, status: RankStatus, rank: LiveRank) -> None:
+        is_here = status["host"] == socket.gethostname() and not rank.heartbeat.ended
+        if status.get("gpu") and is_here and rank.heartbeat.wall is not None:  # not under --no-step-log
+            log = self._gpu_logs.setdefault(status["rank"], GpuLog(status["gpu"], self._warn))
+            log.check(rank.folder, rank.heartbeat.step)
 
     def _look_for_hang(self, home: Path, ranks: dict[int, LiveRank]) -> None:
         if not any(rank.has_stalled for rank in ranks.values()):

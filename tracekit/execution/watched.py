@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,12 +11,11 @@ from tracekit.job.hang.activity import may_be_communicating
 from tracekit.job.hang.roots import Cause, Standstill, standstill
 from tracekit.job.hang.sentences import pause_text, title
 from tracekit.job.history.change import Change
-from tracekit.job.history.changes import changes_that_matter
 from tracekit.job.history.crash import Crash, Way, crash_of
 from tracekit.job.history.ending import Ending, Outcome
-from tracekit.job.history.grown_lines import with_grown_lines
+from tracekit.job.history.history import History, history_of
 from tracekit.job.history.series import Series, series_of
-from tracekit.job.history.wall_time import wall_time_of
+from tracekit.job.history.wall_time import WallTime, wall_time_of
 from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live
@@ -41,6 +40,7 @@ class Watched:
         self._dumps = dumps
         self._warnings: list[TraceWarning] = []
         self.ranks = live.live_ranks(job_folder) if job_folder else {}
+        self._samples: dict[int, live.LineSamples | None] = {}
         self.dump_count = 0
         manifest_in = job_folder or manifest_in
         exits = read_exits(manifest_in) if manifest_in else None
@@ -58,7 +58,7 @@ class Watched:
         self.last_pause = found if has_ended and found is not None and found.is_hang else None
         self.crash = self._crash()
         own_commands = exits if job_folder is not None and _is_only_job(job_folder) else []
-        self.wall_time = wall_time_of(self.ranks, own_commands, hung=self.hang is not None)
+        self._wall_time = wall_time_of(self.ranks, own_commands, hung=self.hang is not None)
 
     def _crash(self) -> Crash | None:
         """Beside a hang, only one that led to it. A job that hangs often ends by a timeout or a kill."""
@@ -121,15 +121,28 @@ class Watched:
         return series_of(logs, on_accelerator=any(rank.heartbeat.accelerator for rank in self.ranks.values()))
 
     @cached_property
-    def changes(self) -> list[Change]:
-        changes = changes_that_matter(self.series)
-        if self.series is None or not changes:
-            return []
-        files = {rank: found.folder / LINE_LOG for rank, found in self.ranks.items()}
-        samples = {
-            rank: one for rank, file in files.items() if (one := live.read_record(file, live.LineSamples))
+    def history(self) -> History:
+        return history_of(self.series, self._wall_time, self.line_samples)
+
+    @property
+    def changes(self) -> Sequence[Change]:
+        return self.history.changes
+
+    @property
+    def wall_time(self) -> WallTime | None:
+        return self.history.wall
+
+    def line_samples(self, ranks: Collection[int]) -> dict[int, live.LineSamples]:
+        for rank in set(ranks) - self._samples.keys():
+            self._samples[rank] = live.read_record(self.ranks[rank].folder / LINE_LOG, live.LineSamples)
+        return {rank: samples for rank in ranks if (samples := self._samples[rank])}
+
+    @cached_property
+    def gpu_readings(self) -> dict[int, list[live.GpuReading]]:
+        has_gpu = {number: rank for number, rank in self.ranks.items() if rank.heartbeat.accelerator}
+        return {
+            number: found for number, rank in has_gpu.items() if (found := live.gpu_readings(rank.folder))
         }
-        return [with_grown_lines(change, self.series, samples) for change in changes]
 
     def is_spike(self, step: int) -> bool:
         """Of a step that was slow: whether there is a log, and it shows no lasting slowdown there."""

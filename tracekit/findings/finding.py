@@ -19,7 +19,8 @@ FINDINGS = Table(
     {
         "kind": "The kind of fault; `hotspot` for a large cost that no rule knows.",
         "cause": "For a straggler, the kind that the fault would have on all ranks, or `extra_work` for "
-        "work that only it does. For a `periodic_spike`, the kind of fault in the slow step. For a hang, "
+        "work that only it does. For a spike, a drift or a slowdown, the kind of fault in the slow steps "
+        "where that is known, or `throttled`. For a hang, "
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
         "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
         "`communication`. For `out_of_memory`, `full`, `fragmentation` or `limit`. "
@@ -48,13 +49,15 @@ FINDINGS = Table(
 
 # These are about how the job ended, and say nothing of its steps.
 ENDING_KINDS = ("crash", "hang", "out_of_memory")
-PERIODIC_SPIKE = "periodic_spike"  # a finding on the one step in which a spike was recorded
+PERIODIC_SPIKE = "periodic_spike"
 # These come from the job's wall time, each from one part of it, and not from a window.
 WALL_TIME_PARTS = {
     "evaluation": "evaluation",
     "frequent_checkpoints": "checkpoints",
     "epoch_start": "epoch_start",
 }
+# These are not about the usual step. Their savings are means over all of the job's steps.
+WHOLE_JOB_KINDS = (*WALL_TIME_PARTS, PERIODIC_SPIKE, "spikes", "drift", "slowdown")
 
 
 class Basis(Enum):

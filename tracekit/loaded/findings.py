@@ -1,6 +1,6 @@
 """A run's findings and warnings: those of its steps, joined with those of its step log and its ending."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import replace
 
@@ -9,8 +9,7 @@ import pandas as pd
 from tracekit.findings import registry
 from tracekit.findings.finding import (
     ENDING_KINDS,
-    PERIODIC_SPIKE,
-    WALL_TIME_PARTS,
+    WHOLE_JOB_KINDS,
     Finding,
     findings_table,
 )
@@ -19,7 +18,9 @@ from tracekit.findings.rules import hang as _hang
 from tracekit.findings.rules import out_of_memory as _out_of_memory
 from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.findings.rules.periodic_spike import with_findings_on_spike
-from tracekit.job.counted_steps import only_warm_up
+from tracekit.findings.rules.step_changes import with_findings_on_changes
+from tracekit.findings.rules.throttling import with_device_health
+from tracekit.job.counted_steps import job_steps, only_warm_up
 from tracekit.job.quality import quality_warnings
 from tracekit.job.soundness import sound_part
 from tracekit.loaded.selection import Selection, cached, wall_time_of
@@ -44,14 +45,25 @@ def findings(run: Selection) -> pd.DataFrame:
         return findings_table([*crash, _hang.finding(run._hang)])
     wall = wall_time_of(run)
     if run._traced is None:
-        return findings_table([*crash, *with_findings_on_job((), wall)])
+        return findings_table([*crash, *_for_whole_job(run, (), recorded=())])
 
     def find() -> pd.DataFrame:
         job = sound_part(run._job)
         of_steps = () if only_warm_up(job) else registry.findings(job, run._replay_of)
-        return findings_table([*crash, *with_findings_on_job(_with_spike(run, of_steps), wall)])
+        steps = job_steps(job)
+        return findings_table([*crash, *_for_whole_job(run, of_steps, set(steps["step"][steps["counted"]]))])
 
     return run._job.remembered(f"findings {crash} {wall}", lambda: cached(run, "findings", find))
+
+
+def _for_whole_job(run: Selection, of_steps: Sequence[Finding], recorded: Collection[int]) -> list[Finding]:
+    """Adds what the logs show, unless a window or some steps were chosen."""
+    gpus = run._watched.gpu_readings
+    found = [with_device_health(finding, gpus, recorded) for finding in _with_spike(run, of_steps)]
+    if not run._is_whole_job:
+        return found
+    history = replace(run._watched.history, wall=wall_time_of(run))
+    return with_findings_on_changes(with_findings_on_job(found, history), history, gpus, recorded)
 
 
 def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Finding]:
@@ -60,8 +72,8 @@ def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Fi
     series = run._watched.series
     if step is None or series is None:
         return of_usual_step
-    spike = next((change for change in run._watched.changes if change.period and change.holds(step)), None)
-    if spike is None or (spike.evaluates and spike.part != "checkpoint"):
+    spike = run._watched.history.periodic_spike_in(step)
+    if spike is None or spike.evaluates:
         return of_usual_step
     slow = copy(run)
     slow._traced = replace(run._job, counted_windows=run._job.spike_windows, spike_windows=(), memo={})
@@ -79,7 +91,7 @@ def warnings(run: Selection) -> pd.DataFrame:
 def step_findings_of(run: Selection) -> pd.DataFrame:
     """The findings, less those on how the job ended, on work between its steps and on spikes."""
     found = findings(run)
-    return found[~found["kind"].isin([*ENDING_KINDS, *WALL_TIME_PARTS, PERIODIC_SPIKE])]
+    return found[~found["kind"].isin([*ENDING_KINDS, *WHOLE_JOB_KINDS])]
 
 
 def hotspots_of(run: Selection) -> pd.DataFrame:

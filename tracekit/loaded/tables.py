@@ -16,6 +16,8 @@ from tracekit.job.account import syncs as _syncs
 from tracekit.job.comm import groups as _groups
 from tracekit.job.hang import tables as _hang_tables
 from tracekit.job.history import changes as _changes
+from tracekit.job.history import cycles as _cycles
+from tracekit.job.history import device_health as _device_health
 from tracekit.job.history import series as _series
 from tracekit.job.history import wall_time as _wall_time
 from tracekit.job.layout import pipeline as _pipeline
@@ -105,6 +107,18 @@ class Loaded(Selection):
     @_table(_wall_time.WALL_TIME)
     def wall_time(self) -> pd.DataFrame:
         return _wall_time.wall_time(self._watched.wall_time)
+
+    @_table(_wall_time.START_UP)
+    def start_up(self) -> pd.DataFrame:
+        return _wall_time.start_up(self._watched.wall_time)
+
+    @_table(_cycles.CYCLE)
+    def cycle(self) -> pd.DataFrame:
+        return _cycles.cycle_table(self._watched.history.cycle)
+
+    @_table(_device_health.DEVICE_HEALTH)
+    def device_health(self) -> pd.DataFrame:
+        return _device_health.device_health(self._watched.gpu_readings)
 
     @_table(_hang_tables.HANG_RANKS)
     def hang_ranks(self) -> pd.DataFrame:

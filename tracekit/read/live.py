@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -40,14 +40,39 @@ class Answer(msgspec.Struct):
     accepted: bool
 
 
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+class SampledStack(NamedTuple):
+    lines: list[int]  # indices into the samples' `lines`, the innermost first
+    may_wait: bool  # for another rank
+    in_model: bool
+
+
 class LineSamples(msgspec.Struct):
-    lines: list[tuple[str, int, str]]  # the file, the line's number and the function
-    step: list[Annotated[int, msgspec.Meta(ge=0, le=2**53)]]  # of each sample
-    line: list[int]  # an index into `lines`, for each sample
+    lines: list[tuple[str, int, str, int]]  # the file, the line's number, the function and a checksum
+    stacks: list[SampledStack]
+    step: list[Count]  # of each sample
+    stack: list[int]  # an index into `stacks`, for each sample
+    waits: list[tuple[Count, Count, Count]] = []  # a step, the time, and all waits for a core so far, in ms
 
     def __post_init__(self) -> None:
-        if len(self.step) != len(self.line) or not set(self.line) <= set(range(len(self.lines))):
+        lines = {line for stack in self.stacks for line in stack.lines}
+        are_known = lines <= set(range(len(self.lines))) and set(self.stack) <= set(range(len(self.stacks)))
+        if len(self.step) != len(self.stack) or not are_known:
             raise ValueError("the samples do not match their lines")
+
+
+class Updates(msgspec.Struct):
+    """Those of one of several optimizers."""
+
+    optimizer: str  # its class
+    line: tuple[str, int, str] | None
+    first: int  # This and `last` number the updates of all optimizers.
+    last: int
+    count: Annotated[int, msgspec.Meta(ge=0)]
+    timed: int  # how many of them `seconds` covers
+    seconds: float
 
 
 class WallTotals(msgspec.Struct):
@@ -55,6 +80,20 @@ class WallTotals(msgspec.Struct):
     steps: int
     seconds: dict[str, float]  # by part; training steps are the rest
     counts: dict[str, int]  # of the steps that held each part
+    before_first_step: dict[str, float] = {}  # the seconds of the parts that are timed calls
+    start_up: dict[str, float] = {}  # the seconds of `imports` and `compiling`
+    updates: list[Updates] = []
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    """None stands for what the device does not report."""
+
+    step: int
+    clock_mhz: float | None
+    temperature_c: float | None
+    power_w: float | None
+    throttled_by: list[str] | None
 
 
 class Heartbeat(msgspec.Struct):
@@ -99,6 +138,7 @@ class Failure(msgspec.Struct):
     exception: str = ""  # its type; empty if the script asked to exit
     reason: str = ""  # one of those in `protocol.live`, or empty
     status: int = 0  # of that exit
+    rank_is_known: bool = True  # It may not be before the process has joined its job.
 
 
 class Reaped(msgspec.Struct):
@@ -167,6 +207,16 @@ def read_record(path: Path, kind: type[Record]) -> Record | None:
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return msgspec.json.decode(text_of(path), type=kind)
     return None
+
+
+def gpu_readings(folder: Path) -> list[GpuReading]:
+    """A line that is damaged, or still being written, is left out."""
+    readings = []
+    with suppress(OSError):
+        for line in (folder / live.GPU_LOG).read_bytes().splitlines():
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                readings.append(msgspec.json.decode(line, type=GpuReading))
+    return readings
 
 
 def rank_folders(job_folder: Path) -> dict[int, Path]:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from tracekit.findings.finding import WHOLE_JOB_KINDS
 from tracekit.loaded import Loaded
 from tracekit.report.whole_job import hidden_ranks
 
@@ -23,7 +24,7 @@ _KINDS_BY_PAGE = {
     "pipeline": ("pipeline_bubble", "stage_imbalance"),
     "kernels": ("hotspot", "slow_kernel", "math_precision"),
     "operators": ("attention_backend", "padding", "recomputation", "repeated_compute", "unused_compute"),
-    "history": ("epoch_start", "evaluation", "frequent_checkpoints", "periodic_spike"),
+    "history": WHOLE_JOB_KINDS,
     "memory": ("exposed_copies",),
 }
 _PAGES = {kind: page for page, kinds in _KINDS_BY_PAGE.items() for kind in kinds}

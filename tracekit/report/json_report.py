@@ -53,6 +53,8 @@ KEYS = {
     "`step_changes` names, and of the first ranks.",
     "step_changes[]": "The `step_changes` table.",
     "wall_time[]": "The `wall_time` table.",
+    "start_up[]": "The `start_up` table.",
+    "cycle[]": "The `cycle` table.",
     "hang_ranks[]": "The `hang_ranks` table.",
     "hang_stacks[]": "The `hang_stacks` table.",
     "breakdown": "What `tracekit diff` reads: how the run was recorded, its findings, its `counts`, "
@@ -60,7 +62,16 @@ KEYS = {
     "each a list of kind, name, detail, mean us per step, "
     "standard deviation over the steps, and calls per step.",
 }
-_TABLES = ("findings", "warnings", "step_changes", "wall_time", "hang_ranks", "hang_stacks")
+_TABLES = (
+    "findings",
+    "warnings",
+    "step_changes",
+    "wall_time",
+    "start_up",
+    "cycle",
+    "hang_ranks",
+    "hang_stacks",
+)
 _TRACE_TABLES = ("kernels", "communication", "pipeline", "blame")
 _MOST_HISTORY_ROWS = 50_000  # about 15 MB of JSON
 

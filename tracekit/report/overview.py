@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tracekit.errors import TracekitError
-from tracekit.findings.finding import PERIODIC_SPIKE, WALL_TIME_PARTS, Basis
+from tracekit.findings.finding import WHOLE_JOB_KINDS, Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
 from tracekit.findings.wording import file_and_line
@@ -142,10 +142,11 @@ def saving_text(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
     """`saves 12.0 ms (8%)`, with what that rests on unless it is a replay of the whole job."""
     if pd.isna(finding["saving_us"]):
         return "leaves the step as long as it is"
-    if finding["kind"] == PERIODIC_SPIKE:
-        return f"saves about {duration(finding['saving_us'])} per step, as a mean over all steps"
-    if (part := WALL_TIME_PARTS.get(finding["kind"])) and (wall := wall_time_of(run)):
-        return f"saves up to {long_duration(wall.part_us[part])} ({wall.share(part):.0%} of the job)"
+    if finding["kind"] in WHOLE_JOB_KINDS:
+        if (wall := wall_time_of(run)) is None:
+            return f"saves about {duration(finding['saving_us'])} per step, as a mean over all steps"
+        total_us = finding["saving_us"] * wall.steps
+        return f"saves up to {long_duration(total_us)} ({total_us / wall.total_us:.0%} of the job)"
     job = basis_of(run)
     amount = (
         f"{duration(finding['saving_us'])} ({1000 * finding['saving_us'] / max(mean_step_ns(job), 1):.0%})"

@@ -5,10 +5,11 @@ import tokenize
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracekit.loaded import Loaded, has_traces, job_of
+from tracekit.loaded import Loaded, has_traces, job_of, watched_of
 from tracekit.model.samples import sampled_lines
 from tracekit.text import duration, printable, shorten
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
@@ -68,7 +69,8 @@ def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
 
 
 def _checksum(run: Loaded, site: Mapping[str, Any]) -> int | None:
-    lines = (line for file in job_of(run).files for line in sampled_lines(file.summary.info))
+    traced = (line for file in job_of(run).files for line in sampled_lines(file.summary.info))
+    lines = chain(traced, (line.site for change in watched_of(run).changes for line in change.lines))
     return next((one.checksum for one in lines if (one.file, one.line) == (site["file"], site["line"])), None)
 
 

@@ -9,6 +9,7 @@ from tracekit.execution.watched import Watched
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import state_of
 from tracekit.job.history.changes import headline
+from tracekit.job.history.cycles import cycle_text
 from tracekit.job.history.ending import crash_text, ending_text
 from tracekit.job.history.wall_time import shown_rows, wall_time, wall_time_text
 from tracekit.model.table import Table
@@ -89,6 +90,8 @@ def _notes(watched: Watched, now: float) -> list[str]:
     world_size = max((rank.heartbeat.world_size or 0 for rank in watched.ranks.values()), default=0)
     if unseen := set(range(world_size)) - watched.ranks.keys():
         notes.append(f"Nothing has come from {rank_list(unseen)}. Give all nodes the same -o and --run-id.")
+    if watched.history.cycle is not None:
+        notes.append(cycle_text(watched.history.cycle, ()))
     return notes + [f"{headline(change)}." for change in watched.changes if change.ongoing]
 
 

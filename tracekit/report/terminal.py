@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tracekit.findings.finding import ENDING_KINDS, PERIODIC_SPIKE, WALL_TIME_PARTS
+from tracekit.findings.finding import ENDING_KINDS, WHOLE_JOB_KINDS
 from tracekit.loaded import Loaded, cached, job_of, watched_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview, whole_run, whole_run_text
@@ -33,7 +33,7 @@ def verdict_text(run: Loaded, width: int = 80) -> str:
     if watched_of(run).crash is not None:  # Its fix follows, and the steps can wait.
         del lines[1:]
     for finding in run.findings().head(1).to_dict("records"):
-        if finding["kind"] in (*WALL_TIME_PARTS, PERIODIC_SPIKE):  # The verdict names only the usual step's.
+        if finding["kind"] in WHOLE_JOB_KINDS:  # The verdict names only the usual step's.
             lines.append(wrap(f"{finding['title']}.", width))
         lines.append(line_text(run, finding, width, indent="  "))
         lines.append(wrap(f"Fix: {_fix(run, finding)}", width))

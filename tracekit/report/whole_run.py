@@ -11,6 +11,7 @@ from tracekit.findings.finding import WALL_TIME_PARTS
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import TRAINING_THREADS
 from tracekit.job.history.changes import history_text, were_typical
+from tracekit.job.history.cycles import cycle_text
 from tracekit.job.history.ending import crash_text, end_of_hang_text, ending_text
 from tracekit.job.history.series import PART_COLUMNS
 from tracekit.job.history.wall_time import wall_time_text
@@ -60,10 +61,12 @@ def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
 
 
 def _with_wall_time(run: Loaded, on_steps: list[str]) -> list[str]:
-    """The sentence on the wall time leads if the largest finding comes from it."""
-    wall = wall_time_of(run)
+    """A cycle comes before its steps. The wall time leads if the largest finding comes from it."""
+    wall, cycle = wall_time_of(run), watched_of(run).history.cycle
     if wall is None:
         return on_steps
+    if cycle is not None:
+        on_steps = [cycle_text(cycle, _recorded_steps(run) if has_traces(run) else ()), *on_steps]
     leads = run.findings()["kind"].head(1).isin(list(WALL_TIME_PARTS)).any()
     return [wall_time_text(wall), *on_steps] if leads else [*on_steps, wall_time_text(wall)]
 

@@ -139,7 +139,9 @@ class MockCuda:
         cuda.device_count = lambda: 4
         cuda.memory_reserved = lambda gpu: 1
         cuda.max_memory_allocated = lambda gpu=None: 1000 * self._touch("memory", gpu)
-        cuda.get_device_properties = lambda gpu=None: types.SimpleNamespace(total_memory=8000)
+        cuda.get_device_properties = lambda gpu=None: types.SimpleNamespace(
+            total_memory=8000, uuid=f"card-{gpu}"
+        )
         torch._C._cuda_hasPrimaryContext = lambda gpu: gpu == 2
         cuda.synchronize = lambda gpu=None: self._touch("synchronize", gpu)
         cuda.current_stream = lambda gpu=None: _MockStream(self, self._touch("stream", gpu))

@@ -244,6 +244,18 @@ def runaway():
         optimizer.step()
 
 
+def on_mock_gpu():
+    from gpus import MockCuda
+
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.01)
+    MockCuda(step_ms=1)
+    while True:
+        weight.sum().backward()
+        optimizer.step()
+        time.sleep(0.05)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     dist.init_process_group(

@@ -9,6 +9,7 @@ from tests.support.live_job import LiveJob
 from tracekit.execution.watched import Watched
 from tracekit.findings.finding import Basis, Finding
 from tracekit.findings.rules.between_steps import with_findings_on_job
+from tracekit.job.history.history import History
 from tracekit.report.status import status_text
 from tracekit_collectors.recording.wall_clock import WallClock
 from tracekit_collectors.steps import activities
@@ -130,10 +131,19 @@ def test_the_parts_add_up_from_launch_to_exit(tmp_path):
     assert sentence in status_text(Watched(tmp_path), 200)
 
 
+def test_the_parts_of_start_up_add_up_to_it(tmp_path):
+    path = Job().periods(1, 0.0).saved(tmp_path) / "live/rank0/state"
+    state = json.loads(path.read_text())
+    state["wall"] |= {"start_up": {"imports": 2, "compiling": 4}, "before_first_step": {"epoch_start": 1}}
+    path.write_text(json.dumps(state))
+    seconds = (tracekit.load(tmp_path).start_up().set_index("part")["time_us"] / 1e6).round(3)
+    assert seconds.to_dict() == {"imports": 3 + 2, "loading": 10 - 7, "compiling": 4, "first_batch": 1}
+
+
 def test_findings_are_ranked_by_what_they_save_of_the_job(tmp_path):
     wall = Watched(Job().periods(4, 1.0, timed="checkpoints").saved(tmp_path)).wall_time  # 20 ms per step
     of_steps = [Finding(f"{ms} ms", [], "", "", "", saving_ns=ms * 1e6, basis=Basis.REPLAY) for ms in (30, 3)]
-    kinds = [finding.kind for finding in with_findings_on_job(of_steps, wall)]
+    kinds = [finding.kind for finding in with_findings_on_job(of_steps, History(wall=wall))]
     assert kinds == ["30 ms", "frequent_checkpoints", "3 ms"]
 
 

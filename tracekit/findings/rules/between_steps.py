@@ -6,6 +6,10 @@ from typing import NamedTuple
 from tracekit.findings.finding import WALL_TIME_PARTS, Basis, Finding
 from tracekit.findings.noise import MIN_SAVING_SHARE
 from tracekit.findings.price import WEIGHT_OF_ESTIMATE
+from tracekit.findings.remedy import Advice, Choice
+from tracekit.job.account.user_lines import LineTime
+from tracekit.job.history.change import Change
+from tracekit.job.history.history import History
 from tracekit.job.history.wall_time import WallTime, long_duration
 
 # Every job evaluates and saves. It is worth a finding from this share of the time after start-up.
@@ -19,6 +23,7 @@ class _Rule(NamedTuple):
     subject: str
     advice: str
     seen_as: str = ""  # the finding that a window gives if it holds this work
+    choices: tuple[Choice, ...] = ()
 
     @property
     def part(self) -> str:
@@ -43,20 +48,34 @@ _RULES = (
         "Waiting for each epoch's first batch",
         "If the DataLoader has workers, set `persistent_workers=True`. Otherwise look at what the dataset "
         "and the sampler do before their first item, such as filling a shuffle buffer.",
+        choices=(Choice("persistent_workers", True, None),),
     ),
 )
 
 
-def with_findings_on_job(of_steps: Sequence[Finding], wall: WallTime | None) -> list[Finding]:
+def with_findings_on_job(of_steps: Sequence[Finding], history: History) -> list[Finding]:
     """Savings are spread over all steps, so 20 s every 50 steps is weighed as 400 ms in each."""
-    findings = list(of_steps)
+    findings, wall = list(of_steps), history.wall
     if wall is None:
         return findings
     seen = {finding.cause or finding.kind for finding in of_steps}
     for rule in _RULES:
         if rule.seen_as not in seen and _is_large(wall, rule.part):
-            insert_by_saving(findings, _finding(wall, rule))
+            spikes = next((one for one in history.changes if part_of(one, wall) == rule.part), None)
+            insert_by_saving(findings, _finding(wall, rule, spikes))
     return findings
+
+
+def part_of(change: Change, wall: WallTime) -> str:
+    """The part of the wall time that these spikes are, if it is work that every job does; else ''."""
+    if change.count is None:
+        return ""
+    if change.evaluates:
+        return "evaluation"
+    if change.part == "checkpoint":
+        return "checkpoints"
+    is_first_batch = change.part == "data" and wall.part_us["epoch_start"] >= change.lost_us / 2
+    return "epoch_start" if is_first_batch else ""
 
 
 def insert_by_saving(findings: list[Finding], new: Finding) -> None:
@@ -78,16 +97,21 @@ def _is_large(wall: WallTime, part: str) -> bool:
     )
 
 
-def _finding(wall: WallTime, rule: _Rule) -> Finding:
-    us = wall.part_us[rule.part]
+def _finding(wall: WallTime, rule: _Rule, spikes: Change | None) -> Finding:
+    us, times = wall.part_us[rule.part], f"{wall.counts[rule.part]:,} times in {wall.steps:,} steps"
+    saving_ns, lines = 1000 * us / wall.steps, spikes.lines if spikes else ()
+    period = f", once every {spikes.period}" if spikes and spikes.period else ""
+    advice = Advice(rule.advice)
+    advice.choices = rule.choices
     return Finding(
         kind=rule.kind,
         ranks=[],
         title=f"{rule.subject} takes {wall.share(rule.part):.0%} of the job's wall time",
-        evidence=f"It came {wall.counts[rule.part]:,} times in {wall.steps:,} steps, and took "
+        evidence=f"It came {times}{period}, and took "
         f"{long_duration(us)} in all on rank {wall.rank}. The steps themselves took "
         f"{long_duration(wall.part_us['training'])}.",
-        advice=rule.advice,
-        saving_ns=1000 * us / wall.steps,
+        advice=advice,
+        sites=tuple(LineTime(line.site, line.of_growth * saving_ns) for line in lines),
+        saving_ns=saving_ns,
         basis=Basis.BOUND,
     )

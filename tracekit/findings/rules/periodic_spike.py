@@ -23,7 +23,6 @@ def with_findings_on_spike(
         if saving_ns >= MIN_SAVING_SHARE * 1000 * spike.before_us and not is_usual:
             title = f"In one step of every {spike.period}: {finding.title}"
             cause = finding.cause or finding.kind
-            insert_by_saving(
-                findings, replace(finding, kind=PERIODIC_SPIKE, cause=cause, title=title, saving_ns=saving_ns)
-            )
+            weighed = replace(finding, title=title, saving_ns=saving_ns, subject=str(spike.period))
+            insert_by_saving(findings, replace(weighed, kind=PERIODIC_SPIKE, cause=cause))
     return findings

@@ -1,12 +1,15 @@
 """One way in which steps were slower than usual, and the part and ranks in which the time went."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tracekit.job.history.series import PART_COLUMNS, Series
 from tracekit.model.columns import Array
+from tracekit.model.sites import Site
+from tracekit.model.vocabulary.stalls import EVALUATING_FUNCTION
 
 # Steps must differ by this factor to count as slower. A busy host moves them by a tenth or so.
 SLOWER = 1.2
@@ -16,6 +19,16 @@ _DOMINANT_SHARE = 0.6  # A part with this share of a rank's growth explains the 
 _NEGLIGIBLE_SHARE = 0.25  # A part with this share or less explains none of it.
 # No rank waits for another in the loader, and rarely in a save that the others do not make.
 _OWN_WORK = ("data_us", "checkpoint_us")
+
+
+class GrownLine(NamedTuple):
+    site: Site
+    of_growth: float  # its share of the added time
+    usual_share: float  # of the step
+    slow_share: float
+    samples: int
+    functions: frozenset[str]  # of the user's, that call it or that it calls
+    runs_model: bool
 
 
 @dataclass(frozen=True)
@@ -31,8 +44,30 @@ class Change:
     ranks: tuple[int, ...] = ()
     period: int | None = None
     count: int | None = None  # of spikes
-    evaluates: bool = False
-    lines: tuple[str, ...] = ()  # in which the added time is spent, as `train.py:41 in augment`
+    spike_steps: tuple[int, ...] = ()  # those that the log shows; a row of many steps shows only one
+    calls_eval: bool = False  # whether these steps call `model.eval()`, and the others do not
+    lines: tuple[GrownLine, ...] = ()  # in which the added time is spent, the costliest first
+    busy_cores: bool = False  # whether much of that time was a wait for a core
+    is_from_shares: bool = False  # Then `before_us` is worked out from a line's share, and was not timed.
+
+    @property
+    def evaluates(self) -> bool:
+        """A loop that never calls `model.eval()` is known by the name of its function."""
+        names = (name for line in self.lines[:1] if line.runs_model for name in line.functions)
+        is_named = self.count is not None and any(map(EVALUATING_FUNCTION.search, names))
+        return (self.calls_eval or is_named) and self.part != "checkpoint"
+
+    def shown_in(self, steps: Array) -> Array:
+        """How much of the change each step shows, from 0 to 1. NaN for those that are no fair comparison."""
+        first, last = self.first_step, self.last_step
+        if self.kind == "drift":
+            return np.where(steps >= first, np.minimum((steps - first) / max(last - first, 1), 1), np.nan)
+        if self.kind == "slowdown":
+            return np.where(steps <= last, steps >= first, np.nan)
+        if self.period is None:
+            return np.isin(steps, self.spike_steps).astype(float)
+        is_near = (steps > first - self.period) & (steps < last + self.period)
+        return np.where(is_near, (steps - first) % self.period == 0, np.nan)
 
     def holds(self, step: int) -> bool:
         """Whether a step shows this change."""
@@ -42,7 +77,7 @@ class Change:
             return step >= (self.first_step + self.last_step) / 2
         if self.period is not None:
             return (step - self.first_step) % self.period == 0
-        return self.kind == "slowdown"
+        return self.kind == "slowdown" or step in self.spike_steps
 
 
 def part_and_ranks(series: Series, usual_rows: Array, slow_rows: Array) -> tuple[str, tuple[int, ...]]:

@@ -82,6 +82,9 @@ def headline(change: Change) -> str:
     """What happened, as a sentence without its full stop."""
     before, after = duration(change.before_us), duration(change.after_us)
     first, last = change.first_step, change.last_step
+    if change.is_from_shares:
+        when = "little by little" if change.kind == "drift" else f"from about step {first}"
+        return f"One line grows {when}, so that steps take {after} by step {last} instead of {before}"
     if change.kind == "drift":
         return f"Steps drift from {before} at step {first} to {after} at step {last}"
     if change.kind == "slowdown":
@@ -102,10 +105,11 @@ def description(series: Series, change: Change) -> str:
     share = change.lost_us / max(series.total_us, 1)
     share_text = f"{share:.0%}" if share >= 0.01 else "under 1%"
     text = f"{headline(change)}, which cost {share_text} of the logged time."
-    is_evaluation = change.evaluates and change.part != "checkpoint"
-    where = "evaluation" if is_evaluation else _PART_WORDS.get(change.part)
+    if change.busy_cores and not change.lines:
+        return f"{text} The job was waiting for cores that other threads or processes used."
+    where = "evaluation" if change.evaluates else _PART_WORDS.get(change.part)
     on_ranks = f" on {rank_list(change.ranks)}" if change.ranks else ""
-    if series.on_accelerator and not is_evaluation and change.part not in ("data", "checkpoint"):
+    if series.on_accelerator and not change.evaluates and change.part not in ("data", "checkpoint"):
         # A host runs ahead of its GPU, and catches up wherever it syncs.
         if change.count:
             text += " This may be the CPU waiting for GPU work that it queued earlier."
@@ -113,7 +117,9 @@ def description(series: Series, change: Change) -> str:
     if where:
         text += f" The time goes to {where}{on_ranks}."
     if change.lines:
-        text += f" {'It' if where else 'The time'} is spent at {printable(' and '.join(change.lines))}."
+        places = " and ".join(f"{site.file}:{site.line} in {site.name}" for site, *_ in change.lines)
+        opening = "It" if where else f"The time{on_ranks}"
+        text += f" {opening} is spent at {printable(places)}."
     return text
 
 
@@ -176,7 +182,8 @@ def history_text(
         others = "the other" if changes else "all"
         count = "" if changes else f" {series.last_step:,}"
         sentences.append(f"The recorded {steps} typical of {others}{count} logged steps.")
-    if changes and not shown:
+    is_explained = all(one.lines or one.busy_cores or one.evaluates for one in changes[:_CHANGES_TOLD])
+    if changes and not shown and (watch_is_on or not is_explained):
         sentences.append(
             "To see why, choose the slow steps with --window, or record them with `tracekit capture`."
             if watch_is_on

@@ -31,6 +31,7 @@ class Departure:
     reason: str = ""  # one of those in `protocol.live`
     status: int = 0  # negative for a signal
     site: Site | None = None
+    rank_is_known: bool = True
 
     def is_like(self, other: "Departure") -> bool:
         return all(vars(self)[key] == vars(other)[key] for key in ("way", "exception", "status", "site"))
@@ -59,6 +60,8 @@ def crash_of(ranks: Mapping[int, LiveRank], job_status: int) -> Crash | None:
             one for one in own if one.time < victims[0].time or (may_be_later and not _was_ended(one, ranks))
         ]
     if own:
+        if not own[0].rank_is_known:
+            return Crash(own[0], (), (), ())
         alike = sorted(one.rank for one in own[1:] if one.is_like(own[0]))
         return Crash(own[0], (own[0].rank,), tuple(alike), victims, is_alone)
     return _without_known_cause(ranks, victims) if victims else None
@@ -70,7 +73,8 @@ def _departure(number: int, rank: LiveRank, job_status: int) -> Departure | None
         way = Way.EXCEPTION if failure.exception else Way.EXIT
         way = Way.COMMUNICATION if failure.reason in (LOST_PEER, TIMEOUT) else way
         site = users_site(stack_from(failure.frames))
-        return Departure(number, way, failure.time, failure.exception, failure.reason, failure.status, site)
+        how = (failure.exception, failure.reason, failure.status)
+        return Departure(number, way, failure.time, *how, site, failure.rank_is_known)
     if reaped is not None and not reaped.outlived:
         if reaped.status == -signal.SIGABRT and rank.has_stalled:  # how NCCL's watchdog ends a wait
             return Departure(number, Way.COMMUNICATION, reaped.time, reason=TIMEOUT, status=reaped.status)

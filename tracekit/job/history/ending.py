@@ -74,6 +74,7 @@ def crash_text(crash: Crash) -> str:
     else:
         what = _failure(first.status) if first.way == Way.SIGNAL else f"exited with status {first.status}"
     subject = "The training process" if crash.is_alone else f"{who} failed first: it"
+    subject = subject if first.rank_is_known else "Before it had joined the job, one of its processes"
     return f"{subject} {what}{place_text(first)}."
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,16 @@ class Series:
 
     def column(self, name: str) -> Array:
         return self.rows[name].to_numpy()
+
+    @cached_property
+    def rank_count(self) -> int:
+        return int(self.by_rank["rank"].nunique())
+
+    def has_row_for(self, steps: Array) -> Array:
+        """Profiled steps have none, nor has the time after the last step."""
+        starts, counts = self.column("step"), self.column("steps")
+        row = np.searchsorted(starts, steps, "right") - 1
+        return np.asarray((row >= 0) & (steps < (starts + counts)[row]))
 
 
 def series_of(logs: Mapping[int, pd.DataFrame], on_accelerator: bool) -> Series | None:

@@ -7,10 +7,12 @@ import pandas as pd
 
 from tracekit.job.history.change import SLOWER, Change, part_and_ranks
 from tracekit.job.history.series import Series, weighted_median
+from tracekit.job.slower import Margin, is_slower
 from tracekit.model.columns import Array
 
 # Fewer slow rows in a row than this are spikes.
 FEWEST_ROWS = 5
+_MARGIN = Margin(share=SLOWER - 1, share_of_one=SLOWER - 1, ranges=0)
 # A slowdown that grows or eases by less than this factor is still the same one.
 _SAME_SLOWDOWN = 1.5
 # A split must explain this many variances. Noise alone reaches about 2 log(n), which is under 20 here.
@@ -50,18 +52,13 @@ def drift(series: Series) -> Change | None:
 
 def slowdowns(series: Series) -> list[Change]:
     """Each is measured against all the earlier steps that were not slow."""
-    medians, steps = series.column("median_us"), series.column("steps")
+    medians = series.column("median_us")
     episodes: list[tuple[Array, Array]] = []  # the usual rows before each, and its slow rows
     usual = np.arange(0)
     for begin, end in pairwise(_boundaries(medians)):
         rows = np.arange(begin, end)
         level = np.median(medians[rows])
-        is_slow = (
-            len(usual) > 0
-            and level >= SLOWER * weighted_median(medians[usual], steps[usual])
-            and np.quantile(medians[rows], 0.25) > np.quantile(medians[usual], 0.75)
-        )
-        if not is_slow:
+        if not (len(usual) and is_slower(_quartiles(series, rows), _quartiles(series, usual), _MARGIN)):
             usual = np.append(usual, rows)
             continue
         if episodes and episodes[-1][1][-1] == begin - 1:
@@ -70,6 +67,13 @@ def slowdowns(series: Series) -> list[Change]:
                 rows = np.append(episodes.pop()[1], rows)
         episodes.append((usual, rows))
     return [_slowdown(series, usual, slow) for usual, slow in episodes]
+
+
+def _quartiles(series: Series, rows: Array) -> list[float]:
+    """They stand for the steps, of which a long job always has some slow and some fast ones."""
+    medians = series.column("median_us")[rows]
+    lower, upper = np.quantile(medians, [0.25, 0.75])
+    return [lower, weighted_median(medians, series.column("steps")[rows]), upper]
 
 
 def _slowdown(series: Series, usual: Array, slow: Array) -> Change:

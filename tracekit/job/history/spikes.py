@@ -8,15 +8,14 @@ import numpy as np
 from tracekit.job.history.change import Change, part_and_ranks
 from tracekit.job.history.series import Series
 from tracekit.model.columns import Array
+from tracekit_collectors.protocol.step_log import WARM_UP_STEPS, is_stall
 
-# A spike is this many times its neighbours. Without a period to vouch for it, it must stand out further.
-_SPIKE, _LONE_SPIKE = 1.5, 3.0
-_SHORTEST_LONE_SPIKE_US = 200_000  # A host's scheduler can hold a process up for less.
+# A spike is this many times its neighbours. Without a period to vouch for it, it must be a stall.
+_SPIKE = 1.5
 # Shorter spikes count too if this many, each this many times its neighbours, take this share of the run.
 # The spikes of that size on a busy host take 2% or so.
 _FREQUENT_COUNT, _FREQUENT_SPIKE, _FREQUENT_SHARE = 5, 2.0, 0.05
-_WARM_UP_STEPS = 2  # These still compile, tune and allocate, and DDP rebuilds its buckets.
-_SHORTEST_PERIOD = 3
+_SHORTEST_PERIOD = 2
 _PERIODS_TRIED = 8
 _MOST_PERIODS = 3
 _COVERAGE = 0.8  # Of the steps that a period predicts, at least this share must be spikes.
@@ -42,13 +41,13 @@ def spikes(series: Series) -> list[Change]:
 
 def _beyond_noise(series: Series, rows: Array) -> Array:
     """Those of the spikes without a period that are long, or that together take a fair share of the run."""
-    rows = rows[series.column("slowest_step")[rows] > _WARM_UP_STEPS]
+    rows = rows[series.column("slowest_step")[rows] > WARM_UP_STEPS]
     levels, slowest = series.column("level_us")[rows], series.column("slowest_us")[rows]
     excess = slowest - levels
     is_clear = slowest >= _FREQUENT_SPIKE * levels
     if is_clear.sum() >= _FREQUENT_COUNT and excess[is_clear].sum() >= _FREQUENT_SHARE * series.total_us:
         return np.asarray(rows[is_clear])
-    return np.asarray(rows[(slowest >= _LONE_SPIKE * levels) & (excess >= _SHORTEST_LONE_SPIKE_US)])
+    return np.asarray(rows[is_stall(slowest / 1e6, levels / 1e6, on_accelerator=False)])
 
 
 def _best_period(series: Series, rows: Array) -> tuple[int, Array] | None:
@@ -119,7 +118,7 @@ def _change(series: Series, usual: Array, rows: Array, period: int | None) -> Ch
     if period is not None:
         # A row of many steps shows only one of its spikes, and a profiled step has no row.
         count = (last_step - first_step) // period + 1
-        lost_us *= count / len(rows)
+        lost_us = count * _mean_excess_us(series, rows, period)
     is_single = series.column("steps")[rows] == 1
     part, ranks = part_and_ranks(series, usual, rows[is_single] if is_single.any() else rows)
     return Change(
@@ -134,8 +133,19 @@ def _change(series: Series, usual: Array, rows: Array, period: int | None) -> Ch
         ranks=ranks,
         period=period,
         count=count,
-        evaluates=bool((series.column("evaluated")[rows] > 0).all() and _rarely_evaluates(series, usual)),
+        spike_steps=tuple(steps.tolist()),
+        calls_eval=bool((series.column("evaluated")[rows] > 0).all() and _rarely_evaluates(series, usual)),
     )
+
+
+def _mean_excess_us(series: Series, rows: Array, period: int) -> float:
+    """The slowest of several spikes in one row would overstate them, so that row's total is used."""
+    steps, levels = series.column("steps")[rows], series.column("level_us")[rows]
+    holds_several = (steps > period) & (series.column("profiled")[rows] == 0)
+    spikes_held = np.where(holds_several, steps / period, 1)
+    total_excess = (series.column("duration_us")[rows] - steps * levels).clip(min=0)
+    excess = np.where(holds_several, total_excess, series.column("slowest_us")[rows] - levels)
+    return float(excess.sum() / spikes_held.sum())
 
 
 def _rarely_evaluates(series: Series, usual: Array) -> bool:

@@ -15,6 +15,10 @@ COLLECTOR_FILE = re.compile(r"/tracekit_collectors/")
 
 # Patterns over a frame's function, for loops that never call `model.eval()` or `torch.save`.
 EVALUATING_FUNCTION = re.compile(r"(^|_)(eval|evaluate|evaluation|validate|validation|val)(_|$)")
+ROLLOUT_FUNCTION = re.compile(
+    r"roll_?out|trajector|experience|self_?play|(collect|gather|run|play)_(episode|transition|game)"
+    r"|generate_and_score"
+)
 SAVING_FUNCTION = re.compile(r"(^|_)save(_|$)")
 DDP_BUFFER_SYNC = "_sync_buffers"  # the function in which DDP's forward pass broadcasts
 LOADER_FILE = re.compile(r"/torch/utils/data/dataloader\.py$")

@@ -15,6 +15,12 @@ Budget = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help="Stop after this long.  [default: 300, but at least 6 rounds]"),
 ]
+Steps = Annotated[
+    int | None, typer.Option(metavar="N", help="Steps per launch.  [default: chosen by the first launch]")
+]
+Warmup = Annotated[
+    int | None, typer.Option(metavar="N", help="Steps that are not timed.  [default: at least a third]")
+]
 AllowNumerics = Annotated[
     bool, typer.Option("--allow-numerics", help="Accept the rounding of TF32, autocast or torch.compile.")
 ]
@@ -32,12 +38,8 @@ def bench(
         list[str], typer.Argument(metavar="'COMMAND'...", help="Two or more jobs, each in quotes.")
     ],
     budget: Budget = None,
-    steps: Annotated[
-        int | None, typer.Option(metavar="N", help="Steps per launch.  [default: chosen by the first launch]")
-    ] = None,
-    warmup: Annotated[
-        int | None, typer.Option(metavar="N", help="Steps that are not timed.  [default: at least a third]")
-    ] = None,
+    steps: Steps = None,
+    warmup: Warmup = None,
     step_on: Annotated[str, typer.Option(help="What ends a step, as for collect.")] = "auto",
     allow_numerics: AllowNumerics = False,
     writable: Writable = None,

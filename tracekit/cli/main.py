@@ -19,6 +19,7 @@ from tracekit.cli import (
     export,
     mcp,
     status,
+    tune,
     whatif,
 )
 from tracekit.errors import TracekitError
@@ -35,6 +36,7 @@ app.command()(analyze.analyze)
 app.command()(whatif.whatif)
 app.command()(diff.diff)
 app.command()(bench.bench)
+app.command(context_settings=collect.CONTEXT_SETTINGS)(tune.tune)
 app.command()(crosscheck.crosscheck)
 app.command()(dashboard.dashboard)
 app.command()(export.export)

@@ -34,7 +34,7 @@ def brief(run: Loaded) -> Row:
 
 def fitted(head: Row, findings: list[Row], warnings: list[Row]) -> Row:
     """What does not fit is dropped from the end, and counted in `left_out`."""
-    report = head | {
+    report: Row = head | {
         "verdict": _clipped(head["verdict"], _VERDICT_BYTES),
         "findings": [],
         "warnings": _warnings(warnings),

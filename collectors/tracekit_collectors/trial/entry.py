@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from functools import partial
 
+from tracekit_collectors.protocol.overrides import OVERRIDES_VARIABLE
 from tracekit_collectors.protocol.trial import GUARDED, TRIAL_VARIABLE, Orders
 from tracekit_collectors.runtime.imports import when_imported
 from tracekit_collectors.trial import file_calls, native_writers, trackers
 from tracekit_collectors.trial.file_guard import FileGuard
+from tracekit_collectors.tuning.install import install
 
 
 def enter() -> None:
@@ -24,6 +26,8 @@ def enter() -> None:
     mark()
     os.register_at_fork(after_in_child=mark)
     when_imported("torch", lambda _: _join_the_collector(orders, guard))
+    if overrides := os.environ.get(OVERRIDES_VARIABLE):
+        install(overrides)
 
 
 def _mark_as_guarded(orders: Orders) -> None:

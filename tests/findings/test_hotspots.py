@@ -40,7 +40,7 @@ def test_a_simple_operator_that_takes_much_of_the_step_on_one_line(tmp_path, on_
     ("operator", "each_us", "lines"),
     [
         ("aten::div", 5000, (7, 7)),
-        ("aten::div", 10_000, (7, 8)),
+        ("aten::div", 10_000, (5, 7)),
         ("aten::_log_softmax", 20_000, (7, 7)),
         ("aten::mkldnn_rnn_layer", 20_000, (7, 7)),
     ],
@@ -48,6 +48,28 @@ def test_a_simple_operator_that_takes_much_of_the_step_on_one_line(tmp_path, on_
 )
 def test_ordinary_work_is_no_finding(tmp_path, operator, each_us, lines):
     assert not findings_of(job(tmp_path, operator, each_us, lines), "hotspot")
+
+
+def test_a_formula_over_consecutive_lines_counts_as_a_whole(tmp_path):
+    """Each line takes 10%, and trains: its operator has a backward pass."""
+    samples = sampled((20, at(7)), (10_020, at(8)), (20_020, at(9)))
+    trace = Handmade(backend="gloo", tracekit={"samples": samples}).op("aten::mm", 20_000, 80_000)
+    for number in (0, 1):
+        trace.op("aten::div", 10_000 * number, 10_000 * number + 5000, **{"Sequence number": number})
+        start, node = 80_000 + 5000 * number, {"Sequence number": number, "Fwd thread id": 1}
+        trace.op("autograd::engine::evaluate_function: DivBackward0", start, start + 5000, **node)
+        trace.op("aten::mul", start, start + 5000)
+    finding = finding_of(load(tmp_path, trace.steps(0, STEP)), "hotspot")
+    assert {line for line, _ in places(finding)} == {7, 8}
+    assert finding["saving_us"] == pytest.approx(20_000, rel=0.01)
+
+
+def test_an_operator_that_takes_most_of_the_step_does_not_set_its_own_standard(tmp_path):
+    """The batched product has a hundredth of the other's FLOPs, and takes nine times as long."""
+    trace = Handmade(backend="gloo", tracekit={"samples": sampled((20, at(7)), (90_020, at(9)))})
+    trace.op("aten::bmm", 0, 90_000, **{"Input Dims": [[10, 100, 100]] * 2, "Input type": ["float"] * 2})
+    trace.op("aten::mm", 90_000, STEP, **{"Input Dims": [[1000, 1000]] * 2, "Input type": ["float"] * 2})
+    assert places(finding_of(load(tmp_path, trace.steps(0, STEP)), "hotspot"))[0][0] == 7
 
 
 def test_a_job_with_no_fault_is_told_its_lines_and_what_that_rests_on(tmp_path):

@@ -108,11 +108,12 @@ def test_which_frames_are_the_users(frame, expected):
 def inspected(*operators):
     """Each operator is a name and its lines, the outermost first."""
     lines = sorted({line for _, stack in operators for line in stack})
+    stacks = [stack for _, stack in operators]
     return Dataflow(
         first_step=9,
         lines=[("train.py", line, "train", 0) for line in lines],
-        places=[Place(tuple(map(lines.index, stack)), -1, False, False) for _, stack in operators],
-        operators=[Operator(name, Effect.PURE, 0, place) for place, (name, _) in enumerate(operators)],
+        places=[Place(tuple(map(lines.index, stack)), -1, False, False) for stack in stacks],
+        operators=[Operator(name, Effect.PURE, 0, stacks.index(stack)) for name, stack in operators],
         modules=[],
         setup_lines={},
         has_loader=False,
@@ -138,3 +139,12 @@ def test_an_operator_between_samples_takes_its_line_from_the_inspected_steps(
     relus = [("aten::relu", lines) for lines in relu_lines]
     flow = inspected(("aten::mm", mm_lines), *relus, ("aten::sum", (40, 6)))
     assert lines_at(tmp_path, trace, 150, 350, 550, dataflow=flow) == [5, expected, 6]
+
+
+def test_a_call_that_holds_the_gil_between_two_operators_of_a_line_has_that_line(tmp_path):
+    """As `torch.tensor` does while it converts a list. The sampler gets no turn until the next operator."""
+    trace = with_samples((50, at(4)), (850, at(5)), (950, at(6))).steps(0, 1000)
+    trace.op("aten::empty", 100, 110).op("aten::to", 800, 900)
+    flow = inspected(("aten::empty", (5,)), ("aten::to", (5,)))
+    assert lines_at(tmp_path, trace, 400) == [0]
+    assert lines_at(tmp_path, trace, 400, dataflow=flow) == [5]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tracekit.findings.claims import caused_by, mean_time_ns, part_of
 from tracekit.findings.spots import whole_account
+from tracekit.job.account.places import is_layer
 from tracekit.job.comparison import excess_share, in_usual_step
 from tracekit.job.counted_steps import job_steps, mean_step_ns, spoiled_steps, weights
 from tracekit.job.job import Job, once
@@ -16,8 +17,7 @@ from tracekit.model.columns import Array
 from tracekit.model.frames import key_codes, passing
 from tracekit.model.terms import HOST_CAUSES, Cause, Owner, Phase
 from tracekit.model.vocabulary.host_time import is_aten_operator
-from tracekit.model.vocabulary.spans import depends_on_data, is_costly_layer
-from tracekit.summary.flop_counts import FAMILIES
+from tracekit.model.vocabulary.spans import depends_on_data
 
 # The ordinary cost of running operators one by one. Each of the other owners has a setting of its own.
 GENERAL_OWNERS = (Owner.PYTHON, Owner.OPERATOR, Owner.AUTOGRAD, Owner.SYNC_REFILL)
@@ -27,6 +27,7 @@ _SIMPLE_CLASSES = ("elementwise", "copy", "reduction")
 _TIMES_EXPECTED = 5
 _ORDINARY_TRANSFERS = 0.25  # of the step; the healthy jobs of benchmarks/mistakes.py expose up to 20%
 _GOOD_RATE_QUANTILE = 0.75  # of the time in which the device computes; the very best rates come from caches
+_LEAST_WEIGHT = 0.02  # Operators with less of the time than this are too small to set a standard.
 
 
 def over_peers(job: Job, cells: pd.DataFrame, steps: Array) -> pd.DataFrame:
@@ -65,7 +66,7 @@ def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     work_ns, usual_ns = cells["work_ns"].to_numpy(), expected_ns(job, cells)
     too_slow = (is_sized & (work_ns > _TIMES_EXPECTED * usual_ns)) * (1 - usual_ns / np.maximum(work_ns, 1))
     is_dispatch = is_among(cells["owner"].to_numpy(), GENERAL_OWNERS) & (cause == Cause.HOST_DISPATCH)
-    is_side_work = cells["side_work"] & ((cause != Cause.COMPUTE) | ~_is_layer(cells))
+    is_side_work = cells["side_work"] & ((cause != Cause.COMPUTE) | ~is_layer(cells))
     is_transfer = cause == Cause.COMM_TRANSFER
     transfers_stand_out = mean_time_ns(job, cells[is_transfer]) > _ORDINARY_TRANSFERS * mean_step_ns(job)
     conditions = [is_side_work, is_dispatch, is_transfer, cause != Cause.COMPUTE, is_simple(cells)]
@@ -73,19 +74,17 @@ def over_cost(job: Job, cells: pd.DataFrame) -> pd.DataFrame:
     return part_of(cells, np.select(conditions, shares, too_slow))
 
 
-def _is_layer(cells: pd.DataFrame) -> Array:
-    """Whether a cell is one of a model's usual layers, on which a healthy job can spend most of its step."""
-    return passing(cells["operator"], is_costly_layer) | passing(cells["kernel_class"], FAMILIES.__contains__)
-
-
 def _is_plain(cells: pd.DataFrame) -> Array:
     """Whether a cell's operator is one of torch's own and no layer, so that its bytes tell its cost."""
-    return np.asarray(passing(cells["operator"], is_aten_operator) & ~_is_layer(cells))
+    return np.asarray(passing(cells["operator"], is_aten_operator) & ~is_layer(cells))
 
 
 def is_simple(cells: pd.DataFrame) -> Array:
-    """Whether a cell is elementwise work, a copy or a reduction at a known line, or indexes or sorts."""
-    at_a_line = passing(cells["kernel_class"], _SIMPLE_CLASSES.__contains__) & (cells["place"] > 0)
+    """Whether a cell is elementwise work, a copy or a reduction at a known line, or indexes or sorts.
+
+    A line that calls a model stands for many lines of a library.
+    """
+    at_a_line = passing(cells["kernel_class"], _SIMPLE_CLASSES.__contains__) & ~cells["calls_model"]
     moves_data = passing(cells["operator"], depends_on_data) & (cells["phase"] != Phase.OPTIMIZER)
     return np.asarray(_is_plain(cells) & (at_a_line | moves_data))
 
@@ -101,15 +100,23 @@ def good_rates(job: Job) -> dict[str, float]:
     """The `flops` and `bytes` per nanosecond that the device reaches; infinite without shapes."""
     work = caused_by(whole_account(job), Cause.COMPUTE)
     work = work[(work["work_ns"] > 0) & (weights(job, work["step_index"]) > 0)]
-    rates = {}
-    for amount in ("flops", "bytes"):
-        sized = work[work[amount] > 0]
-        rate = (sized[amount] / sized["work_ns"]).to_numpy()
-        order = np.argsort(rate)
-        elapsed_ns = np.cumsum(sized["work_ns"].to_numpy()[order])
-        good = elapsed_ns >= _GOOD_RATE_QUANTILE * sized["work_ns"].sum()
-        rates[amount] = float(rate[order][good].min(initial=np.inf))
-    return rates
+    # A large product moves few bytes in its time, so the other operators may show a better rate.
+    bytes_rate = max(_good_rate(work, "bytes"), _good_rate(work[work["flops"] == 0], "bytes"))
+    return {"flops": _good_rate(work, "flops") or np.inf, "bytes": bytes_rate or np.inf}
+
+
+def _good_rate(work: pd.DataFrame, amount: str) -> float:
+    """A call that takes most of the time would set its own standard, so it weighs as much as the rest."""
+    sized = work[work[amount] > 0]
+    if not len(sized):
+        return 0.0
+    work_ns = sized["work_ns"].to_numpy()
+    call = codes_of(*(key_codes(sized[key].array) for key in ("line", "operator")))
+    call_ns = np.bincount(call, work_ns)[call]
+    weight = work_ns * np.clip((work_ns.sum() - call_ns) / call_ns, _LEAST_WEIGHT, 1)
+    rate = sized[amount].to_numpy() / work_ns
+    order = np.argsort(rate)
+    return float(rate[order][np.cumsum(weight[order]) >= _GOOD_RATE_QUANTILE * weight.sum()][0])
 
 
 def stalled_share(cells: pd.DataFrame) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tracekit.findings.candidate import Candidate
 from tracekit.job.account.cells import cells as all_cells
-from tracekit.job.account.places import line_places
+from tracekit.job.account.places import is_layer, line_places
 from tracekit.job.counted_steps import mean_step_ns, weights
 from tracekit.job.job import Job
 from tracekit.model.arrays import codes_of, group, max_by, pick
@@ -17,7 +17,7 @@ from tracekit.model.frames import key_codes
 
 # Of the step. The largest spots of the healthy jobs in benchmarks/mistakes.py stay below it.
 LARGE_SHARE = 0.12
-# A line that calls a model runs dozens of different operators; a formula or a loop's body runs a few.
+# A line that calls a model runs layers among dozens of operators; a formula or a loop's body runs a few.
 _MOST_OPERATORS_IN_LINE = 8
 
 
@@ -35,7 +35,8 @@ def whole_account(job: Job) -> pd.DataFrame:
     operator = key_codes(cells["operator"].array)
     pairs = group(line, operator)[1]
     operator_count = np.bincount(line[pairs], cells["operator"].to_numpy()[pairs] != "")[line]
-    is_whole = side_work | ((place > 0) & (operator_count <= _MOST_OPERATORS_IN_LINE))
+    has_layers = np.bincount(line, is_layer(cells))[line] > 0
+    is_whole = side_work | ((place > 0) & ~(has_layers & (operator_count > _MOST_OPERATORS_IN_LINE)))
     spot = codes_of(place, np.where(is_whole, -1, operator))
     return cells.assign(share=1.0, side_work=side_work, place=place, spot=spot, calls_model=~is_whole)
 

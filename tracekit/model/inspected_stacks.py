@@ -31,14 +31,21 @@ def with_inspected_lines(found: Stacks, sample_times: Array, calls: PlacedCalls,
     call = _call_at(calls, intervals.start)
     rows = np.flatnonzero(call >= 0)
     stack, place = intervals.stack[rows], calls.place[call[rows]]
-    pair, example = group(stack, place)
-    pairs = zip(stack[example].tolist(), place[example].tolist(), strict=True)
-    agrees = np.array([lines_of_stack[one] == lines_of_place[other] for one, other in pairs], bool)[pair]
+    is_python = calls.is_python[call[rows]]
+
+    def fits(stack: int, place: int, is_python: bool) -> bool:
+        """Between two operators, a line may call further functions."""
+        lines, wanted = lines_of_stack[stack], lines_of_place[place]
+        return wanted == (lines[: len(wanted)] if is_python else lines)
+
+    code, first = group(stack, place, is_python)
+    agrees = np.array(list(map(fits, stack[first], place[first], is_python[first])), bool)[code]
 
     is_sampled = marked(_call_at(calls, sample_times), len(calls))[call[rows]]
-    if agrees[is_sampled].sum() < _LEAST_AGREEING * is_sampled.sum():
+    is_check = is_sampled & ~is_python
+    if agrees[is_check].sum() < _LEAST_AGREEING * is_check.sum():
         return found
-    votes = np.bincount(place, np.where(agrees, 1, -1) * is_sampled, len(flow.places))
+    votes = np.bincount(place, np.where(agrees, 1, -1) * is_check, len(flow.places))
     corrected = ~agrees & ~is_sampled & (votes[place] >= 0)
 
     # A sampled stack also has modules and libraries' lines. They hold as far as its lines agree.

@@ -23,12 +23,13 @@ _MOST_UNEQUAL = 1.5
 @dataclass
 class PlacedCalls(Intervals):
     place: Array  # in `Dataflow.places`
+    is_python: Array  # whether it is no operator, but the time between two of one place
 
 
 class TimedCalls:
     """The timed steps' outermost operators that compute, each with its inspected `operator` or -1.
 
-    `places` holds those of the forward pass whose place is known, views included.
+    `places` holds the calls outside backward whose place is known, views included.
     """
 
     def __init__(self, calls: Calls, markers: Markers, flow: Dataflow) -> None:
@@ -58,8 +59,7 @@ class TimedCalls:
                 is_exact[own] = len(same) == len(own)
 
         place = pick(np.array([one.place for one in flow.operators], np.int64), operator)
-        placed = is_exact & (node < 0) & (place >= 0)
-        self.places = PlacedCalls(calls.start[call[placed]], calls.end[call[placed]], place[placed])
+        self.places = _places(calls.start[call], calls.end[call], np.where(is_exact & (node < 0), place, -1))
 
         is_view = np.array([one.effect == Effect.VIEW for one in flow.operators], bool)
         computes = ~pick(is_view, operator, False)
@@ -77,3 +77,12 @@ class TimedCalls:
         latest = count_until(self.start, times) - 1
         following = np.where(times < pick(self.end, latest, 0), latest, latest + 1)
         return pick(self.operator, latest), np.append(self.operator, -1)[following]
+
+
+def _places(start: Array, end: Array, place: Array) -> PlacedCalls:
+    """Each call is followed by the Python up to the next, which has a place if both have the same."""
+    cuts = np.column_stack([start, end]).ravel()
+    between = np.where(place == np.append(place[1:], -1), place, -1)
+    places = np.column_stack([place, between]).ravel()[:-1]
+    calls = PlacedCalls(cuts[:-1], cuts[1:], places, is_python=np.arange(len(places)) % 2 == 1)
+    return calls.take(places >= 0)

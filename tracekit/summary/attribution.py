@@ -166,12 +166,16 @@ class Attribution:
         return np.asarray(nodes[~fits[pair]])
 
     def _last_with(self, number: Array, candidates: Array, nodes: Array) -> Array:
-        """For each node, the last of the candidates to begin before it under its number, or -1."""
+        """For each node, the last of the candidates to begin before it under its number, or -1.
+
+        A write to a view makes a second node, `CopySlices`, which has the number after its call's.
+        """
         both = np.concatenate([candidates, nodes])
         place = np.argsort(np.lexsort((both, self.calls.start[both], number[both])))  # by number, then start
         candidate_place, node_place = np.split(place, [len(candidates)])
         found = pick(candidates, last_before(candidate_place, node_place))
-        return np.where(pick(number, found) == number[nodes], found, -1)
+        is_second = self.calls.named(lambda name: name.endswith("CopySlices"))[self.calls.path[nodes]]
+        return np.where(pick(number, found) >= number[nodes] - is_second, found, -1)
 
     def open_at(self, start: Array, end: Array, thread: Array, at: Array, at_thread: Array) -> Array:
         """Of some spans, the innermost that is open at each time on its thread; or -1."""

@@ -114,3 +114,11 @@ def test_an_estimate_counts_a_third_in_the_order(tmp_path, copy_us, kinds):
         trace.op("aten::mm", 8, 20).kernel(10, 6 + copy_us, 995, "ampere_sgemm_128x64_nn")
         trace.call("cudaDeviceSynchronize", 25, 998)
     assert load(tmp_path, trace).findings()["kind"].tolist() == kinds
+
+
+@pytest.mark.parametrize(("operator", "is_found"), [("aten::mm", True), ("aten::cumsum", False)])
+def test_float64_counts_where_a_matrix_product_has_it(tmp_path, operator, is_found):
+    inputs = {"Input Dims": [[64, 64]] * 2, "Input type": ["double"] * 2}
+    run = load(tmp_path, Handmade(backend="gloo").op(operator, 0, 910, **inputs).steps(0, 1000))
+    savings = [finding["saving_us"] for finding in findings_of(run, "math_precision")]
+    assert savings == ([pytest.approx(450)] if is_found else [])

@@ -10,6 +10,7 @@ from tests.support.handmade import AUTOGRAD, Handmade, load
 from tests.support.profiled import profiled
 from tests.support.training import A100, GEMM, SQUARE
 from tracekit.loaded import job_of
+from tracekit.summary.avoidable.rows import Reason
 
 GIB = 2**30
 
@@ -50,6 +51,11 @@ def gradient_penalty(model, x):
     return gradient.square()
 
 
+def second_order(model, x):
+    gradients = torch.autograd.grad(model(x).sum(), list(model.parameters()), create_graph=True)
+    return sum(gradient.square().sum() for gradient in gradients)
+
+
 @pytest.mark.parametrize(
     ("forward", "passes_repeated"),
     [
@@ -57,6 +63,7 @@ def gradient_penalty(model, x):
         (lambda model, x: checkpoint(model, x, use_reentrant=True), 1),
         (lambda model, x: checkpoint(model, x, use_reentrant=False), 1),
         (gradient_penalty, 0),
+        (second_order, 0),
     ],
 )
 def test_only_a_repeated_forward_is_left_out_of_the_models_flops(tmp_path, forward, passes_repeated):
@@ -66,3 +73,4 @@ def test_only_a_repeated_forward_is_left_out_of_the_models_flops(tmp_path, forwa
     rows = job_of(run).gather("products")
     repeated = ((rows["flops"] - rows["model_flops"]) * rows["calls"]).sum()
     assert repeated == passes_repeated * 2 * 4 * (16 * 32 + 32 * 8)
+    assert (job_of(run).gather("avoidable")["reason"] == Reason.RECOMPUTATION).any() == bool(passes_repeated)

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions do not get what the GPU's tensor cores can give."""
+"""The model computes in a slower number format or layout than it could."""
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
-from tracekit.summary.avoidable.precision import ALIGNMENT, SPEEDUP
+from tracekit.summary.avoidable.precision import ALIGNMENT, FLOAT64_SPEEDUP, SPEEDUP
 from tracekit.summary.avoidable.rows import Reason
 from tracekit.summary.gpu_formats import TF32
 
@@ -20,10 +20,15 @@ _NOUNS = {"gemm": "Matrix products", "convolution": "Convolutions"}
 
 PAD_SIZES = Remedy(f"Pad {{sizes}} to a multiple of {ALIGNMENT}, or better of 64.")
 CHANNELS_LAST = Remedy("Convert the model and its input with `.to(memory_format=torch.channels_last)`.")
+USE_FLOAT32 = Remedy(
+    "Unless the model needs that precision, convert it and its inputs with `.float()`. float64 comes from "
+    "NumPy's arrays, `.double()` or `torch.set_default_dtype`.",
+    caution="That changes the numerics.",
+)
 
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
-    rows = avoidable(job, *SPEEDUP, Reason.LAYOUT)
+    rows = avoidable(job, *SPEEDUP, Reason.LAYOUT, Reason.FLOAT64)
     saved_by_reason = rows.groupby("reason")["saved_ns"].sum().sort_values(ascending=False)
     advised = saved_by_reason[saved_by_reason >= _LEAST_OF_LEADER * saved_by_reason.max()].index
     rows = rows[rows["reason"].isin(advised)]
@@ -50,6 +55,8 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 
 
 def _statement(reason: Reason, rows: pd.DataFrame, time: str) -> str:
+    if reason == Reason.FLOAT64:
+        return f"The model computes in float64, for {time}"
     if reason == Reason.LAYOUT:
         return f"cuDNN transposes tensors between NCHW and NHWC for {time}"
     if reason == Reason.MISALIGNED:
@@ -63,17 +70,20 @@ def _statement(reason: Reason, rows: pd.DataFrame, time: str) -> str:
 
 
 def _assumption(reasons: list[Reason]) -> str:
-    kernels = {Reason.FLOAT32: "float32", Reason.TF32: "TF32", Reason.MISALIGNED: "misaligned"}
+    speedups = {**SPEEDUP, Reason.FLOAT64: FLOAT64_SPEEDUP}
     assumed = [
-        f"the {kernels[reason]} kernels get {SPEEDUP[reason]:g} times as fast"
-        if reason in kernels
+        f"the {reason.word.replace('tf', 'TF')} kernels get {speedups[reason]:g} times as fast"
+        if reason in speedups
         else "the transposes go away"
         for reason in reasons
     ]
-    return f"The kernels' names show this. The estimate assumes that {' and '.join(assumed)}."
+    source = "operators' inputs" if reasons[0] == Reason.FLOAT64 else "kernels' names"
+    return f"The {source} show this. The estimate assumes that {' and '.join(assumed)}."
 
 
 def _advice(job: Job, reason: Reason, rows: pd.DataFrame) -> list[str]:
+    if reason == Reason.FLOAT64:
+        return [USE_FLOAT32.for_job(job)]
     if reason == Reason.LAYOUT:
         return [CHANNELS_LAST.for_job(job)]
     if reason == Reason.MISALIGNED:

@@ -4,7 +4,7 @@ from tracekit.model.activity import Activity
 from tracekit.model.intervals import Intervals
 from tracekit.summary.avoidable.attention import attention_rows
 from tracekit.summary.avoidable.collectives import RedundantRows, redundant_collectives
-from tracekit.summary.avoidable.precision import precision_rows
+from tracekit.summary.avoidable.precision import float64_rows, precision_rows
 from tracekit.summary.avoidable.recomputation import recomputation_rows
 from tracekit.summary.avoidable.rows import AvoidableRows, no_rows, summed
 from tracekit.summary.avoidable.updates import update_rows
@@ -24,6 +24,7 @@ def avoidable_work(
         *recomputation_rows(activity, segments, recomputing),
         *attention_rows(activity),
         *precision_rows(activity, account.kernel_keys, account.work_key),
+        float64_rows(account.attribution),
         *update_rows(activity),
     ]
     return summed(AvoidableRows.concat(parts), activity, account), redundant

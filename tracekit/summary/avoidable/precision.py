@@ -1,4 +1,4 @@
-"""Matrix kernels that leave a GPU's tensor cores idle or starved, and transposes around convolutions."""
+"""Matrix kernels that leave tensor cores idle or starved, transposes around convolutions, and float64."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from tracekit.model.arguments import per_args
 from tracekit.model.arrays import pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.nesting import enclosing
-from tracekit.model.terms import Mode
+from tracekit.model.terms import Mode, WorkKind
 from tracekit.model.vocabulary import slow_math
+from tracekit.summary.attribution import Attribution
 from tracekit.summary.avoidable.rows import AvoidableRows, Reason, device_rows
 from tracekit.summary.device import KernelKeys
 from tracekit.summary.gpu_formats import gpu_formats
@@ -20,6 +21,8 @@ from tracekit.summary.shapes import Inputs
 # cores are 3.4 (H20) to 16 (A100) times as fast as float32, and twice as fast as TF32.
 SPEEDUP = {Reason.FLOAT32: 3.0, Reason.TF32: 1.5, Reason.MISALIGNED: 2.0}
 ALIGNMENT = 8  # 16-bit numbers in the 16 bytes that tensor cores load at once
+# float32 halves the bytes, and no CPU or GPU needs more than half the time for it, tensor cores aside.
+FLOAT64_SPEEDUP = 2.0
 _FIXED_COST_NS = 10_000  # a matrix kernel takes about this long however little it has to do
 
 
@@ -35,11 +38,32 @@ def precision_rows(activity: Activity, keys: KernelKeys, key: Array) -> list[Avo
     found = [device_rows(activity, Reason.LAYOUT, np.flatnonzero(transposes[key]))]
     for reason, speedup in SPEEDUP.items():
         rows = np.flatnonzero((math == reason.word)[key])
-        duration = activity.work.end[rows] - activity.work.start[rows]
-        saved_ns = np.maximum(duration - _FIXED_COST_NS, 0) * (1 - 1 / speedup)
         detail = _odd_sizes(activity, rows) if reason == Reason.MISALIGNED else keys.kernel_class[key[rows]]
-        found.append(device_rows(activity, reason, rows, saved_ns, detail))
+        found.append(device_rows(activity, reason, rows, _saved_ns(activity, rows, speedup), detail))
     return found
+
+
+def float64_rows(attribution: Attribution) -> AvoidableRows:
+    """The work of the operators that are given a float64 tensor, if that includes a matrix product.
+
+    A metric or a sum is often kept in float64 on purpose, but a model's layers seldom are.
+    """
+    activity = attribution.activity
+
+    def has_float64(call: Array) -> Array:
+        arguments = pick(attribution.args, call, 0)
+        return per_args(activity, arguments, lambda args: "double" in Inputs.of(args).types_text(), bool)
+
+    rows = np.zeros(0, np.int64)
+    if has_float64(attribution.product).any():
+        computes = activity.work.kind == WorkKind.COMPUTE
+        rows = np.flatnonzero(computes & has_float64(pick(attribution.operator, activity.work.call)))
+    return device_rows(activity, Reason.FLOAT64, rows, _saved_ns(activity, rows, FLOAT64_SPEEDUP))
+
+
+def _saved_ns(activity: Activity, rows: Array, speedup: float) -> Array:
+    duration = activity.work.end[rows] - activity.work.start[rows]
+    return np.asarray(np.maximum(duration - _FIXED_COST_NS, 0) * (1 - 1 / speedup))
 
 
 def _odd_sizes(activity: Activity, rows: Array) -> Array:

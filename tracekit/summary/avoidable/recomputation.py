@@ -22,9 +22,12 @@ def recomputing(activity: Activity) -> Intervals:
     """
     calls = activity.calls
     is_node = calls.named(is_autograd_node)
+    is_aten = calls.named(ATEN_OPERATOR.match)
     # The span right below a node is its backward function, which bears the number of its forward call.
-    below_function = (calls.paths.nearest_name(is_node) >= 0) & ~is_node & ~is_node[calls.paths.parent]
-    inside = np.flatnonzero((below_function & ~calls.communicates)[calls.path[: calls.training]])
+    # Beside it stand the operators that sum a broadcast gradient.
+    is_function = is_node[calls.paths.parent] & ~is_aten
+    in_node = (calls.paths.nearest_name(is_node) >= 0) & ~is_node & ~is_function
+    inside = np.flatnonzero((in_node & ~calls.communicates)[calls.path[: calls.training]])
     recorded = inside[activity.trace.host.sequence[calls.row[inside]] >= 0]
     if not len(recorded):
         return union(recorded, recorded)
@@ -34,12 +37,11 @@ def recomputing(activity: Activity) -> Intervals:
     start = min_by(codes, calls.start[recorded], len(first))
     end = max_by(codes, calls.end[recorded], len(first))
     # In a CPU trace, the time between a node's operators is work too.
-    by_operator = (activity.work.kind == WorkKind.COMPUTE) & below_function[activity.work_path]
+    by_operator = (activity.work.kind == WorkKind.COMPUTE) & in_node[activity.work_path]
     launches = np.sort(activity.work.launch[by_operator])
     goes_on = count_before(launches, calls.end[node[first]]) > count_before(launches, end)
     # TorchScript numbers the spans of its fused kernels, whether autograd records them or not.
-    is_aten = calls.named(ATEN_OPERATOR.match)[calls.path[recorded]]
-    is_forward = goes_on & marked(codes[is_aten], len(first))
+    is_forward = goes_on & marked(codes[is_aten[calls.path[recorded]]], len(first))
     return union(start[is_forward], end[is_forward])
 
 

@@ -29,6 +29,7 @@ class Reason(Term):
     MISALIGNED = 9
     LAYOUT = 10
     CPU_UPDATE = 11  # an optimizer's compute, much of which fusing it would remove
+    FLOAT64 = 12
 
 
 @dataclass

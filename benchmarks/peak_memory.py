@@ -60,14 +60,14 @@ CHANGES = {
     ],
 }
 # The copies of the float32 model that all ranks hold together: parameters, gradients and optimizer state.
-# DeepSpeed's state has a master copy beside Adam's two. Its first two stages free the gradients as they step.
+# In DeepSpeed's first two stages, the state has a master copy beside Adam's two.
 COPIES = {
     DDP: (2, 2, 4),
     FSDP2: (1, 1, 2),
     ZERO: (2, 2, 2),
-    replace(DDP, parallel="deepspeed1"): (2, 0, 3),
-    replace(DDP, parallel="deepspeed2"): (2, 0, 3),
-    replace(DDP, parallel="deepspeed3"): (1, 1, 3),
+    replace(DDP, parallel="deepspeed1"): (2, 1, 3),
+    replace(DDP, parallel="deepspeed2"): (2, 1, 3),
+    replace(DDP, parallel="deepspeed3"): (1, 1, 2),
 }
 PARTS = ("parameters_bytes", "gradients_bytes", "optimizer_state_bytes")
 
@@ -132,20 +132,21 @@ def resident(job, base):
 def line(name, ours, theirs, tolerance, extra=""):
     is_right = abs(ours - theirs) <= tolerance * theirs
     error = f"{ours / theirs - 1:+.1%}" if theirs else ""
-    print(
-        f"{'ok  ' if is_right else 'MISS'} {name:<86} {ours / MIB:8.1f} {theirs / MIB:8.1f} MiB {error:>7} {extra}",
-        flush=True,
-    )
+    figures = f"{ours / MIB:8.1f} {theirs / MIB:8.1f} MiB {error:>7} {extra}"
+    print(f"{'ok  ' if is_right else 'MISS'} {name:<76} {figures}", flush=True)
     return is_right
 
 
 def parts_are_right(base):
-    """At the end of a step, and summed over the ranks, since ZeRO divides whole parameters."""
+    """In the optimizer's step, and summed over the ranks, since ZeRO divides whole parameters."""
     with torch.device("meta"):
         model_bytes = 4 * sum(one.numel() for one in memory_jobs.build(DDP.model)[0].parameters())
     right = []
     for job, copies in COPIES.items():
-        held = recorded(job, base).memory().groupby("rank").last()
+        run = recorded(job, base)
+        # These two stages peak in the optimizer's step, and free the gradients before it ends.
+        frees_gradients = job.parallel in ("deepspeed1", "deepspeed2")
+        held = run.memory_peaks() if frees_gradients else run.memory().groupby("rank").last()
         right += [
             line(f"{job.parallel}: {part}", held[part].sum(), count * model_bytes, PART_TOLERANCE)
             for part, count in zip(PARTS, copies, strict=True)

@@ -58,16 +58,22 @@ def build(name):
     """The model, and the function that makes a batch of a size."""
     small = {"hidden_size": 192, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 768}
     if name == "gpt2":
-        config = transformers.GPT2Config(vocab_size=_VOCABULARY, n_embd=192, n_layer=4, n_head=4, use_cache=False)
+        config = transformers.GPT2Config(
+            vocab_size=_VOCABULARY, n_embd=192, n_layer=4, n_head=4, use_cache=False
+        )
         return transformers.GPT2LMHeadModel(config), _tokens(160)
     if name == "llama":
         return _llama(192, 6), _tokens(160)
     if name == "wide_llama":  # Its parameters outweigh its activations.
         return _llama(384, 6), _tokens(80)
     if name == "bert":
-        return transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=_VOCABULARY, **small)), _tokens(160)
+        return transformers.BertForMaskedLM(
+            transformers.BertConfig(vocab_size=_VOCABULARY, **small)
+        ), _tokens(160)
     if name == "t5":
-        config = transformers.T5Config(vocab_size=_VOCABULARY, d_model=192, d_kv=48, d_ff=768, num_layers=3, num_heads=4)
+        config = transformers.T5Config(
+            vocab_size=_VOCABULARY, d_model=192, d_kv=48, d_ff=768, num_layers=3, num_heads=4
+        )
         config.decoder_start_token_id, config.use_cache = 0, False
         return transformers.T5ForConditionalGeneration(config), _tokens(112)
     if name == "lora":

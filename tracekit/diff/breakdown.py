@@ -1,6 +1,6 @@
 """A run reduced to what a comparison needs. The JSON report holds it, so a saved report serves as well."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracekit.diff.blind_spots import blind_spots
 from tracekit.diff.counts import counts_of
+from tracekit.diff.memory import PeakMemory, peak_memory
 from tracekit.job.account.cells import cells, kernel_cells
 from tracekit.job.account.cpu_use import cpu_use, time_off_core
 from tracekit.job.account.dispatch import host_rows
@@ -64,7 +65,7 @@ class Breakdown(msgspec.Struct):
     parts: list[Part]
     counts: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e30)]] = {}  # older reports have none
     core_wait_us: Amount | None = None  # per step, that the training thread waited for a CPU core
-    peak_memory_bytes: Amount | None = None  # the highest of any rank; None if it was not recorded
+    peak_memory: PeakMemory | None = None
     blind_spots: list[str] | None = None  # None in a report that was saved without them
     left_out: list[str] = []  # the slow or unusual steps that do not count, in words
     stall_us: dict[str, Amount] = {}  # by cause, what the stalls among them would add to the mean step
@@ -93,7 +94,7 @@ def breakdown(run: Loaded) -> Breakdown:
         device_events_missing=cannot_tell(job) or not set(job.shown_ranks) <= set(sound_part(job).ranks),
         counts=counts_of(job),
         core_wait_us=_core_wait_us(job),
-        peak_memory_bytes=_peak_memory_bytes(job_of(run), job.shown_ranks),
+        peak_memory=peak_memory(job_of(run), job.shown_ranks),
         blind_spots=blind_spots(job),
         left_out=not_compared(job),
         stall_us=stall_us_by_cause(job),
@@ -115,16 +116,6 @@ def _core_wait_us(job: Job) -> float:
     rows = time_off_core(job) if measured else host_rows(job).query(f"owner == {Owner.DESCHEDULED:d}")
     by_rank = per_step(job, job.shown(rows), ["rank"], ["lost_ns" if measured else "host_ns"])
     return round(float(by_rank.iloc[:, 1].sum()) / len(job.shown_ranks) / 1000, _DECIMALS)
-
-
-def _peak_memory_bytes(job: Job, needed_ranks: Collection[int]) -> float | None:
-    """In the chosen steps of the chosen ranks. None if a needed rank recorded no allocations in them."""
-    peaks: dict[int, int] = {}  # by rank
-    for file in (job.files[index] for index in job.shown_files):
-        for step, peak in file.summary.step_peak_bytes.items():
-            if job.chosen_steps is None or step - file.numbers_ahead in job.chosen_steps:
-                peaks[file.rank] = max(peaks.get(file.rank, 0), peak)
-    return float(max(peaks.values())) if set(needed_ranks) <= set(peaks) else None
 
 
 class _Series:

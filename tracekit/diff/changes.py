@@ -5,6 +5,7 @@ import pandas as pd
 
 from tracekit.diff.breakdown import Breakdown, Part
 from tracekit.diff.counts import COUNTS
+from tracekit.diff.memory import MEMORY_CATEGORIES, MEMORY_LINES, memory_changes
 from tracekit.diff.noise import noise
 from tracekit.model.table import Table
 
@@ -104,7 +105,10 @@ _BY_KIND = {
     "host": HOST,
     "owner": OWNERS,
 }
-TABLES = {table.name: table for table in (*_BY_KIND.values(), COUNT_CHANGES, FINDINGS)}
+TABLES = {
+    table.name: table
+    for table in (*_BY_KIND.values(), COUNT_CHANGES, FINDINGS, MEMORY_CATEGORIES, MEMORY_LINES)
+}
 
 
 def _frame(side: Breakdown) -> pd.DataFrame:
@@ -159,6 +163,7 @@ def changes(before: Breakdown, after: Breakdown) -> dict[str, pd.DataFrame]:
         tables[table.name] = table.frame(
             own.rename(columns=dict(zip(("name", "detail"), labels, strict=False)))
         )
+    tables |= memory_changes(before.peak_memory, after.peak_memory)
     return tables | {COUNT_CHANGES.name: _counts(before, after), FINDINGS.name: _findings(before, after)}
 
 

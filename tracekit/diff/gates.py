@@ -69,8 +69,9 @@ def judge(gate: Gate, comparison: Compared, allow_noise: bool = False) -> Judgem
         raise TracekitError(f"--fail-if `{gate.text}` cannot be judged, since {reason}")
     within_noise = False
     if gate.table == PEAK_MEMORY:
-        unit, before = "bytes", earlier.peak_memory_bytes or 0.0
-        change = (later.peak_memory_bytes or 0.0) - before
+        assert earlier.peak_memory and later.peak_memory
+        unit, before = "bytes", float(earlier.peak_memory.size_bytes)
+        change = later.peak_memory.size_bytes - before
     elif gate.table == "counts":
         unit, before = gate.name, earlier.counts[gate.name]
         change = later.counts[gate.name] - before
@@ -129,6 +130,11 @@ def _why_unseen(gate: Gate, earlier: Breakdown, later: Breakdown) -> str | None:
     for when, side in (("earlier", earlier), ("later", later)):
         if reason := _what_side_lacks(gate, subject, side):
             return f"the {when} run {reason}"
+    if (
+        subject == PEAK_MEMORY
+        and len({one.peak_memory and one.peak_memory.absolute for one in (earlier, later)}) > 1
+    ):
+        return "only one run's peak includes what was allocated before its recording. Record both in one way."
     # A checkpoint that only the later run has is growth. One that only the earlier has was not recorded.
     if subject == Phase.CHECKPOINT.word and not _has_time(later, "phase", subject):
         return "the later run's steps hold no checkpoint. Record a step that saves one, or gate on `step`."
@@ -138,8 +144,11 @@ def _why_unseen(gate: Gate, earlier: Breakdown, later: Breakdown) -> str | None:
 
 
 def _what_side_lacks(gate: Gate, subject: str, side: Breakdown) -> str | None:
-    if subject == PEAK_MEMORY and side.peak_memory_bytes is None:
-        return f"does not show its peak. Record it with `tracekit collect --memory`. {_SAVE_AGAIN}"
+    if subject == PEAK_MEMORY and side.peak_memory is None:
+        return (
+            "does not show its peak. Let `tracekit collect` inspect its steps, or use `tracekit collect "
+            f"--memory`. {_SAVE_AGAIN}"
+        )
     if gate.table == "counts" and subject not in side.counts:
         return f"lacks that count, which needs {COUNTS[subject]}. {_SAVE_AGAIN}"
     if subject in _IN_EVERY_STEP and not _has_time(side, "phase", subject):

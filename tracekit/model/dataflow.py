@@ -15,6 +15,7 @@ from tracekit.model.sites import Site, SiteKind
 FORMAT = "tracekit-dataflow"
 VERSION = 1
 NODE_PREFIX = "autograd::engine::evaluate_function: "  # of a backward node's span
+GLOO_THREAD = "gloo"  # stands for the span of a block that one of gloo's threads made
 
 Index = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 

@@ -15,12 +15,13 @@ from tracekit.report.cells import cell
 from tracekit.report.json_values import SCHEMA_VERSION, records
 from tracekit.report.markdown_text import grid_markdown, prose
 from tracekit.report.plain_text import grid, wrap
-from tracekit.text import signed
+from tracekit.text import signed, size
 
 # What is shown of each table, so that the report fits a screen. `--show` and `--json` give all of it.
 _ROWS = 5
 _LEAST_OF_STEP = 0.002
 _LEAST_OF_CHANGE = 0.02
+_LEAST_OF_PEAK = 0.01
 _LEAST_CALLS = 0.5  # per step; a smaller change rounds to none
 _DETAILS = {
     "phases": "Phase",
@@ -69,6 +70,19 @@ def _sections(comparison: Compared) -> Iterator[tuple[str, list[list[str]]]]:
             yield title + more, [_row(row) for row in rows.head(_ROWS).to_dict("records")]
 
 
+def _memory_sections(comparison: Compared) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """The headings and the rows of the parts of the peak that changed."""
+    least = _LEAST_OF_PEAK * comparison.table("memory_categories")["before_bytes"].sum()
+    for name, title in (("memory_categories", "At the peak"), ("memory_lines", "At the peak, by line")):
+        rows = [row for row in comparison.table(name).to_numpy().tolist() if abs(row[3]) > least][:_ROWS]
+        if rows:
+            texts = [
+                [cell("", what), size(before), size(after), ("+" if change > 0 else "") + size(change)]
+                for what, before, after, change in rows
+            ]
+            yield [title, *_HEADINGS[:3]], texts
+
+
 def _counts(comparison: Compared) -> list[str]:
     """One line on the amount of work: what changed, and what did not."""
     rows = comparison.table("counts")
@@ -107,6 +121,7 @@ def diff_text(comparison: Compared, judgements: Sequence[Judgement], width: int)
         wrap(comparison.verdict, width),
         lines(_findings(comparison)),
         *(grid([title, *_HEADINGS], rows, _RIGHT, width) for title, rows in _sections(comparison)),
+        *(grid(headings, rows, _RIGHT[:4], width) for headings, rows in _memory_sections(comparison)),
         lines(_about(comparison)),
         lines([judgement_line(judgement) for judgement in judgements]),
     ]
@@ -120,6 +135,7 @@ def diff_markdown(comparison: Compared, judgements: Sequence[Judgement]) -> str:
     ledger, *details = (
         grid_markdown([title, *_HEADINGS], rows, _RIGHT) for title, rows in _sections(comparison)
     )
+    details += [grid_markdown(headings, rows, _RIGHT[:4]) for headings, rows in _memory_sections(comparison)]
     if details:
         details = ["<details><summary>What moved</summary>", *details, "</details>"]
     blocks = [

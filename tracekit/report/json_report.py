@@ -10,7 +10,7 @@ from tracekit import __version__
 from tracekit.diff.breakdown import breakdown
 from tracekit.loaded import Loaded, cached, has_traces, job_of, without_hang
 from tracekit.model.terms import Cause, Owner
-from tracekit.report import whole_run
+from tracekit.report import peak_text, whole_run
 from tracekit.report.json_values import SCHEMA_VERSION, plain, records
 from tracekit.report.throughput import NOTHING_GIVEN, Given, throughput
 from tracekit.tables.comm.communication import collective_totals
@@ -47,6 +47,7 @@ KEYS = {
     "communication[]": "The `communication` table.",
     "pipeline[]": "The `pipeline` table.",
     "blame[]": "The `blame` table.",
+    "memory_peaks[]": "The `memory_peaks` table of the inspected steps.",
     "recorded_steps_typical": "Whether the recorded steps ran at the job's usual speed; null without a step "
     "log, or with a very short one.",
     "step_history[]": "The `step_history` table. If it has over 50,000 rows, only those of the ranks that "
@@ -123,6 +124,7 @@ def _on_traces(run: Loaded, given: Given) -> dict[str, Any]:
         "throughput": throughput(run, given),
         "ranks": _ranks(run),
         **{name: records(run.table(name)) for name in _TRACE_TABLES},
+        "memory_peaks": records(peak_text.peak_rows(run)),
         "breakdown": msgspec.to_builtins(breakdown(run)),
     }
 

@@ -21,6 +21,7 @@ _RANKS = 8
 _LEAST_SHOWN = 0.005  # of the highest peak
 _CLEARLY_HIGHER = 1.1
 _BATCH_SCALES = (8, 4, 2)  # More is further than one run can predict.
+_GRAPHS = "What CUDA graphs keep in their own pools counts as unused, so no change is predicted."
 _HEADINGS = {
     Category.PARAMETERS: "params",
     Category.GRADIENTS: "grads",
@@ -70,7 +71,7 @@ def peak_text(run: Loaded) -> str:
         f"Rank {rank} peaks at {size(memory.peak.used_bytes)}{phase if origin.phase else ''}{line}.",
         lines_text(memory.peak),
         elsewhere if highest > _CLEARLY_HIGHER * memory.peak.used_bytes else "",
-        _room_text(job_of(run)),
+        _room_text(job_of(run)) if memory.parts else _GRAPHS,
     )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tracekit.errors import TracekitError
 from tracekit.model.arrays import count_before, count_until, name_passes, pick
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import Block, Dataflow, Memory
+from tracekit.model.dataflow import GLOO_THREAD, Block, Dataflow, Memory
 from tracekit.model.nesting import flatten
 from tracekit.model.trace import HostCategory, MemoryEvents, Trace
 from tracekit.read.formats import read_trace
@@ -81,6 +81,7 @@ class _Spans:
             if len(starts) == len(same):
                 times.append(starts)
                 ids.append(np.sort(same))
+        self.training_thread = host.thread[is_shared & ~is_node][:1]
         # Each part of the time reaches from one shared span to the next.
         self.part_start = np.sort(np.concatenate(times))
         self.first_operator = np.searchsorted(order.operators, np.sort(np.concatenate(ids)))
@@ -140,6 +141,9 @@ class _Device:
             noted[int(event)] += (one for one in owned if one.device == self._name)
         is_ours = spans.innermost(re.compile(re.escape(markers.OURS)), events.time)
         span = spans.innermost(_KEPT_SPAN, events.time)
+        if self._name == "cpu":  # Only gloo's threads inherit the profiler there.
+            for event in np.flatnonzero(events.thread != spans.training_thread).tolist():
+                span[event] = GLOO_THREAD
         # One more row lets the last moment come after all events.
         rows = zip([*events.address.tolist(), 0], [*events.bytes.tolist(), 0], strict=True)
         for event, (address, size) in enumerate(rows):

@@ -10,7 +10,13 @@ import msgspec
 
 from tracekit.model.dataflow import NODE_PREFIX, Dataflow, Effect, Operator, Role, Tensor
 from tracekit.read.dataflow.blocks import Order, memory_of
-from tracekit.read.dataflow.nodes import Node, View, effect_when_outermost, outermost_nodes
+from tracekit.read.dataflow.nodes import (
+    ASYNCHRONOUS_SPANS,
+    Node,
+    View,
+    effect_when_outermost,
+    outermost_nodes,
+)
 from tracekit_collectors.protocol import dataflow as markers
 
 ACCUMULATE_GRAD = "torch::autograd::AccumulateGrad"
@@ -185,7 +191,7 @@ class _Converter:
                 self._outside(Effect.VISIBLE, self._storages.tensors(span.inputs))
         elif _REDUCER.match(name):
             context = outer._replace(role=Role.REDUCES)
-        elif span.inputs and not name.startswith(("gloo:", "nccl:", "record_param_comms")):
+        elif span.inputs and not name.startswith(ASYNCHRONOUS_SPANS):
             context = outer._replace(opaque=True)
             self._outside(Effect.VISIBLE, self._storages.tensors(span.inputs))
         self._contexts[span.id] = context

@@ -19,6 +19,8 @@ from tracekit_collectors.protocol.dataflow import NO_MEMORY
 
 _HEAD = re.compile(rb'\s*\{\s*"id": (\d+), "name": "(.*?)", "ctrl_deps": (\d+),', re.DOTALL)
 _NODE_END = re.compile(rb"\s*\},?\s*\Z")
+ASYNCHRONOUS_SPANS = ("gloo:", "nccl:", "record_param_comms")
+_NO_PARENT = 0
 _LONGEST_LIST = 4096  # The observer leaves out the rest of a longer one.
 _UNDEFINED = "Tensor(nullptr"
 _NO_STORAGE = 0  # the address of a sparse or vmapped tensor
@@ -86,8 +88,10 @@ def outermost_nodes(path: Path) -> tuple[list[Node], dict[str, list[int]]]:
     reader = _Reader()
     spans: defaultdict[str, list[int]] = defaultdict(list)
     waiting: defaultdict[int, list[Node]] = defaultdict(list)  # by parent
+    ended: dict[int, int] = {}  # The nodes are written in the order in which they end.
     for text in _node_texts(path):
         node = reader.node(text)
+        ended[node.id] = len(ended)
         inner = waiting.pop(node.id, [])
         if node.is_operator:
             _fold(node, inner)
@@ -95,7 +99,24 @@ def outermost_nodes(path: Path) -> tuple[list[Node], dict[str, list[int]]]:
         else:
             spans[node.name].append(node.id)
         waiting[node.parent] += [*inner, node]
-    return sorted((node for nodes in waiting.values() for node in nodes), key=lambda node: node.id), spans
+    outermost = sorted((node for nodes in waiting.values() for node in nodes), key=lambda node: node.id)
+    _mend_parents(outermost, ended)
+    return outermost, spans
+
+
+def _mend_parents(nodes: list[Node], ended: dict[int, int]) -> None:
+    """An operator that raises, as checkpointing makes the last one of a layer do, is never written, and
+    leaves the observer's stack one too deep. Later nodes then name a parent that has ended, or that one.
+    """
+    open_spans: defaultdict[int, list[int]] = defaultdict(list)  # by thread
+    for node in nodes:
+        around = open_spans[node.thread]
+        while around and ended[around[-1]] < ended[node.id]:
+            around.pop()
+        if ended.get(node.parent, -1) < ended[node.id]:
+            node.parent = around[-1] if around else _NO_PARENT
+        if not node.is_operator and not node.name.startswith(ASYNCHRONOUS_SPANS):
+            around.append(node.id)
 
 
 def _node_texts(path: Path) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracekit.model.allocations import Allocations, Limits, Origin, Source
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import Block, Dataflow
+from tracekit.model.dataflow import GLOO_THREAD, Block, Dataflow, Effect
 from tracekit.model.sites import NO_SITE
 from tracekit.model.terms import Phase
 from tracekit.summary.allocations import DeviceMemory, device_memory
@@ -47,7 +47,13 @@ def inspected_memory(dataflow: Dataflow) -> list[DeviceMemory]:
         lives = Lives(flow, memory)
         used, events = _level_and_step(lives)
         summary = device_memory(_allocations(lives, used, events), _PARTS)
-        found.append(replace(summary, parts=parts_of(lives, layers, used, events)))
+        # A CUDA graph's tensors lie in its own pool, and are never allocated again.
+        replays_graph = memory.device != "cpu" and any(
+            one.effect == Effect.UNSEEN for one in dataflow.operators
+        )
+        found.append(
+            summary if replays_graph else replace(summary, parts=parts_of(lives, layers, used, events))
+        )
     return found
 
 
@@ -115,7 +121,7 @@ def _origin(lives: Lives, at: int, block: Block, first_event: int) -> Origin:
         place = dataflow.places[maker.place] if is_followed else dataflow.place_of(maker)
         line = dataflow.site(place.stack[-1]) if place.stack else NO_SITE
         span, _, unit = block.span.removesuffix(")").partition(" (")
-        if span.startswith(("FSDP", "FullySharded")) and not block.owner:
+        if span.startswith(("FSDP", "FullySharded", GLOO_THREAD)) and not block.owner:
             name, module = span, unit
         else:
             name = maker.node if maker.node and not is_again else maker.name if block.tensor >= 0 else ""

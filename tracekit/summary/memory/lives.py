@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.model.allocations import Category
 from tracekit.model.arrays import marked, pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import Dataflow, Memory, Operator, Role
+from tracekit.model.dataflow import GLOO_THREAD, Dataflow, Memory, Operator, Role
 from tracekit.model.terms import Phase
 
 CATEGORIES = list(Category)  # A category's code is its place here.
@@ -41,6 +41,9 @@ class Flow:
         self.weights = {*flow.weights, *flow.parameters}
         self.exchanged, self.gathered = self._exchanged(_EXCHANGES), self._exchanged(_GATHERS)
         self.of_model = self._of_model()
+        for one in operators:  # DeepSpeed puts each parameter together from the pieces that it has gathered.
+            if one.name == "aten::cat" and self.gathered.issuperset(flow.storages(one.inputs)):
+                self.gathered.update(flow.storages(one.creates))
 
     def _exchanged(self, pattern: "re.Pattern[str]") -> set[int]:
         flow = self.dataflow
@@ -155,7 +158,8 @@ class Lives:
             Category.GRADIENTS: self.among(flow.gradients),
             Category.OTHER: is_kept,
             Category.ACTIVATIONS: computes_forward & is_saved & (self.span == ""),
-            Category.COMMUNICATION: self.in_span("FSDP::|FullySharded") | self.among(flow.exchanged),
+            Category.COMMUNICATION: self.in_span(f"FSDP::|FullySharded|{GLOO_THREAD}")
+            | self.among(flow.exchanged),
         }
         inferred = np.select(
             list(rules.values()), list(map(CATEGORIES.index, rules)), CATEGORIES.index(Category.TEMPORARIES)

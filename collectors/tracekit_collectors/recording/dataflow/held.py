@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import torch
+
 from tracekit_collectors.protocol import dataflow as markers
 from tracekit_collectors.protocol import memory
 from tracekit_collectors.protocol.memory import Block
@@ -21,6 +23,15 @@ class Held:
     def note_gradients(self, models: Iterable[Any]) -> None:
         with torch_compat.outside_modes():
             self._note(owners.blocks_of(owners.gradients(owners.named_modules(models))))
+
+    def note_gradients_of_masters(self) -> None:
+        """A framework may make them only for its optimizer's step."""
+        with torch_compat.outside_modes():
+            masters = [
+                one for one in owners.trained_parameters() if type(one) is torch.Tensor and one.is_leaf
+            ]
+            if masters:
+                self._note(owners.blocks_of([(memory.GRADIENTS, "", [one.grad for one in masters])]))
 
     def note_batch(self, inputs: Iterable[Any]) -> None:
         """It may be older than the steps. A slice of a larger tensor is left out."""

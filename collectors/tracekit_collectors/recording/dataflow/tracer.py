@@ -170,6 +170,7 @@ class Tracer:
             inspection.RUNS_COMPILED_GRAPH: (self._graph_called, self._graph_returned),
             inspection.COMPILES: (lambda *_: self._give_up("torch.compile compiled in them"), None),
             ("deepspeed/runtime/engine.py", "_take_model_step"): (self._note_gradients, None),
+            ("torch/optim/optimizer.py", "wrapper"): (lambda *_: self.held.note_gradients_of_masters(), None),
             ("torch/profiler/profiler.py", "register_callback"): (self._observer_wanted, None),
             ("torch/cuda/graphs.py", "capture_begin"): (self._capture_began, None),
             ("torch/cuda/graphs.py", "replay"): (lambda *_: inspection.mark(markers.UNSEEN), None),

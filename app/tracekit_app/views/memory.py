@@ -37,7 +37,7 @@ def _peaks(run: Loaded) -> None:
     at_ms = _moment(one)
     blocks.chart(memory.at_peak, one, at_ms)
     when = "the peak" if at_ms is None else "that moment"
-    blocks.grid(kept(memory.alive, one, at_ms), TABLES["memory_at_peak"], f"Alive at {when}, rank {rank}")
+    blocks.grid(kept(memory.alive, one, at_ms), TABLES["memory_at_peak"], f"All that is alive at {when}")
     blocks.table(run, "memory_peaks", "Peaks")
 
 

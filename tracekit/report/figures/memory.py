@@ -165,7 +165,7 @@ def at_peak(run: Loaded, at_ms: float | None = None) -> Chart | None:
     figure = _size_bars(names, sums["size_bytes"], [_COLOURS[Category(one)] for one in sums["category"]])
     when = "the peak" if at_ms is None else duration(1000 * at_ms)
     guide = f"{size(rows['size_bytes'].sum())} in all, by the line that allocated it, or else its module."
-    return Chart(f"Alive at {when}, rank {rows['rank'].iloc[0]}", figure, guide)
+    return Chart(f"Live at {when}, rank {rows['rank'].iloc[0]}", figure, guide)
 
 
 def _size_bars(names: Sequence[str], sizes: "pd.Series[int]", colours: list[str]) -> go.Figure:

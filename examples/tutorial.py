@@ -1,17 +1,21 @@
 """Train a small transformer on the CPU. It is slow for three reasons, and a switch fixes each.
 
-torchrun --standalone --nproc-per-node 2 examples/tutorial.py
+python examples/tutorial.py
 
-Sleeps stand in for a remote store and a metrics server, so that it behaves alike on any machine.
+That starts two ranks; torchrun works too. Sleeps stand in for a remote store and a metrics server, so that it
+behaves alike on any machine.
 """
 
 import argparse
 import gc
+import os
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
+import torch.multiprocessing as mp
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
@@ -56,11 +60,10 @@ def parse_args():
     return parser.parse_args()
 
 
-def main():
-    args = parse_args()
+def train(rank, ranks, rendezvous, args):
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    dist.init_process_group("gloo")
+    dist.init_process_group("gloo", rendezvous, rank=rank, world_size=ranks)
     data = RemoteText()
     loader = DataLoader(data, BATCH, sampler=DistributedSampler(data), num_workers=args.workers)
     model = DistributedDataParallel(LanguageModel())
@@ -75,7 +78,7 @@ def main():
             optimizer.step()
             optimizer.zero_grad()
             gc.collect()  # once added to avoid running out of memory, and never removed
-            if dist.get_rank() == 0:
+            if rank == 0:
                 if args.async_log:
                     senders.submit(send_metrics, step, loss.item())
                 else:
@@ -85,4 +88,9 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if "RANK" in os.environ:
+        train(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), "env://", parse_args())
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = (2, f"file://{scratch}/rendezvous", parse_args())
+            mp.start_processes(train, arguments, nprocs=2, start_method="fork")

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from benchmarks.gpu_check import checks
+from benchmarks.gpu_check import checks, gains
 from benchmarks.gpu_check.__main__ import main
 from tests.support.handmade import Handmade
 
@@ -62,3 +62,18 @@ def test_changed_or_missing_losses_are_noticed():
 def test_a_gain_is_compared_with_the_rerun(predicted, basis, passed):
     findings = pd.DataFrame({"kind": ["host_sync"], "saving_us": [predicted], "saving_basis": [basis]})
     assert checks.gain_predicted(findings, "host_sync", faulty_us=100, fixed_us=45).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("change", "failed"),
+    [
+        ({}, []),
+        ({"ratio_high": None}, ["gain proved"]),
+        ({"training": "differs", "kept": False}, ["workers kept", "training is the same"]),
+        ({"setting": "tf32", "outcome": "failed"}, ["workers kept", "no setting breaks the job"]),
+    ],
+)
+def test_a_tuning_that_proves_nothing_is_noticed(change, failed):
+    trial = {"setting": "num_workers", "outcome": "kept", "kept": True, "training": "same"}
+    outcomes = gains.settings_tried([trial | {"ratio": 0.3, "ratio_high": 0.4} | change])
+    assert [outcome.check for outcome in outcomes if not outcome.passed] == failed

@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from tracekit_collectors.protocol.overrides import Place
 from tracekit_collectors.runtime.imports import when_imported
-from tracekit_collectors.torch_api import internals, torch_compat
+from tracekit_collectors.torch_api import torch_compat
 from tracekit_collectors.tuning import effects
 from tracekit_collectors.tuning.changing import (
     Applier,
@@ -115,7 +115,7 @@ def _autocast(name: str, value: str) -> None:
 
         def forward(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             with torch.autocast(device, dtype=dtype):
-                return internals.map_tensors(widened, function(*args, **kwargs))
+                return torch_compat.map_tensors(widened, function(*args, **kwargs))
 
         replace(model, "forward", forward)
         edit = (

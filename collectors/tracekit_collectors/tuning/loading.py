@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from tracekit_collectors.protocol.overrides import RANDOM_DRAWS
-from tracekit_collectors.torch_api import internals, torch_compat
+from tracekit_collectors.torch_api import torch_compat
 from tracekit_collectors.tuning import effects
 from tracekit_collectors.tuning.changing import Applier, Arguments, change_arguments, here, passing, replace
 
@@ -96,7 +96,7 @@ def make_draws_repeatable() -> None:
     workers differ. With this on both sides, what still differs is a real change: repeated, lost or reordered
     samples, or a generator of the dataset's own that every worker copies.
     """
-    by_index, by_stream = internals.loader_fetchers()
+    by_index, by_stream = torch_compat.loader_fetchers()
 
     def fetch_by_index(function: Any, fetcher: Any, index: Any) -> Any:
         return _seeded(zlib.crc32(repr(index).encode()), function, fetcher, index)
@@ -117,7 +117,7 @@ def make_draws_repeatable() -> None:
     replace(by_index, "fetch", fetch_by_index)
     replace(by_stream, "__init__", open_stream)
     replace(by_stream, "fetch", fetch_from_stream)
-    replace(torch_compat.loader_iterator_class(), internals.LOADER_RESTARTS, restart)
+    replace(torch_compat.loader_iterator_class(), torch_compat.LOADER_RESTARTS, restart)
 
 
 def _seeded(seed: int, function: Any, *args: Any) -> Any:

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tracekit_collectors.protocol.overrides import Place
 from tracekit_collectors.runtime.imports import when_imported
-from tracekit_collectors.torch_api import internals, torch_compat
+from tracekit_collectors.torch_api import torch_compat
 from tracekit_collectors.tuning import effects
 from tracekit_collectors.tuning.changing import (
     Applier,
@@ -44,7 +44,7 @@ def _in_fsdp1(change: Callable[[Arguments], None]) -> None:
 
 
 def _in_fsdp2(change: Callable[[Arguments], Callable[[], Any] | None]) -> None:
-    when_imported(internals.fsdp2_module(), lambda fsdp: change_arguments(fsdp, "fully_shard", change))
+    when_imported(torch_compat.fsdp2_module(), lambda fsdp: change_arguments(fsdp, "fully_shard", change))
 
 
 def _sharding_strategy(name: str, value: str) -> None:

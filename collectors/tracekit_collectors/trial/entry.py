@@ -41,7 +41,7 @@ def _join_the_collector(orders: Orders, guard: FileGuard) -> None:
 
     if orders.timed:
         TimedSession.orders = orders
-        vars(process)["Session"] = TimedSession
+        process.session_class = TimedSession
 
     def has_stepped() -> bool:
         session = process.current()

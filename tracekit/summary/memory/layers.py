@@ -19,7 +19,7 @@ class Layers:
             np.array([one.module for one in dataflow.places], int),
             np.array([one.place for one in dataflow.operators]),
         )
-        layer = np.where(flow.in_node, -1, pick(of_module, module))
+        layer = _without_gaps(np.where(flow.in_node, -1, pick(of_module, module)), flow)
         begins = starts_of_runs(layer) & (layer >= 0)
         count, number = int(begins.sum()), np.arange(len(layer))
         self.call_of: Array = np.where(layer >= 0, np.cumsum(begins) - 1, -1)  # for each operator
@@ -62,6 +62,17 @@ class Layers:
                     elif call >= 0:
                         self.first_reader.setdefault(tensor.storage, call)
             maker.update(dict.fromkeys(dataflow.storages(one.creates), call))
+
+
+def _without_gaps(layer: Array, flow: Flow) -> Array:
+    """A layer may call a module that belongs elsewhere, such as a rotary embedding that all layers share."""
+    number = np.arange(len(layer))
+    is_known = (layer >= 0) | flow.in_node
+    before = np.maximum.accumulate(np.where(is_known, number, 0))
+    after = np.minimum.accumulate(np.where(is_known, number, len(layer) - 1)[::-1])[::-1]
+    return np.where(
+        (layer[before] == layer[after]) & (flow.step[before] == flow.step[after]), layer[before], -1
+    )
 
 
 def _layer_of_each(modules: list[tuple[str, str]]) -> Array:

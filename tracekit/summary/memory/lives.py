@@ -57,6 +57,7 @@ class Flow:
         flow, tensors = self.dataflow, self.dataflow.tensors
         found = {*self.weights, *flow.trained, *flow.optimizer_state, *self.gradients, *self.accumulated}
         like_weights: set[int] = set()
+        of_batch: set[int] = set()
         for one in flow.operators:
             written = set(flow.storages(one.writes))
             read = {tensors[at].storage for at in one.inputs if tensors[at].shape}
@@ -70,7 +71,9 @@ class Flow:
                 shapes = [sorted(tensors[at].shape) for at in source.inputs if tensors[at].storage in found]
                 made = one.creates if one.node and not one.records else one.creates[one.results :]
                 like_weights.update(tensors[at].storage for at in made if sorted(tensors[at].shape) in shapes)
-        return found | like_weights
+                of_batch.update(flow.storages(one.creates) if read else ())
+        # FSDP allocates unseen, so a gathered weight may bear the number of an activation that lay there.
+        return (found - (of_batch - self.gradients - self.accumulated)) | like_weights
 
 
 def _recomputes(operators: list[Operator]) -> Array:

@@ -1,5 +1,7 @@
 """Real launches: what is recorded of a job tells whether it trains the same."""
 
+import pytest
+
 
 def words(measured):
     assert [result.problem for result in measured.results if result.problem] == []
@@ -35,3 +37,15 @@ def test_all_ranks_count(bench):
 
 def test_shards_are_compared(bench):
     assert words(bench("learning.py", "fsdp", "fsdp", "ddp")) == ["same", "close"]
+
+
+def test_commands_take_turns_and_the_first_round_runs_long(bench, tmp_path):
+    measured = bench("learning.py", "order=A", "order=B later", steps=None, most_rounds=3)
+    assert (tmp_path / "order.txt").read_text() == "ABBAAB"
+    assert words(measured) == ["differs"]
+    assert measured.results[1].sameness.from_step == 50
+
+
+def test_a_gpu_is_timed_by_its_own_clock(bench):
+    """The host of this mock takes under a millisecond to queue a step that its GPU takes a second to run."""
+    assert bench("learning.py", "mock_gpu").results[0].step_us == pytest.approx(1e6)

@@ -12,11 +12,12 @@ from tracekit.model.columns import Array
 
 @dataclass(frozen=True)
 class Batch:
-    """Per step, over all ranks that get different data. The model's first input is what counts."""
+    """Per step, over all ranks. The model's first input is what counts."""
 
     samples: int
     elements: int
     tokens: int  # with padding; 0 unless the input is rows of integers
+    is_certain: bool = True  # False if ranks get equal batches, which may be one batch of a split model
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,15 @@ def _joined(by_rank: list[list[list[float]] | None]) -> Array | None:
 
 
 def _batch(ranks: list[dict[str, Any]]) -> Batch | None:
-    """Ranks that split a model get the same batch, which counts once. DDP's ranks never split one."""
     fed = [rank for rank in ranks if rank["first_batch"]]
-    if not all(rank["replicas"] for rank in fed):
-        fed = list({rank["first_batch"]: rank for rank in fed}.values())
+    is_certain = all(rank["replicas"] for rank in fed) or len({rank["first_batch"] for rank in fed}) == len(
+        fed
+    )
     by_step = list(zip(*(rank["batches"] for rank in fed), strict=False))
 
     def steady(name: str) -> int:
         totals = {sum(batch[name] for batch in step) for step in by_step}
         return totals.pop() if len(totals) == 1 else 0
 
-    return Batch(steady("samples"), steady("elements"), steady("tokens")) if steady("samples") else None
+    samples = steady("samples")
+    return Batch(samples, steady("elements"), steady("tokens"), is_certain) if samples else None

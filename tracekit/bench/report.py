@@ -70,7 +70,7 @@ def _verdicts(bench: Bench) -> list[str]:
 
 
 def _per_second(result: Result, unit: str) -> float | None:
-    count = result.batch and getattr(result.batch, unit)
+    count = result.batch and result.batch.is_certain and getattr(result.batch, unit)
     return count / result.step_us * 1e6 if count and result.step_us else None
 
 

@@ -147,6 +147,8 @@ def _other_batch(ours: Sequence[Evidence], theirs: Sequence[Evidence], name: str
     first, second = ours[0].batch, theirs[0].batch
     if samples is None or first is None or second is None or 0 < first.elements == second.elements:
         return None
+    if not (first.is_certain and second.is_certain) and ours[0].layout != theirs[0].layout:
+        return None  # The model is split in another way, so the counts mean different things.
     return Difference(f"its model gets {samples[1]:,} samples per step, and that of {name} {samples[0]:,}", 0)
 
 

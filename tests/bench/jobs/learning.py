@@ -8,6 +8,15 @@ import torch.distributed as dist
 from torch import nn
 
 changes = set(sys.argv[1:])
+for change in changes:
+    if change.startswith("order="):
+        with open("order.txt", "a") as file:
+            file.write(change[-1])
+if "mock_gpu" in changes:
+    from tracekit_collectors.torch_api.devices import GpuClock
+
+    GpuClock.mark = lambda _: step
+    GpuClock.elapsed_us = lambda _, start, end: (end - start) * 1e6
 rank = 0
 if changes & {"ddp", "fsdp"}:
     rank = int(not os.fork())

@@ -138,7 +138,7 @@ def bench_text(bench: Bench, judgements: Sequence[Judgement], width: int, *, as_
     """Unless `as_typed`, what could be a secret in a command is hidden."""
     commands = [
         wrap(
-            " ".join(result.variant.words) if as_typed else _redacted(result),
+            str(result.variant.command) if as_typed else _redacted(result),
             width,
             f"{result.variant.name}: ",
         )

@@ -81,7 +81,7 @@ class Result:
             return True
         assert self.step is not None and self.step.high is not None
         radius = np.log(self.step.high / self.step.value)
-        return bool(radius <= max(MARGIN, _WIDEST_INTERVAL * abs(np.log(self.step.value))))
+        return bool(radius <= _WIDEST_INTERVAL * abs(np.log(self.step.value)))
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,19 @@ class FileGuard:
         self._orders = orders
         self._allowed = [orders.folder, orders.journal, *orders.writable]
         self._copies = os.path.join(orders.folder, trial.SCRATCH, "copies")
+        self._decided: dict[tuple[object, ...], str | None] = {}
 
     def opening(self, path: str, *, text: bool, appends: bool, can_divert: bool) -> str | None:
-        """Before a file is opened for writing. Returns the private copy to open instead, if any."""
+        """Before a file is opened for writing. Returns the private copy to open instead, if any.
+
+        Deciding takes a millisecond, which a job that opens its log in every step pays only once.
+        """
+        key = (path, text, appends, can_divert, self.is_training())
+        if key not in self._decided:
+            self._decided[key] = self._decide(path, text=text, appends=appends, can_divert=can_divert)
+        return self._decided[key]
+
+    def _decide(self, path: str, *, text: bool, appends: bool, can_divert: bool) -> str | None:
         name = os.path.basename(path)
         exists = os.path.exists(path)
         if (exists and not os.path.isfile(path)) or self.is_free(path):

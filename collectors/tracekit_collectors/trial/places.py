@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 
 LOG_SUFFIXES = (".log", ".out", ".err", ".csv", ".tsv", ".jsonl")
@@ -36,6 +37,7 @@ _CACHE_VARIABLES = (
     "NUMBA_CACHE_DIR",
 )
 _CACHE_NAME = re.compile(r"/(__pycache__|torchinductor_[^/]+)(/|$)")
+_resolved = lru_cache(maxsize=None)(os.path.realpath)
 
 
 def is_in_a_cache(path: str) -> bool:
@@ -52,7 +54,7 @@ def is_in_a_cache(path: str) -> bool:
     )
     caches = [os.path.join(parent, name) for parent, names in groups for name in names]
     caches += filter(None, map(variables.get, _CACHE_VARIABLES))
-    return (path + os.sep).startswith(tuple(os.path.realpath(cache) + os.sep for cache in caches))
+    return (path + os.sep).startswith(tuple(_resolved(cache) + os.sep for cache in caches))
 
 
 def temporary_folders() -> set[str]:

@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -20,9 +22,20 @@ from tracekit_app.versions import version_on_disk
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
+
+@dataclass
+class _Slot:
+    """A result. Whoever asks for it while another thread works it out waits."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_filled: bool = False
+    result: Any = None
+
+
 REFRESH_SECONDS = 5  # how often an open page looks for changes on disk
 _RESULTS_PER_RUN = 200
-_results: WeakKeyDictionary[Loaded, dict[Hashable, Any]] = WeakKeyDictionary()
+_results: WeakKeyDictionary[Loaded, dict[Hashable, _Slot]] = WeakKeyDictionary()
+newly_loaded: deque[Loaded] = deque(maxlen=1)  # until its other pages are being prepared
 _page = threading.local()  # each tab's script has a thread of its own
 
 
@@ -41,6 +54,8 @@ def progress_shown() -> Iterator[None]:
 
 
 def _progress(done: int, total: int) -> None:
+    if not hasattr(_page, "bar"):  # No page waits for this.
+        return
     if done == total:
         _page.bar.empty()
     elif not done % (total // 100 + 1):
@@ -69,7 +84,9 @@ def _redraw_on_change(version_now: Callable[[], Hashable], shown: Hashable, draw
 @lru_cache(maxsize=4)
 def _loaded(paths: tuple[str, ...], version: Hashable, **options: Any) -> Loaded:
     """`version` is only a part of the key."""
-    return load(paths, progress=_progress, **options)
+    run = load(paths, progress=_progress, **options)
+    newly_loaded.append(run)
+    return run
 
 
 def is_running(run: Loaded) -> bool:
@@ -107,12 +124,13 @@ def kept(
 ) -> Result:
     """`function(run, ...)`, worked out once. It must not be `run` itself, nor be changed by the caller."""
     known, key = _results.setdefault(run, {}), (function, arguments, tuple(options.items()))
-    with suppress(KeyError):
-        return cast(Result, known[key])
-    if len(known) >= _RESULTS_PER_RUN:
+    if key not in known and len(known) >= _RESULTS_PER_RUN:
         known.clear()
-    known[key] = result = function(run, *arguments, **options)
-    return result
+    slot = known.setdefault(key, _Slot())
+    with slot.lock:
+        if not slot.is_filled:
+            slot.result, slot.is_filled = function(run, *arguments, **options), True
+    return cast(Result, slot.result)
 
 
 def unfiltered(run: Loaded) -> Loaded:

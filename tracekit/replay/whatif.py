@@ -69,10 +69,14 @@ def is_reliable(replay: Replay) -> bool:
 
 
 def whatif(replay: Replay, changes: list[Change]) -> pd.DataFrame:
-    path = critical_path(replay, replay.run())
-    unexplained_ns = 1000 * float(path["time_us"][path["unexplained"].astype(bool)].sum())
+    unexplained_ns = replay.job.remembered("unexplained", lambda: _unexplained_ns(replay))
     rows = [_prediction(replay, change, unexplained_ns) for change in changes]
     return WHATIF.frame(sorted(rows, key=lambda row: -row["saving_ns"]))
+
+
+def _unexplained_ns(replay: Replay) -> float:
+    path = critical_path(replay, replay.run())
+    return 1000 * float(path["time_us"][path["unexplained"].astype(bool)].sum())
 
 
 def _prediction(replay: Replay, change: Change, unexplained_ns: float) -> dict[str, Any]:

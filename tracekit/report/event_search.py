@@ -9,8 +9,8 @@ import pandas as pd
 
 from tracekit.loaded import Loaded, each_of, job_of
 from tracekit.report.source_text import source_of
-from tracekit.tables.timeline.events import LINE, described, named_like
-from tracekit.tables.timeline.time_range import time_range
+from tracekit.tables.timeline.events import LINE, described, file_events, named_like
+from tracekit.tables.timeline.time_range import of_files, time_range
 from tracekit.text import duration, size
 
 Event = Mapping[Any, Any]  # a row of `described`
@@ -29,6 +29,12 @@ def event_with_key(run: Loaded, key: str) -> Event | None:
             rows = described(job, each_of(run), file, np.array([int(found[2])]))
             return next(iter(rows.to_dict("records")), None)
     return None
+
+
+def read_events(run: Loaded) -> None:
+    """Ahead of a search or a zoom, which then find them in memory."""
+    job = job_of(run)
+    of_files(job, each_of(run), time_range(job, None, None, 1).files, file_events)
 
 
 def matches(run: Loaded, search: str) -> pd.DataFrame:

@@ -49,10 +49,11 @@ def _prediction(row: "pd.Series[Any]") -> None:
 def _curve(run: Loaded, options: dict[str, Any]) -> None:
     if not (settings := kept(whatif.curves_that_fit, run)):
         return
+    titles = {"": "choose a setting"} | {one: whatif.CURVES[one].title for one in settings}
     with st.columns(3)[0]:
-        setting = url.choice(
-            "Step time against", "curve", settings, title=lambda one: whatif.CURVES[one].title
-        )
+        setting = url.choice("Step time against", "curve", list(titles), title=titles.__getitem__)
+    if not setting:  # A curve takes a replay for each point.
+        return
     others = {name: value for name, value in options.items() if name != setting}
     try:
         blocks.chart(whatif.curve, run, setting, **others)

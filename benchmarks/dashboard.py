@@ -3,8 +3,8 @@
     python -m benchmarks.dashboard RUN...
 
 The real command serves each run, with an empty cache, to Chromium. A time runs from the click on a page's
-name until its script has ended and its charts are drawn. After the first page, the server prepares the others;
-the visits begin when it has fallen idle. The figure for later visits is the median of three.
+name until its script has ended and its charts are drawn. After the first page, the server prepares the
+others; the visits begin when it has fallen idle. The figure for later visits is the median of three.
 """
 
 import argparse

@@ -9,16 +9,18 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from tracekit.loaded import Loaded, job_of
+from tracekit.model.columns import Array
 from tracekit.model.intervals import Intervals, union
 from tracekit.report.figures import style
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.tables.timeline.time_range import TimeRange, aligned_steps, time_range
 
 _PIXELS = 700  # across a chart in a small window
+_WIDE_PIXELS = 10  # Only these are bars, which can be hovered anywhere, but are slow to draw.
 _DENSITY_BINS = 350
 _WORK = ("compute", "memory", "comm_transfer")
 _LEAST_OF_WORK = 0.15  # of the lane's height, so that even one short kernel shows
-_CORNERS = 6  # points for each rectangle: its outline, and a gap
+_BOX = ["start_ms", "end_ms", "top", "bottom"]  # the columns of an array of boxes
 _FEW_MARKS = 20  # More would hide the lanes behind their frames.
 _NOT_CHOSEN = "rgba(128,128,128,0.55)"
 
@@ -115,25 +117,37 @@ def lane_traces(rows: pd.DataFrame, titles: Mapping[str, str], within: TimeRange
 
     Pieces thinner than a pixel are drawn as their density: the share of the time that they fill.
     """
-    is_thin = 1000 * rows["time_us"] < (within.end - within.start) / _PIXELS
-    wide, density = rows[~is_thin], _density(rows[is_thin], within)
+    pixels = 1000 * rows["time_us"] / (within.end - within.start) * _PIXELS
+    wide, narrow = rows[pixels >= _WIDE_PIXELS], rows[(pixels >= 1) & (pixels < _WIDE_PIXELS)]
+    density = _density(rows[pixels < 1], within)
     traces: list[Any] = []
     for state, title in titles.items():
-        colour, own, thin = (
-            style.colour_of(state),
-            wide[wide["state"] == state],
-            density[density["state"] == state],
-        )
-        if len(own):
-            height = own["height"].to_numpy(float)
-            traces.append(bars(own, own["y"], height, title, colour, _hovers(own, title), legendgroup=state))
-        if len(thin):
-            outline = _rectangles(thin["start_ms"], thin["end_ms"], thin["top"], thin["bottom"], colour)
-            hover = f"{title}: %{{customdata:.1%}} of the time here, in short pieces<extra></extra>"
-            shares = np.repeat(thin["share"].to_numpy(np.float32), _CORNERS)
-            more = {"name": title, "legendgroup": state, "showlegend": not len(own), "hoveron": "points"}
-            traces.append(go.Scatter(outline | more, customdata=shares, hovertemplate=hover))
+        colour, named = style.colour_of(state), {"name": title, "legendgroup": state}
+        own_wide, own_narrow, thin = (one[one["state"] == state] for one in (wide, narrow, density))
+        if len(own_wide):
+            y, height = own_wide["y"], own_wide["height"].to_numpy(float)
+            traces.append(
+                bars(own_wide, y, height, title, colour, _hovers(own_wide, title), legendgroup=state)
+            )
+        if len(own_narrow) or len(thin):
+            boxes = np.concatenate([_boxes(own_narrow), thin[_BOX].to_numpy(float)])
+            shares = [f"{title}: {share:.1%} of the time here, in short pieces" for share in thin["share"]]
+            outline = _rectangles(boxes, colour)
+            traces.append(go.Scatter(outline | named, showlegend=not len(own_wide), hoverinfo="skip"))
+            traces.append(_hover_points(boxes, _hovers(own_narrow, title) + shares).update(named))
     return traces
+
+
+def _boxes(rows: pd.DataFrame) -> Array:
+    top, bottom = rows["y"] - rows["height"] / 2, rows["y"] + rows["height"] / 2
+    return np.column_stack([rows["start_us"] / 1000, rows["end_us"] / 1000, top, bottom]).astype(float)
+
+
+def _hover_points(boxes: Array, texts: list[str]) -> go.Scatter:
+    x, y = boxes[:, :2].mean(axis=1), boxes[:, 2:].mean(axis=1)
+    return go.Scatter(
+        x=x, y=y, mode="none", hovertext=np.array(texts, object), hoverinfo="text", showlegend=False
+    )
 
 
 def _density(rows: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
@@ -167,14 +181,14 @@ def mark_traces(marks: Marks, rows_of: Mapping[int, tuple[float, float]], within
             ]
     if not boxes:
         return []
-    left, right, top, bottom = np.array(boxes).T
-    outline = _rectangles(left, right, top, bottom, style.faded(marks.colour, 0.08))
+    outline = _rectangles(np.array(boxes), style.faded(marks.colour, 0.08))
     line = {"color": marks.colour, "width": 2 if len(boxes) < _FEW_MARKS else 0.7}
     return [go.Scatter(outline | {"line": line}, name=marks.title, hoverinfo="skip")]
 
 
-def _rectangles(left: Any, right: Any, top: Any, bottom: Any, colour: str) -> dict[str, Any]:
+def _rectangles(boxes: Array, colour: str) -> dict[str, Any]:
     """The properties of one scatter trace for them all, which a browser draws far faster than bars."""
+    left, right, top, bottom = boxes.T
     gap = np.full(len(left), np.nan)
     return {
         "x": np.column_stack([left, right, right, left, left, gap]).astype(float).ravel(),

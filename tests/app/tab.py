@@ -1,5 +1,6 @@
 """A browser tab on the dashboard, driven as a user would."""
 
+import re
 from itertools import count
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -82,11 +83,17 @@ class Tab:
         return self.chart(index).evaluate("chart => chart._fullLayout.xaxis.range")
 
     def traces(self, index=0):
-        """As drawn, with `None` for a gap in a line."""
+        """As drawn, with `None` for a gap in a line. `shares` are the densities that its hovers give."""
         plain = """chart => chart._fullData.map(one => ({
-            name: one.name, type: one.type, hovertext: one.hovertext, shares: [...(one.customdata ?? [])],
+            name: one.name, type: one.type, hovertext: one.hovertext,
             x: [...(one.x ?? [])].map(x => isNaN(x) ? null : x), text: one.text}))"""
-        return self.chart(index).evaluate(plain)
+        traces = self.chart(index).evaluate(plain)
+        for trace in traces:
+            hovers = [
+                text for one in traces if one["name"] == trace["name"] for text in one["hovertext"] or []
+            ]
+            trace["shares"] = [float(share) / 100 for share in re.findall(r"([\d.]+)% of the", str(hovers))]
+        return traces
 
     def drag(self, start, end, handle=".nsewdrag"):
         """Across the first chart, between two shares of its width."""

@@ -26,6 +26,7 @@ _CAUSE_OF_KIND = {
     "pipeline_bubble": Cause.PIPELINE_BUBBLE,
     "stage_imbalance": Cause.COMPUTE,
 }
+_KNOWN_ONLY_BY_STEP = ("cpu_contention", "gil_contention")  # Their claims are spread over the cells.
 _MARKED_SHARE = 0.9  # of a claim. Its smallest cells are mostly noise, and would be marked at full length.
 _SAME_STRETCH = 0.002  # of the step; spans that are closer are one instance
 
@@ -37,6 +38,7 @@ class Moment:
     file: File
     step: int
     whole_step: tuple[int, int]
+    cost_ns: float  # the finding's part of that step; 0 if it has no cells
     marks: Intervals  # where the finding lengthens this step; empty if the account cannot tell
     worst: tuple[int, int]  # the costliest stretch of them, or else the whole step
     waited_until: int  # when the others' longest wait for this rank ended, after that; 0 if none waited
@@ -52,15 +54,20 @@ def worst_moment(job: Job, each: Each, finding: Mapping[Any, Any]) -> Moment:
     claim, steps = _claim(job, finding), job_steps(job)
     candidates = steps[steps["counted"] & steps["rank"].isin(finding["ranks"] or job.ranks)]
     cost_ns = claim.groupby("step_index")["time_ns"].sum().reindex(candidates.index, fill_value=0)
-    step_index = int((cost_ns if cost_ns.any() else candidates["duration_ns"]).to_numpy().argmax())
-    step = candidates.iloc[step_index]
+    place = int((cost_ns if cost_ns.any() else candidates["duration_ns"]).to_numpy().argmax())
+    step = candidates.iloc[place]
     file, whole_step = int(step["file"]), (int(step["start"]), int(step["end"]))
-    marks = _spans(job, each, claim[claim["step_index"] == candidates.index[step_index]], file)
+    is_placed = (claim["step_index"] == candidates.index[place]) & (
+        finding["cause"] not in _KNOWN_ONLY_BY_STEP
+    )
+    marks = _spans(job, each, claim[is_placed], file)
     worst = (
         _costliest_stretch(marks, round(_SAME_STRETCH * step["duration_ns"])) if len(marks) else whole_step
     )
     waited_until = _end_of_wait(job, file, worst[0], worst[0] + int(step["duration_ns"]))
-    return Moment(job.files[file], int(step["step"]), whole_step, marks, worst, waited_until)
+    return Moment(
+        job.files[file], int(step["step"]), whole_step, cost_ns.iloc[place], marks, worst, waited_until
+    )
 
 
 def _claim(job: Job, finding: Mapping[Any, Any]) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from tracekit.text import duration
 
 _SPREAD_OUT = 0.01  # of the step; if even the worst instance is shorter, the whole step is shown
 _MARGIN = 0.25  # of what is shown, on each side
+_MUCH_MORE = 1.2  # Slow kernels are marked whole, though only their excess is the finding's.
 _ACROSS_STAGES = ("pipeline_bubble", "stage_imbalance")
 
 
@@ -86,13 +87,16 @@ def _text(moment: Moment, peer: int, names_window: bool) -> str:
     rank = moment.file.rank
     where = f"step {moment.step}" + (f" of window {moment.file.window}" if names_window else "")
     beside = f" Rank {peer} is shown beside it." if peer != rank else ""
-    if not len(moment.marks):
+    if not moment.cost_ns:
         return (
             f"No single events hold this cost, so this is the longest step: {where} on rank {rank}.{beside}"
         )
-    opening = f"It is worst in {where} on rank {rank}."
-    marked = f"The marks cover {duration(moment.marks.total() / 1000)} of that step"
+    opening = f"It is worst in {where} on rank {rank}. There it takes {duration(moment.cost_ns / 1000)}"
+    if not len(moment.marks):
+        return f"{opening}, but the trace does not show when.{beside}"
+    if moment.marks.total() > _MUCH_MORE * moment.cost_ns:
+        opening += f", as a part of the {duration(moment.marks.total() / 1000)} that are marked"
     if _is_spread_out(moment):
-        return f"{opening} {marked}, in many short pieces.{beside}"
+        return f"{opening}, in many short pieces.{beside}"
     longest = duration((moment.worst[1] - moment.worst[0]) / 1000)
-    return f"{opening} {marked}, and the view is on their longest stretch, of {longest}.{beside}"
+    return f"{opening}. The view is on the longest marked stretch, which spans {longest}.{beside}"

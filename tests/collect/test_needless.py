@@ -13,6 +13,7 @@ from tracekit.summary.needless.waste import PRODUCTS
 FAULTY = {
     "teacher_with_gradients": "STRAY_GRADIENTS",
     "unread_head": "UNREAD_RESULT",
+    "beside_a_compiled_graph": "UNREAD_RESULT",
     "last_position": "UNREAD_ROWS",
     "masked_positions": "UNREAD_ROWS",
     "second_pass_for_a_metric": "SAME_IN_STEP",
@@ -154,3 +155,9 @@ def test_the_time_is_that_of_the_same_calls_in_the_timed_steps(job):
     assert "rank0_trace.dataflow is damaged" in " ".join(damaged.warnings()["message"])
     with pytest.raises(tracekit.TracekitError, match="needs inspected steps"):
         damaged.whatif(remove="padding")
+
+
+def test_a_costly_mode_is_blamed_on_the_line_that_switches_it_on(job):
+    findings = tracekit.load(job("needless.checked_for_nan").output).findings()
+    (sites,) = findings["sites"][findings["kind"] == "debug_mode"]
+    assert comment_at(sites[0]["line"]) == "the switch"

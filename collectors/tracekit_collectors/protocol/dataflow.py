@@ -14,6 +14,7 @@ AT = MARKER + "at"  # a place in the notes, and a code for the Python numbers th
 BATCH = MARKER + "batch"  # a number in the notes, and the tensor that was counted
 NO_MEMORY = MARKER + "no memory"  # an empty tensor, which shows how the trace writes a null address
 FOREIGN_CALL = MARKER + "foreign call"  # what code outside torch may have read and written
+COMPILED_CALL = MARKER + "compiled call"  # all that a compiled graph takes, or all that it returns
 EXPOSED = MARKER + "exposed"  # a tensor whose address was taken
 UNSEEN = MARKER + "unseen"  # work that may have read and written anything, such as a CUDA graph
 GRADIENTS = MARKER + "gradients"  # after a backward pass

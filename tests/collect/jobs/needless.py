@@ -426,3 +426,25 @@ def one_large_head(wasteful):
         outputs = [one(x) for one in layers[not wasteful :]]  # cause: UNREAD_RESULT
         outputs[-1].mean().backward()
         optimizer.step()
+
+
+def checked_for_nan():
+    torch.autograd.set_detect_anomaly(True)  # cause: the switch
+    model = nn.Sequential(*(layer() for _ in range(20)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(8):
+        model(batch()).sum().backward()
+        optimizer.step()
+
+
+def beside_a_compiled_graph():
+    """Stands in for Inductor's graph by its file and function, since a real one takes long to compile."""
+    scope = {"torch": torch}
+    file = torch.__path__[0] + "/_inductor/output_code.py"
+    exec(compile("def __call__(inputs): return inputs[0] + torch.rand(1)", file, "exec"), scope)
+    given, unread, anchor = layer(train=False), layer(), batch()
+    while True:
+        x = given(batch())
+        unread(batch())  # cause: UNREAD_RESULT
+        scope["__call__"]([anchor, x, *[None] * 5000])
+        yield 0

@@ -13,6 +13,7 @@ from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.account.ledger import mean_ns
+from tracekit.job.account.needless import led_by_switch
 from tracekit.job.counted_steps import mean_step_ns
 from tracekit.job.job import Job
 from tracekit.model.terms import HOST_CAUSES, Cause, Mode
@@ -85,10 +86,11 @@ def _suspect(job: Job, cells: pd.DataFrame, mode: _Mode, rows: pd.DataFrame) -> 
         return None
     calls = f"{aid.mean('calls'):,.0f}"
     holding = caused_by(cells, *mode.causes)
+    setting = next(iter(mode.remedy.sets))
     up_to = "up to " if job.mode == Mode.GPU else ""
     return aid.named(
         "debug_mode",
-        subject=next(iter(mode.remedy.sets)),
+        subject=setting,
         title=mode.title.format(cost=up_to + of_step(job, cost_ns)),
         evidence=mode.evidence.format(calls=calls, time=duration(aid.time_ns / 1000)),
         advice=mode.remedy.for_job(job),
@@ -97,6 +99,7 @@ def _suspect(job: Job, cells: pd.DataFrame, mode: _Mode, rows: pd.DataFrame) -> 
         named_ns=cost_ns,
         why_more="the checks also push the model's data out of the CPU's caches",
         claim=part_of(holding, cost_ns / max(mean_time_ns(job, holding), 1)),
+        sites=led_by_switch(job, setting, cost_ns, aid.sites),
         repair=None,
     )
 

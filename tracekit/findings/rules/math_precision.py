@@ -9,6 +9,7 @@ from tracekit.findings.finding import Basis
 from tracekit.findings.remedy import Remedy, sentences
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
+from tracekit.job.account.needless import led_by_switch
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job
 from tracekit.summary.avoidable.precision import ALIGNMENT, FLOAT64_SPEEDUP, SPEEDUP
@@ -48,6 +49,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
             evidence=sentences(*(f"{text}." for text in others), _assumption(list(parts))),
             advice=sentences(*(text for reason, own in parts.items() for text in _advice(job, reason, own))),
             named_ns=per_rank(job, next(iter(parts.values())), "time_ns")[ranks].mean(),
+            sites=led_by_switch(job, Reason(advised[0]).word, saved.time_ns, saved.sites),
             why_more="it counts all the kernels above, on the rank where they take longest",
             basis=Basis.ESTIMATE,
         )

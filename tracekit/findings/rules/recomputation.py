@@ -11,6 +11,7 @@ from tracekit.findings.candidate import Candidate
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
+from tracekit.job.account.needless import led_by_switch
 from tracekit.job.job import Job
 from tracekit.job.peak_memory import Fit, fit
 from tracekit.model.demand import Demand
@@ -36,6 +37,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
             title=f"Activation checkpointing repeats forward work for {of_step(job, repeated.time_ns)}",
             evidence=sentences(_share_of_flops(job), _memory_text(job, now)),
             advice=with_cost(advice.CHECKPOINT_LESS.for_job(job), without),
+            sites=led_by_switch(job, "checkpointing", repeated.time_ns, repeated.sites),
             why_more="the CPU no longer launches that work, and no rank waits for it",
         )
     ]

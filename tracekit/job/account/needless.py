@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tracekit.job.account.user_lines import LineTime
 from tracekit.job.counted_steps import per_rank
 from tracekit.job.job import Job, once
 from tracekit.job.recorded_cells import first_cell, recorded_cells
@@ -20,6 +21,12 @@ KIND_WORDS = {
 def inspected(job: Job) -> dict[int, Needless]:
     """By rank, for those that have inspected steps."""
     return {file.rank: file.summary.needless for file in job.files if file.summary.needless is not None}
+
+
+def led_by_switch(job: Job, kind: str, time_ns: float, lines: tuple[LineTime, ...]) -> tuple[LineTime, ...]:
+    """Puts the line that switches a costly mode on before those that pay for it, if the script has one."""
+    switch = next((one.switches[kind] for one in inspected(job).values() if kind in one.switches), None)
+    return (LineTime(switch, time_ns), *(one for one in lines if one.site != switch)) if switch else lines
 
 
 @once

@@ -156,6 +156,8 @@ class _Converter:
             self._outside(Effect.UNSEEN, ())
         elif name == markers.FOREIGN_CALL:
             self._outside(Effect.VISIBLE, (*storages.tensors(node.inputs), *self._recent_results()))
+        elif name == markers.COMPILED_CALL:
+            self._outside(Effect.VISIBLE, tuple(storages.tensors(node.inputs)))
         elif name == markers.GRADIENTS:
             flow.gradients += storages.tensors(node.inputs)
         elif name == markers.STRAY_GRADIENTS and len(node.inputs) == len(node.values):

@@ -46,6 +46,7 @@ class Needless:
     replicas: list[int] = field(default_factory=list)
     has_loader: bool = False
     data_lines: tuple[Site, ...] = ()  # those that build a DataLoader or, without one, set a seed
+    switches: dict[str, Site] = field(default_factory=dict)  # the setup lines that are alone of their kind
 
 
 def wastes(flow: Dataflow) -> tuple[list[Wastes], list[Padding]]:
@@ -75,7 +76,8 @@ def needless(activity: Activity, account: Account, timed: TimedCalls) -> Needles
     flow = timed.flow
     layers, paddings = wastes(flow)
     rows = NeedlessRows.concat([_rows(activity, account, flow, timed, layer) for layer in layers])
-    return Needless(rows, paddings, flow.hashes, flow.replicas, flow.has_loader, _data_lines(flow))
+    switches = {kind: flow.site(lines[0]) for kind, lines in flow.setup_lines.items() if len(lines) == 1}
+    return Needless(rows, paddings, flow.hashes, flow.replicas, flow.has_loader, _data_lines(flow), switches)
 
 
 def _data_lines(flow: Dataflow) -> tuple[Site, ...]:

@@ -1,4 +1,7 @@
-"""Lines that shape the batches. They run before training, or in a worker, so they are found by their text."""
+"""Lines that shape the batches, or switch a costly mode on.
+
+They run before training, or in a worker, so they are found by their text.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,10 @@ _PATTERNS = {
     "pads": r"(?i:\bpad\(|\[[\w.]*pad[\w.]*\]\s*\*|\]\s*\*\s*\(.*-\s*(len\(|\w+\))|full\(.*(pad|max_?len))",
     "loader": r"\bDataLoader\(",
     "seed": r"(seed|seed_everything|default_rng|RandomState)\(",
+    "detect_anomaly": r"detect_anomaly\b(?!\s*[(=]\s*False)",
+    "find_unused_parameters": r"find_unused_parameters(_true|\s*=(?!\s*False))",
+    "checkpointing": r"\bcheckpoint(_sequential|_wrapper)?\(|_checkpointing(_enable\(|\(|\s*=(?!\s*False))",
+    "float64": r"\.double\(\)|torch\.(float64|double)\b",
 }
 _DEFINITION = re.compile(r"(\s*)(?:async )?def (\w+)")
 

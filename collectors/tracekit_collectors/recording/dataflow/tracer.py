@@ -12,7 +12,7 @@ import sys
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -293,12 +293,12 @@ class Tracer:
     # What leaves our sight.
 
     def _graph_called(self, frame: FrameType, _: Any) -> None:
-        mark_tensors(markers.FOREIGN_CALL, tensors_in(local_variables(frame).values()))
+        mark_tensors(markers.COMPILED_CALL, tensors_in(_unpacked(local_variables(frame).values())))
         self._compiled += 1
         self._mark(frame, markers.UNKNOWN_NUMBERS)
 
     def _graph_returned(self, frame: FrameType, result: Any) -> None:
-        mark_tensors(markers.FOREIGN_CALL, tensors_in([result]))
+        mark_tensors(markers.COMPILED_CALL, tensors_in(_unpacked([result])))
         self._compiled -= 1
         self._mark(frame, markers.UNKNOWN_NUMBERS)
 
@@ -332,6 +332,11 @@ class Tracer:
 
     def _observer_wanted(self, _frame: FrameType, _: Any) -> None:
         self._give_up("the script uses torch's execution trace observer")
+
+
+def _unpacked(values: Iterable[Any]) -> list[Any]:
+    """A graph can take or return more tensors than `tensors_in` would look through."""
+    return [one for value in values for one in (value if type(value) in (list, tuple) else [value])]
 
 
 def _defining_package(function: Any) -> str:

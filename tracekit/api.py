@@ -9,7 +9,7 @@ from tracekit.diff.comparison import Compared
 from tracekit.diff.saved import saved_breakdown
 from tracekit.errors import TracekitError
 from tracekit.execution.cache.cache import Cache
-from tracekit.execution.memory_snapshots import memory_snapshots
+from tracekit.execution.memory_snapshots import memory_snapshots, snapshots_beside
 from tracekit.execution.recipe import Recipe
 from tracekit.execution.sources import Progress, Sources
 from tracekit.execution.watched import watched, watched_without_traces
@@ -81,18 +81,21 @@ def load(
         run = _without_traces(given, sources, no_traces)
     else:
         traces = [path for path in map(sources.path_of, job.files) if path not in sources.unpublished]
-        run = Run(job, sources, warnings, watched([*given, *sources.unpacked], traces))
+        run = Run(
+            job, sources, warnings, watched([*given, *sources.unpacked], traces), snapshots_beside(given)
+        )
         run._settle_counted_steps()
     return run.select(window=window, ranks=ranks, steps=steps)
 
 
 def _without_traces(given: list[PathLike], sources: Sources, no_traces: TracekitError) -> Run:
     try:
-        return Run(None, sources, [], watched_without_traces([*given, *sources.unpacked], no_traces))
+        logs = watched_without_traces([*given, *sources.unpacked], no_traces)
     except TracekitError:
         if not (snapshots := memory_snapshots(given)):
             raise
-    return Run(None, sources, snapshots.warnings, snapshots=snapshots)
+        return Run(None, sources, snapshots.warnings, snapshots=snapshots)
+    return Run(None, sources, [], logs, snapshots_beside(given))
 
 
 def compare(before: Side, after: Side) -> Comparison:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracekit
-from benchmarks.gpu_check import checks
+from benchmarks.gpu_check import checks, memory
 from benchmarks.gpu_check.checks import Outcome
 
 JOBS_SCRIPT = Path(__file__).with_name("jobs.py")
@@ -29,6 +29,7 @@ RECORDED_STEPS = [13, 14, 15]  # after the default two steps of waiting and one 
 BUDGET_SECONDS = 430
 LAUNCH_SECONDS = 180  # enough for a first compilation
 ENDING_SECONDS = 10
+MEMORY = "memory"  # It has jobs and checks of its own.
 LATE_RANK = 1  # as in jobs.late_rank
 FAULT_KINDS = ("data_loading", "host_sync", "exposed_copies")  # that a healthy job must not be accused of
 
@@ -50,6 +51,8 @@ class Case:
 
     @property
     def plain_jobs(self):
+        if self.name == MEMORY:
+            return []
         return [self.function, f"{self.function}+fixed"] if self.finding else [self.function]
 
 
@@ -68,6 +71,7 @@ CASES = [
     Case("pageable_uploads", "pageable_uploads", gpus_needed=1, finding="exposed_copies"),
     Case("without_set_device", "without_set_device", gpus_needed=2),
     Case("compiled", "compiled"),
+    Case(MEMORY, "memory_jobs.py"),
     Case("whole_graph", "whole_graph", gpus_needed=1, stop=True),
     Case("whole_graph_nccl", "whole_graph", stop=True, **ON_TWO_GPUS),
 ]
@@ -121,6 +125,13 @@ class Runner:
 
 def judge(case, runner, on_gpu):
     """Yields the outcomes of one case, whose plain runs are done."""
+    if case.name == MEMORY:
+        yield from (
+            memory.outcomes(runner.work, on_gpu)
+            if runner.seconds_left > 0
+            else [Outcome("all", False, "no time was left")]
+        )
+        return
     plain = [runner.results(job, case.plain_label, case.ranks) for job in case.plain_jobs]
     if not all(results and "step_us" in results[0] for results in plain):
         yield Outcome("runs without tracekit", False, f"see {case.plain_label}.log")
@@ -186,7 +197,8 @@ def run_cases(cases, runner):
     for label in sorted({case.plain_label for case in possible}):
         sharing = [case for case in possible if case.plain_label == label]
         jobs = [job for case in sharing for job in case.plain_jobs]
-        runner.launch(label, jobs, sharing[0].ranks, sharing[0].backend)
+        if jobs:
+            runner.launch(label, jobs, sharing[0].ranks, sharing[0].backend)
     rows = []
     for case in cases:
         if case not in possible:

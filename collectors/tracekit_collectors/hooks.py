@@ -20,6 +20,7 @@ from tracekit_collectors.plugins import registry as plugins
 from tracekit_collectors.process import current, optional
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.recording import failures, loader_workers, settings, transfers
+from tracekit_collectors.recording.growth import overrun
 from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.imports import when_imported
@@ -46,6 +47,7 @@ def _start(options: Options, staging: str, late: bool) -> None:
         _install()
         failure_handlers.append(process.failed)
     loader_workers.enable(options.lines)
+    overrun.keep_reserve()
     if options.step_on.startswith("forward"):
         patch(torch.nn.Module, "__call__", calls.module_call)
     if late and (outer := current()):
@@ -140,7 +142,7 @@ def _install_loader_workers() -> None:
         (torch_compat.WORKERS_STARTED, loader_workers.workers_started),
         (torch_compat.WORKERS_ENDED, loader_workers.workers_ended),
     ):
-        patch(module, name, optional("the loader's workers", hook), gate=loader_workers.wanted)
+        patch(module, name, optional("the loader's workers", hook))
 
 
 def _install_cuda_graphs() -> None:

@@ -14,6 +14,7 @@ from tracekit_collectors.ending.fatal_signals import FATAL
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import reporting_processes
 from tracekit_collectors.recording import failures, settings
+from tracekit_collectors.recording.growth import overrun
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.session import Session
 from tracekit_collectors.torch_api import distributed
@@ -50,6 +51,7 @@ def failed(error: Exception) -> None:
 
 
 def exiting(*_: Any) -> None:
+    overrun.release_reserve()
     if session := current():
         session.status.attempt("the exception", _report_early, session)
         session.finish(ending=True)

@@ -59,10 +59,10 @@ def line_of(fault):
     return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {fault}"))
 
 
-def crash_in(folder):
+def crash_in(folder, kind="crash"):
     report = json_of("analyze", folder)
     crash = report["findings"][0]
-    assert (crash["kind"], crash["ranks"], crash["saving_us"]) == ("crash", [1], None)
+    assert (crash["kind"], crash["ranks"], crash["saving_us"]) == (kind, [1], None)
     assert crash["title"] in report["verdict"]
     return crash
 
@@ -72,7 +72,6 @@ def crash_in(folder):
     [
         ("bad_value", 8, "raised ValueError"),
         ("bad_row", 1, "raised KeyError"),
-        ("too_large", 0, "ran out of memory and raised RuntimeError"),
     ],
 )
 def test_the_rank_that_raised_is_named_with_its_line_and_without_its_message(job, fault, step, says):
@@ -82,6 +81,12 @@ def test_the_rank_that_raised_is_named_with_its_line_and_without_its_message(job
     assert crash["sites"][0]["line"] == line_of(fault)
     files = [path for path in ended.output.rglob("*") if path.is_file()]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
+
+
+def test_the_rank_that_ran_out_of_memory_is_told_from_its_peers(job):
+    ran_out = crash_in(job("crashing_job", fault="too_large", fault_step=0, expect=1).output, "out_of_memory")
+    assert ran_out["title"].startswith("Rank 1 ran out of host memory")
+    assert ran_out["sites"][0]["line"] == line_of("too_large")
 
 
 def test_spawn_passes_on_the_signal(job):

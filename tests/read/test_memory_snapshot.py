@@ -21,6 +21,7 @@ from tests.support.memory_snapshots import (
     stack,
     training,
 )
+from tests.support.simulator import Job, simulate
 from tracekit.cli.dashboard import offered_runs
 from tracekit.errors import TracekitError
 from tracekit.findings.rules import out_of_memory
@@ -203,3 +204,22 @@ def test_events_that_are_absorbed_while_the_file_is_read_give_the_same_peak(tmp_
     assert path.stat().st_size > 1.2 * BYTES_PER_ROUND
     alive = tracekit.load(path).memory_at_peak()
     assert sorted(alive["size_bytes"] / MIB) == [50, 100, 200, 400]
+
+
+def test_a_snapshot_beside_traces_is_read(tmp_path):
+    simulate(Job(), tmp_path)
+    allocator = training()
+    allocator.fail(500, LOSS, free_mib=10)
+    allocator.write(tmp_path / "rank0.pickle")
+    run = tracekit.load(tmp_path)
+    assert run.findings()["kind"].iloc[0] == "out_of_memory"
+    assert "ran out of memory" in run.verdict
+    assert "highest peak, 700 MiB" in run.verdict
+    assert len(run.steps())
+
+
+def test_a_small_flight_recorder_dump_cannot_take_much_memory(tmp_path):
+    far_memo = b"r" + (2**29).to_bytes(4, "little")  # The unpickler would set aside 8 GiB for it.
+    (tmp_path / "dump_rank0").write_bytes(pickle.dumps({"pg_config": {}}, 2)[:-1] + far_memo + b".")
+    with pytest.raises(TracekitError, match="flight-recorder dump needs more memory"):
+        tracekit.load(tmp_path)

@@ -28,6 +28,12 @@ class MemorySnapshots:
     def __bool__(self) -> bool:
         return bool(self.by_rank)
 
+    @property
+    def version(self) -> str:
+        """For the keys of cached reports."""
+        figures = {rank: [(one.peak, one.ran_out) for one in own] for rank, own in self.by_rank.items()}
+        return repr((figures, self.warnings))
+
 
 def memory_snapshots(given: Sequence[str | os.PathLike[str]]) -> MemorySnapshots:
     """Empty if the paths hold none. Raises if they hold some, of which none can be read."""

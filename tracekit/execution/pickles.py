@@ -4,6 +4,7 @@ Even as plain data, a pickle of a few bytes can ask for any amount of memory or 
 So the reader runs under limits that follow from each file's size.
 """
 
+import atexit
 import gc
 import os
 import resource
@@ -53,6 +54,7 @@ def read_apart(
     return result
 
 
+@atexit.register
 def end_reader() -> None:
     with _in_use:
         if reader := _readers.pop(os.getpid(), None):

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from tracekit.errors import TracekitError
+from tracekit.execution import pickles
 from tracekit.job.hang.activity import may_be_communicating
 from tracekit.job.hang.roots import Cause, Standstill, standstill
 from tracekit.job.hang.sentences import pause_text, title
@@ -16,11 +17,13 @@ from tracekit.job.history.ending import Ending, Outcome
 from tracekit.job.history.history import History, history_of
 from tracekit.job.history.series import Series, series_of
 from tracekit.job.history.wall_time import WallTime, wall_time_of
+from tracekit.job.memory.job_memory import JobMemory, job_memory
 from tracekit.model.snapshot import Condition, Snapshot
 from tracekit.model.trace import TraceWarning
 from tracekit.read import flight_recorder, live
 from tracekit.read.discover import MANIFEST, natural_order
 from tracekit.read.exits import Exit, read_exits, watch_is_on
+from tracekit.read.memory_log import read_memory
 from tracekit.read.step_log import read_step_log
 from tracekit.text import printable, rank_list
 from tracekit_collectors.protocol.live import LINE_LOG, STEP_LOG
@@ -48,10 +51,13 @@ class Watched:
             message = f"{job_folder / MANIFEST} is damaged, so how the job ended is unknown. Look in its log."
             self.warn("unreadable_file", message)
         exits = exits or []
+        self._oom_kills = sum(one.oom_kills for one in exits)
         self.watch_is_on = job_folder is not None and watch_is_on(job_folder)
         self.is_over = bool(exits) and all(one.exit_status is not None for one in exits)
         self.ending = _ending(exits, list(self.ranks.values()))
-        found = standstill(live.snapshots(self.ranks, self.is_over) or self._read_dumps(dumps))
+        found = standstill(
+            live.snapshots(self.ranks, self.is_over, pickles.read_dump) or self._read_dumps(dumps)
+        )
         has_ended = found is not None and not self.dump_count and self._has_ended(found)
         self.standstill = None if has_ended else found
         # One that the job got past, after which no step ended. The step log shows the others.
@@ -124,6 +130,13 @@ class Watched:
     def history(self) -> History:
         return history_of(self.series, self._wall_time, self.line_samples)
 
+    @cached_property
+    def memory(self) -> JobMemory:
+        by_rank = {rank: read_memory(one.folder, one.heartbeat.host) for rank, one in self.ranks.items()}
+        # A job that hangs is often killed in the end.
+        ending = self.ending if self.hang is None or self.crash is not None else None
+        return job_memory(by_rank, ending, self.crash, self._oom_kills)
+
     @property
     def changes(self) -> Sequence[Change]:
         return self.history.changes
@@ -173,7 +186,7 @@ class Watched:
                     raise TracekitError(
                         f"{path} is left out, as another dump is from rank {rank} too. Give one job's."
                     )
-                snapshots[rank] = Snapshot(rank, Condition.STILL, flight_recorder.read_dump(path))
+                snapshots[rank] = Snapshot(rank, Condition.STILL, pickles.read_dump(path))
             except TracekitError as error:
                 self.warn("unreadable_file", str(error))
         self.dump_count = len(snapshots)

@@ -23,10 +23,10 @@ FINDINGS = Table(
         "where that is known, or `throttled`. For a hang, "
         "`missing_rank`, `dead_rank`, `mismatched_order`, `mismatched_sizes`, `stuck_device` or "
         "`stuck_host`. For a crash, `exception`, `signal`, `exit`, `vanished`, `left_early` or "
-        "`communication`. For `out_of_memory`, `full`, `fragmentation` or `limit`. "
-        "Else the same as `kind`.",
+        "`communication`. For `out_of_memory`, `full`, `fragmentation`, `limit`, `growth` or `killed`. For "
+        "`memory_growth`, `device`, `host` or `workers`. Else the same as `kind`.",
         "ranks": "The ranks that have it, most to blame first.",
-        "saving_us": "By how much the mean step would shrink; null for `out_of_memory`, "
+        "saving_us": "By how much the mean step would shrink; null for `out_of_memory`, `memory_growth`, "
         "a hang, a crash and `duplicate_data`. "
         "Work between steps, such as evaluation, is spread over all steps.",
         "saving_basis": "`replay` where replay models the advised change; `bound` where it takes the "
@@ -47,8 +47,9 @@ FINDINGS = Table(
 )
 
 
-# These are about how the job ended, and say nothing of its steps.
-ENDING_KINDS = ("crash", "hang", "out_of_memory")
+OUT_OF_MEMORY, MEMORY_GROWTH = "out_of_memory", "memory_growth"
+# These are about how the job ended, or will end, and say nothing of its steps' time.
+ENDING_KINDS = ("crash", "hang", OUT_OF_MEMORY, MEMORY_GROWTH)
 PERIODIC_SPIKE = "periodic_spike"
 # These come from the job's wall time, each from one part of it, and not from a window.
 WALL_TIME_PARTS = {

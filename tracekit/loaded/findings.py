@@ -15,7 +15,9 @@ from tracekit.findings.finding import (
 )
 from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
+from tracekit.findings.rules import memory_growth as _memory_growth
 from tracekit.findings.rules import out_of_memory as _out_of_memory
+from tracekit.findings.rules import ran_out as _ran_out
 from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.findings.rules.periodic_spike import with_findings_on_spike
 from tracekit.findings.rules.step_changes import with_findings_on_changes
@@ -40,20 +42,39 @@ WARNINGS = Table(
 def findings(run: Selection) -> pd.DataFrame:
     if run._snapshots:
         return findings_table(_out_of_memory.findings(run._snapshots.by_rank))
-    crash = [_crash.finding(run._watched.crash)] if run._watched.crash else []
+    endings = _endings(run)
     if run._hang is not None:
-        return findings_table([*crash, _hang.finding(run._hang)])
+        return findings_table([*endings, _hang.finding(run._hang)])
     wall = wall_time_of(run)
     if run._traced is None:
-        return findings_table([*crash, *_for_whole_job(run, (), recorded=())])
+        return findings_table([*endings, *_for_whole_job(run, (), recorded=())])
 
     def find() -> pd.DataFrame:
         job = sound_part(run._job)
         of_steps = () if only_warm_up(job) else registry.findings(job, run._replay_of)
         steps = job_steps(job)
-        return findings_table([*crash, *_for_whole_job(run, of_steps, set(steps["step"][steps["counted"]]))])
+        return findings_table(
+            [*endings, *_for_whole_job(run, of_steps, set(steps["step"][steps["counted"]]))]
+        )
 
-    return run._job.remembered(f"findings {crash} {wall}", lambda: cached(run, "findings", find))
+    return run._job.remembered(f"findings {endings} {wall}", lambda: cached(run, f"findings {endings}", find))
+
+
+def _endings(run: Selection) -> list[Finding]:
+    """How the job ended, and then the growth that may end it."""
+    watched = run._watched
+    crash, memory = watched.crash, watched.memory
+    if crash is not None and memory.overrun is not None:
+        ending = [
+            _ran_out.of_exception(crash, watched.ranks[crash.first.rank], memory.overrun, memory.growths)
+        ]
+    elif memory.kill is not None:
+        ending = [_ran_out.of_kill(memory.kill, crash, memory.by_rank[memory.kill.rank], memory.growths)]
+    else:
+        ending = [_crash.finding(crash)] if crash else []
+    if not run._is_whole_job or run._hang is not None:
+        return ending
+    return [*ending, *_out_of_memory.findings(run._beside.by_rank), *_memory_growth.findings(memory.growths)]
 
 
 def _for_whole_job(run: Selection, of_steps: Sequence[Finding], recorded: Collection[int]) -> list[Finding]:
@@ -84,7 +105,7 @@ def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Fi
 def warnings(run: Selection) -> pd.DataFrame:
     found = cached(run, "warnings", lambda: quality_warnings(run._job)) if run._traced else []
     differing = [run._difference.warning] if run._difference and run._hang is None else []
-    every = [*found, *run._warnings, *differing, *run._watched.warnings]
+    every = [*found, *run._warnings, *differing, *run._watched.warnings, *run._beside.warnings]
     return WARNINGS.frame([vars(warning) for warning in every])
 
 

@@ -46,7 +46,11 @@ class Selection:
     ) -> None:
         self._traced, self._sources, self._warnings = job, sources, warnings
         self._watched = Watched() if watched is None else watched
-        self._snapshots = snapshots or MemorySnapshots()
+        snapshots = MemorySnapshots() if snapshots is None else snapshots
+        # Snapshots stand for the whole run only where there is nothing else.
+        is_alone = job is None and not self._watched
+        self._snapshots = snapshots if is_alone else MemorySnapshots()
+        self._beside = MemorySnapshots() if is_alone else snapshots
         self._hang = self._watched.hang
         self._is_whole_job = True  # until a window or some steps are chosen
         self._difference: _windows.Difference | None = None
@@ -147,6 +151,11 @@ def watched_of(run: Selection) -> Watched:
     return run._watched
 
 
+def snapshots_beside_of(run: Selection) -> MemorySnapshots:
+    """Those that lay among the traces or logs."""
+    return run._beside
+
+
 def snapshots_of(run: Selection) -> MemorySnapshots:
     return run._snapshots
 
@@ -200,5 +209,6 @@ def cached(run: Selection, what: str, build: Callable[[], Result]) -> Result:
     job = run._job
     chosen = [sorted(numbers or ()) for numbers in (job.chosen_steps, job.chosen_ranks)]
     what += repr((job.counted_windows, run._hang is not None, run._is_whole_job, run._watched.version))
+    what += run._beside.version
     key = repr((what, job.world_size, job.rank.tolist(), job.window.tolist(), chosen, run._warnings))
     return run._sources.cached(job.files, key, build)

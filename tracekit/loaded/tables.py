@@ -21,6 +21,7 @@ from tracekit.job.history import device_health as _device_health
 from tracekit.job.history import series as _series
 from tracekit.job.history import wall_time as _wall_time
 from tracekit.job.layout import pipeline as _pipeline
+from tracekit.job.memory import history as _memory_history
 from tracekit.job.peers import blame as _blame
 from tracekit.job.soundness import can_replay, sound_part
 from tracekit.loaded import findings as _findings
@@ -107,6 +108,10 @@ class Loaded(Selection):
     @_table(_wall_time.WALL_TIME)
     def wall_time(self) -> pd.DataFrame:
         return _wall_time.wall_time(self._watched.wall_time)
+
+    @_table(_memory_history.MEMORY_HISTORY)
+    def memory_history(self) -> pd.DataFrame:
+        return _memory_history.memory_history(self._watched.memory.by_rank)
 
     @_table(_wall_time.START_UP)
     def start_up(self) -> pd.DataFrame:

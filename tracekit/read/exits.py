@@ -16,6 +16,7 @@ class Exit(msgspec.Struct):
     recovered: bool = False  # whether a later command finished its work
     launched_at: float | None = None  # seconds since the Unix epoch
     exited_at: float | None = None
+    oom_kills: int = 0  # processes that the kernel killed for lack of memory meanwhile
 
     @property
     def is_unknown(self) -> bool:

@@ -5,6 +5,7 @@ The job may be writing these files as they are read. Each but the step log is re
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,6 @@ from tracekit.model.sites import Site, SiteKind
 from tracekit.model.snapshot import Condition, Dump, Group, Operation, Snapshot, Thread
 from tracekit.model.vocabulary.stalls import COLLECTOR_FILE
 from tracekit.read.files import text_of
-from tracekit.read.flight_recorder import read_dump
 from tracekit_collectors.protocol import live
 
 LIVE = "live"
@@ -33,6 +33,7 @@ _THREAD_LINE = re.compile(r"(?:Current thread|Thread) (0x[0-9a-f]+)")
 _FRAME_LINE = re.compile(r'  File "(.*)", line (\d{1,9}) in (.*)')
 
 Record = TypeVar("Record")
+DumpReader = Callable[[Path], Dump]
 
 
 class Answer(msgspec.Struct):
@@ -252,7 +253,7 @@ def requests_of(job_folder: Path) -> list[Request]:
     return read_record(job_folder / LIVE / REQUESTS, list[Request]) or []
 
 
-def snapshots(ranks: dict[int, LiveRank], is_over: bool) -> dict[int, Snapshot]:
+def snapshots(ranks: dict[int, LiveRank], is_over: bool, read_dump: DumpReader) -> dict[int, Snapshot]:
     """What every rank of the job is doing. Empty unless one of them has stalled."""
     latest_step = max((rank.heartbeat.step for rank in ranks.values()), default=0)
     ranks = {number: _without_old_report(rank, latest_step) for number, rank in ranks.items()}
@@ -264,7 +265,7 @@ def snapshots(ranks: dict[int, LiveRank], is_over: bool) -> dict[int, Snapshot]:
     absent = {rank: Snapshot(rank, Condition.NO_DUMP) for rank in range(world_size)}
     knows_limit = any(rank.heartbeat.knows_limit for rank in ranks.values())  # Some ranks never step.
     return absent | {
-        number: replace(_snapshot(number, rank, last_report, is_over), knows_limit=knows_limit)
+        number: replace(_snapshot(number, rank, last_report, is_over, read_dump), knows_limit=knows_limit)
         for number, rank in ranks.items()
     }
 
@@ -275,7 +276,9 @@ def _without_old_report(rank: LiveRank, latest_step: int) -> LiveRank:
     return replace(rank, stall=None) if is_old else rank
 
 
-def _snapshot(number: int, rank: LiveRank, last_report: float, is_over: bool) -> Snapshot:
+def _snapshot(
+    number: int, rank: LiveRank, last_report: float, is_over: bool, read_dump: DumpReader
+) -> Snapshot:
     beat, stall = rank.heartbeat, rank.stall
     snapshot = Snapshot(
         rank=number,
@@ -289,7 +292,7 @@ def _snapshot(number: int, rank: LiveRank, last_report: float, is_over: bool) ->
         until = rank.process.time if rank.process else last_report if is_over else time.time()
         held_s = max(beat.hang_after_s or 0.0, until - beat.time)
         threads = _faulthandler_threads(rank.held_gil, beat.trainer)
-        dump = _saved_dump(rank.folder, stall) if stall else Dump()
+        dump = _saved_dump(rank.folder, stall, read_dump) if stall else Dump()
         return replace(
             snapshot, threads=threads, dump=dump, stalled_s=beat.running_s + held_s, still_s=held_s
         )
@@ -297,7 +300,7 @@ def _snapshot(number: int, rank: LiveRank, last_report: float, is_over: bool) ->
         return snapshot
     return replace(
         snapshot,
-        dump=_saved_dump(rank.folder, stall),
+        dump=_saved_dump(rank.folder, stall, read_dump),
         threads=tuple(Thread(thread.name, stack_from(thread.frames)) for thread in stall.threads),
         stalled_s=stall.stalled_s,
         still_s=stall.still_s or 0.0,
@@ -323,7 +326,7 @@ def _condition(rank: LiveRank, last_report: float) -> Condition:
     return Condition.STILL if stands_still else Condition.RUNNING
 
 
-def _saved_dump(folder: Path, stall: Stall) -> Dump:
+def _saved_dump(folder: Path, stall: Stall, read_dump: DumpReader) -> Dump:
     """The dumps of all backends as one, with the groups and the transfer that gloo's dump lacks."""
     dumps = []
     for path in sorted(folder.glob(f"*{live.DUMP_SUFFIX}")):

@@ -25,7 +25,7 @@ _KINDS_BY_PAGE = {
     "kernels": ("hotspot", "slow_kernel", "math_precision"),
     "operators": ("attention_backend", "padding", "recomputation", "repeated_compute", "unused_compute"),
     "history": WHOLE_JOB_KINDS,
-    "memory": ("exposed_copies",),
+    "memory": ("exposed_copies", "memory_growth", "out_of_memory"),
 }
 _PAGES = {kind: page for page, kinds in _KINDS_BY_PAGE.items() for kind in kinds}
 

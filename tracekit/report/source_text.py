@@ -70,7 +70,8 @@ def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
 
 def _checksum(run: Loaded, site: Mapping[str, Any]) -> int | None:
     traced = (line for file in job_of(run).files for line in sampled_lines(file.summary.info))
-    lines = chain(traced, (line.site for change in watched_of(run).changes for line in change.lines))
+    kept = (site for growth in watched_of(run).memory.growths for one in growth.keepers for site in one.sites)
+    lines = chain(traced, kept, (line.site for change in watched_of(run).changes for line in change.lines))
     return next((one.checksum for one in lines if (one.file, one.line) == (site["file"], site["line"])), None)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tracekit.findings.finding import ENDING_KINDS, WHOLE_JOB_KINDS
-from tracekit.loaded import Loaded, cached, job_of, watched_of
+from tracekit.loaded import Loaded, cached, job_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
 from tracekit.report import overview, whole_run, whole_run_text
 from tracekit.report.cells import heading
@@ -30,14 +30,15 @@ def verdict_text(run: Loaded, width: int = 80) -> str:
     if not whole_run.rests_on_traces(run):
         return whole_run_text.short_text(run, width)
     lines = [wrap(paragraph, width) for paragraph in whole_run.verdict_paragraphs(run)]
-    if watched_of(run).crash is not None:  # Its fix follows, and the steps can wait.
+    has_ending = run.findings()["kind"].head(1).isin(ENDING_KINDS).any()
+    if has_ending:  # Its fix follows, and the steps can wait.
         del lines[1:]
     for finding in run.findings().head(1).to_dict("records"):
         if finding["kind"] in WHOLE_JOB_KINDS:  # The verdict names only the usual step's.
             lines.append(wrap(f"{finding['title']}.", width))
         lines.append(line_text(run, finding, width, indent="  "))
         lines.append(wrap(f"Fix: {_fix(run, finding)}", width))
-    cost = "" if watched_of(run).crash else overview.profiler_line(run)
+    cost = "" if has_ending else overview.profiler_line(run)
     return "\n".join(filter(None, [*lines, wrap(cost, width)]))
 
 
@@ -92,7 +93,8 @@ def _fix(run: Loaded, finding: Mapping[Hashable, Any]) -> str:
 
 
 def _in_brief(run: Loaded, number: int, finding: Mapping[Hashable, Any], width: int) -> str:
-    text = f"{finding['title']} ({_kind(finding)}). A fix {overview.saving_text(run, finding)}."
+    saving = "" if finding["kind"] in ENDING_KINDS else f" A fix {overview.saving_text(run, finding)}."
+    text = f"{finding['title']} ({_kind(finding)}).{saving}"
     return wrap(text, width, f"{number}. ")
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tracekit.diff.breakdown import breakdown
 from tracekit.diff.comparison import Compared
-from tracekit.findings.finding import WALL_TIME_PARTS
+from tracekit.findings.finding import MEMORY_GROWTH, OUT_OF_MEMORY, WALL_TIME_PARTS
 from tracekit.job.hang import sentences
 from tracekit.job.hang.tables import TRAINING_THREADS
 from tracekit.job.history.changes import history_text, were_typical
@@ -22,6 +22,7 @@ from tracekit.loaded import (
     hang_of,
     has_traces,
     job_of,
+    snapshots_beside_of,
     snapshots_of,
     step_findings_of,
     wall_time_of,
@@ -29,7 +30,7 @@ from tracekit.loaded import (
 )
 from tracekit.report import memory_text, overview
 from tracekit.report.throughput import NOTHING_GIVEN, Given
-from tracekit.text import duration, plural
+from tracekit.text import duration, plural, size
 
 _HISTORY_ROWS = 8
 
@@ -50,14 +51,45 @@ def verdict_paragraphs(run: Loaded, *, with_finding: bool = True) -> list[str]:
     ending, pause = watched_of(run).ending, watched_of(run).last_pause
     crash = watched_of(run).crash
     if (hang := hang_of(run)) is not None:
-        cause = [crash_text(crash)] if crash else []
+        cause = _first_title(run, OUT_OF_MEMORY) or ([crash_text(crash)] if crash else [])
         end = [end_of_hang_text(ending)] if ending else []
         return [*cause, f"{sentences.opening(hang)} {sentences.title(hang)}", *end]
     return [
-        *([ending_text(ending, crash)] if ending else []),
+        *_on_ending(run),
         *_with_wall_time(run, _on_steps(run, with_finding=with_finding)),
         *([sentences.past_pause_text(pause)] if pause else []),
+        *_on_snapshots_beside(run),
     ]
+
+
+def _on_ending(run: Loaded) -> list[str]:
+    """How the job ended, and the growth that may end it."""
+    watched = watched_of(run)
+    ran_out, ended = _first_title(run, OUT_OF_MEMORY), []
+    if watched.memory.overrun or watched.memory.kill:
+        ended, ran_out = ran_out, []
+    elif watched.ending is not None:
+        ended = [ending_text(watched.ending, watched.crash)]
+    of_snapshots = [f"From its memory snapshots: {title}" for title in ran_out]
+    return [*ended, *of_snapshots, *_first_title(run, MEMORY_GROWTH)]
+
+
+def _on_snapshots_beside(run: Loaded) -> list[str]:
+    peaks = [
+        (one.peak.used_bytes, rank) for rank, own in snapshots_beside_of(run).by_rank.items() for one in own
+    ]
+    if not peaks:
+        return []
+    used_bytes, rank = max(peaks)
+    return [
+        f"In its memory snapshots, rank {rank} has the highest peak, {size(used_bytes)}. "
+        "For their tables, name them alone."
+    ]
+
+
+def _first_title(run: Loaded, kind: str) -> list[str]:
+    findings = run.findings()
+    return [f"{title}." for title in findings["title"][findings["kind"] == kind].head(1)]
 
 
 def _with_wall_time(run: Loaded, on_steps: list[str]) -> list[str]:

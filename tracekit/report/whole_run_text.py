@@ -32,10 +32,11 @@ def short_text(run: Loaded, width: int) -> str:
 
 
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
-    lines = []
-    for number, finding in enumerate(run.findings().to_dict("records"), 1):
-        # The verdict gives only the first of several places that ran out of memory.
-        is_untold = number > 1 and finding["kind"] == "out_of_memory"
+    lines, findings = [], run.findings()
+    # The verdict gives only the first of each kind.
+    for number, (finding, is_untold) in enumerate(
+        zip(findings.to_dict("records"), findings["kind"].duplicated(), strict=True), 1
+    ):
         is_in_verdict = not (with_title or is_untold) and finding["kind"] in ENDING_KINDS
         title = "" if is_in_verdict else f"{finding['title']}. "
         cause = "" if finding["cause"] == finding["kind"] else f" ({finding['cause']})"

@@ -1,7 +1,7 @@
 """Saves why a rank is leaving: its exception's type and frames, or the line that asked to exit.
 
 No exception hook is set, so the job's own hook and its traceback stay as they are. An exception's message can
-hold a password or a user's data. It is searched here for a few known phrases, and never written down.
+hold a password or a user's data. It is searched here for known phrases and sizes, and never written down.
 """
 
 from __future__ import annotations
@@ -13,10 +13,14 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
 from tracekit_collectors.protocol.live import FAILURE, LOST_PEER, OUT_OF_MEMORY, TIMEOUT, RankFolder
+from tracekit_collectors.recording.growth import overrun
+from tracekit_collectors.recording.growth.overrun import message_of
+from tracekit_collectors.recording.growth.watch import GrowthWatch
 from tracekit_collectors.runtime.frames import stack_of
 
 MOST_FRAMES = 200
@@ -24,7 +28,7 @@ MOST_FRAMES = 200
 _BACKEND = re.compile(r"gloo|nccl", re.IGNORECASE)
 _TIMEOUT = re.compile(r"timed out|timeout|monitoredBarrier", re.IGNORECASE)
 _LOST_PEER = re.compile(r"by (remote )?peer|broken pipe|remote process exited|was aborted", re.IGNORECASE)
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory")
+_WORKER_KILLED = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal: Killed")
 # A loader raises its worker's exception anew, with the worker's traceback as the message.
 _FROM_WORKER = re.compile(r"Caught \w+ in DataLoader worker process")
 _WORKERS_FRAME = re.compile(r'^  File "(.+)", line (\d{1,9}), in (\w+|<\w+>)$', re.MULTILINE)
@@ -37,8 +41,10 @@ _open: dict[int, Failures] = {}  # by process id, since a forked child must not 
 class Failures:
     """What is saved is only a suspect: the job may yet catch the exception, and go on."""
 
-    def __init__(self, folder: RankFolder) -> None:
+    def __init__(self, folder: RankFolder, growth: GrowthWatch) -> None:
         self._folder = folder
+        self._growth = growth
+        self._overruns: dict[tuple[int, int], dict[str, Any]] = {}  # the last, by its step and exception's id
         self._writing = threading.Lock()
         self._saved_at: float | None = None
         self._last_uncaught = getattr(sys, "last_value", None)
@@ -52,8 +58,18 @@ class Failures:
             self.raised(uncaught)
 
     def raised(self, error: BaseException | None, *, rank_is_known: bool = True) -> None:
-        if isinstance(error, Exception):
-            self._save({**_described(error), "rank_is_known": rank_is_known})
+        chain = list(takewhile(lambda one: one is error or id(one) != self._growth.survived, _chain(error)))
+        if not chain:
+            return
+        ran_out = next(filter(overrun.place_of, chain), None)
+        if ran_out is not None:
+            overrun.release_reserve()
+        failure = {**_described([ran_out] if ran_out else chain), "rank_is_known": rank_is_known}
+        self._save(failure)
+        if ran_out is not None:  # The rest takes time and memory, either of which may fail us.
+            key = self._growth.step, id(ran_out)
+            self._overruns = {key: self._overruns.get(key) or self._growth.overrun(ran_out)}
+            self._save({**failure, "overrun": self._overruns[key]})
 
     def exits(self, status: int) -> None:
         if self._saved_at is None:
@@ -99,17 +115,17 @@ def exit_called(args: Any, _kwargs: Any) -> None:
         failures.exits(int(code) if isinstance(code, int) else 1)
 
 
-def _described(error: BaseException) -> dict[str, Any]:
-    chain = _chain(error)
-    reasons = [_reason(one) for one in chain]
+def _described(chain: list[Exception]) -> dict[str, Any]:
+    error, reasons = chain[0], [_reason(one) for one in chain]
     # A collective in a `finally` block fails because of the exception that led there.
     if reasons[0] in (LOST_PEER, TIMEOUT) and reasons[-1] not in (LOST_PEER, TIMEOUT):
-        return _described(chain[-1])
+        return _described(chain[-1:])
     own_frames = _frames(reversed(list(traceback.walk_tb(error.__traceback__))))
     return {
         "exception": type(error).__name__,
         "reason": next(filter(None, reasons), ""),
-        "frames": _workers_frames(_message(error)) + own_frames,
+        "frames": _workers_frames(message_of(error)) + own_frames,
+        "worker_was_killed": any(_WORKER_KILLED.match(message_of(one)) for one in chain),
     }
 
 
@@ -122,16 +138,9 @@ def _chain(error: BaseException | None) -> list[Exception]:
     return chain
 
 
-def _message(error: BaseException) -> str:
-    """`str(error)` would run the job's own code."""
-    return next((argument for argument in error.args if isinstance(argument, str)), "")
-
-
 def _reason(error: Exception) -> str:
-    first_line = _message(error).partition("\n")[0]
-    if isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(first_line)
-    ):
+    first_line = message_of(error).partition("\n")[0]
+    if overrun.place_of(error):
         return OUT_OF_MEMORY
     is_torchs = type(error).__module__.startswith("torch.distributed")
     if not (is_torchs or (isinstance(error, RuntimeError) and _BACKEND.search(first_line))):

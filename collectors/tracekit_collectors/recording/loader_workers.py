@@ -34,7 +34,7 @@ _SAMPLES, _STACK = b"s", b"k"  # what a rank can ask for
 _ANSWER_SECONDS = 1.0  # for all workers together; one that holds its GIL never answers
 _READ_BYTES = 1 << 20  # more than a socket holds
 
-wanted: list[bool] = []  # The hooks' gate: empty unless lines are sampled.
+wanted: list[bool] = []  # It is empty unless lines are sampled.
 answers: dict[bytes, Callable[[threading.Thread], Any]] = {}  # what a worker answers to a request of one byte
 _workers_by_loader: dict[int, tuple[int, ...]] = {}  # their process ids
 
@@ -58,7 +58,8 @@ def _peer(connection: socket.socket) -> tuple[int, ...]:
 
 
 def worker_began(*_: Any) -> None:
-    start_thread("sampler", _serve, threading.current_thread())
+    if wanted:
+        start_thread("sampler", _serve, threading.current_thread())
 
 
 def _serve(worker: threading.Thread) -> None:

@@ -16,13 +16,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from tracekit_collectors.runtime import control_groups, signals
+from tracekit_collectors.runtime import control_groups, host_memory, signals
 from tracekit_collectors.runtime.threads import start_thread
 from tracekit_collectors.torch_api.patching import shielded
 
 LIMIT_VARIABLE = "TRACEKIT_WINDOW_LIMIT_MB"
 # By default the ranks of a node, which all export at once, share this much of its free memory.
 SHARE_OF_FREE_MEMORY = 0.25
+SHARE_OF_OWN_ROOM = 0.75  # under a `ulimit`, which the rank shares with nobody
 USUAL_RANKS_PER_NODE = 8
 LARGEST_DEFAULT_MB = 16 * 1024  # Exporting more would stall the job for minutes.
 # The peak of an export over the size of the buffers. With torch 2.13 it was 8 to 10 for operators, and 66 for
@@ -59,6 +60,9 @@ def limit_mb(world_size: int | None) -> int:
     local = os.environ.get("LOCAL_WORLD_SIZE", "")
     ranks = int(local) if local.isdecimal() else min(world_size or 1, USUAL_RANKS_PER_NODE)
     shares = [SHARE_OF_FREE_MEMORY * free / _MB / max(ranks, 1) for free in control_groups.free_memory()]
+    with suppress(OSError, AttributeError):  # Only Linux tells what a `ulimit` has left.
+        if (room := host_memory.used_and_room()[1]) is not None:
+            shares.append(SHARE_OF_OWN_ROOM * room / _MB)
     return int(min([LARGEST_DEFAULT_MB, *shares]))
 
 

@@ -20,6 +20,7 @@ from tracekit_collectors.protocol.live import LIVE_SUFFIX, REQUEST, STATE, RankF
 from tracekit_collectors.protocol.step_log import WARM_UP_STEPS, Row, StepLog
 from tracekit_collectors.recording.failures import Failures
 from tracekit_collectors.recording.gil_canary import GilCanary, can_have_canary
+from tracekit_collectors.recording.growth.watch import GrowthWatch
 from tracekit_collectors.recording.line_log import LineLog
 from tracekit_collectors.recording.recorder import EndedStep, Rank, StepObserver
 from tracekit_collectors.recording.wall_clock import WallClock
@@ -61,7 +62,8 @@ class Monitor(StepObserver):
         self._watchdog = Watchdog(rank, self._folder) if options.watchdog else None
         self._lines = LineLog(self._folder) if options.step_log and options.lines else None
         self._wall = WallClock(rank.activities.began_at)
-        self._failures = Failures(self._folder)
+        self._growth = GrowthWatch(rank, self._folder, logs=options.step_log)
+        self._failures = Failures(self._folder, self._growth)
         has_canary = options.watchdog and can_have_canary() and not rank.is_leaving
         self._canary = GilCanary(self._folder) if has_canary else None
         self._early_seconds: dict[str, float] = {}
@@ -88,10 +90,19 @@ class Monitor(StepObserver):
         rank = self._rank
         self._noted.append((step, self._last, rank.activities.spent, *rank.parts.take(step.ended_at)))
         self._last = step
+        self._growth.step = step.number + 1
+        if step.ended_at >= self._growth.due_at:
+            self._read_memory(step)
         if step.number <= WARM_UP_STEPS:
             self._note_start_up()
         if self._request is not None:
             self._answer_request(*self._request, next_step=step.number + 1)
+
+    def _read_memory(self, step: EndedStep) -> None:
+        """The time of a census is no part of the next step."""
+        if self._rank.status.attempt("the job's memory", self._growth.step_ended, step):
+            self._last = step._replace(ended_at=time.perf_counter())
+            self._rank.parts.take(self._last.ended_at)
 
     def _note_start_up(self) -> None:
         imports = import_seconds() - self._rank.activities.earlier_import_seconds
@@ -155,6 +166,7 @@ class Monitor(StepObserver):
             self._failures.look_for_uncaught,
             *watching,
             partial(self._write_lines, ended),
+            partial(self._growth.tick, ended=ended),
             partial(self._write_state, ended),
         ):
             try:

@@ -4,6 +4,7 @@ import crashing
 import gpus
 import inspected
 import interrupted
+import leaking
 import loops
 import needless
 import parallel
@@ -22,6 +23,7 @@ SCENARIOS = {
     **vars(stopped),
     **vars(trouble),
     **{f"inspected.{name}": value for name, value in vars(inspected).items()},
+    **{f"leaking.{name}": value for name, value in vars(leaking).items()},
     **{f"needless.{name}": value for name, value in vars(needless).items()},
     "crashing_job": crashing.crashing_job,
     "failing_early": crashing.failing_early,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tracekit.findings.advice.memory import smallest_change
-from tracekit.findings.finding import Finding
+from tracekit.findings.finding import OUT_OF_MEMORY, Finding
 from tracekit.findings.memory_wording import categories_text, lines_text, place_text
 from tracekit.findings.remedy import Advice, Choice, sentences
 from tracekit.job.account.user_lines import LineTime
@@ -45,7 +45,7 @@ def findings(by_rank: Mapping[int, Sequence[DeviceMemory]]) -> list[Finding]:
         asked, free = size(out.failure.asked_bytes, 2), size(out.failure.free_bytes, 2)
         found.append(
             Finding(
-                kind="out_of_memory",
+                kind=OUT_OF_MEMORY,
                 cause=cause,
                 ranks=ranks,
                 title=f"{rank_list(ranks).capitalize()} ran out of memory{place_text(origin)}"

@@ -5,7 +5,7 @@ from tracekit.text import plural, ranges
 from tracekit_collectors.protocol.launch import SAW_PYTHON, SAW_TORCH, UNKNOWN_TORCH
 from tracekit_collectors.protocol.options import Options
 
-_NO_TRAINING = "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+NO_TRAINING = "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
 
 
 def why_no_trace(status: RankStatus, options: Options) -> str:
@@ -30,7 +30,7 @@ def why_no_trace(status: RankStatus, options: Options) -> str:
     if calls:
         kind = "pipeline" if "pipeline" in calls else "backward"
         return f"saw {seen}, but no iteration in which every optimizer stepped; try --step-on {kind}"
-    return _NO_TRAINING
+    return NO_TRAINING
 
 
 def why_nothing(staging: Staging, options: Options) -> str:
@@ -46,7 +46,7 @@ def why_nothing(staging: Staging, options: Options) -> str:
     if (staging.path / SAW_TORCH).exists():
         if options.step_on.startswith("forward"):
             return "saw 0 steps: no module with parameters was called outside a compiled function"
-        return _NO_TRAINING
+        return NO_TRAINING
     unseen = (
         "python -I, -E and -S, a replaced PYTHONPATH, ssh and containers all hide a process from tracekit"
     )

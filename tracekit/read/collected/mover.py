@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracekit.read.collected import folder
-from tracekit.read.collected.diagnose import why_no_trace, why_nothing
+from tracekit.read.collected.diagnose import NO_TRAINING, why_no_trace, why_nothing
 from tracekit.read.collected.inspected import pack_dataflow, publish_dataflow
 from tracekit.read.collected.live_folders import LiveFolders
 from tracekit.read.collected.manifests import Manifests
@@ -79,6 +79,8 @@ class Mover:
             self._place_live(job, however_short=not has_traces and job is jobs[-1])
         self._manifests.record["exit_status"] = self._staging.exit_status
         self._manifests.record["exited_at"] = self._staging.exited_at
+        if self._staging.oom_kills:
+            self._manifests.record["oom_kills"] = self._staging.oom_kills
         if interrupted:
             self._manifests.record["interrupted"] = True
         published = Published(kept=len(self._staging.unpublished()))
@@ -106,7 +108,11 @@ class Mover:
     def _record_why_nothing(self) -> str:
         jobs = self._staging.jobs
         reason = why_nothing(self._staging, self._options)
-        if self._staging.exit_status:
+        if self._staging.exit_status and self._staging.oom_kills:
+            reason = "the job failed, and the kernel killed a process for lack of memory while it ran"
+        elif self._staging.exit_status and reason == NO_TRAINING:
+            reason = "the job failed before its first step had ended"
+        elif self._staging.exit_status:
             reason = f"the job failed; {reason}"
         self._manifests.record["problem"] = reason
         if not any(status.get("handed_over") for job in jobs for status in job.ranks.values()):

@@ -18,6 +18,7 @@ from tracekit.read.collected.staging_paths import new_staging_path
 from tracekit.read.exits import KILLED
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import STATUS_SUFFIX
+from tracekit_collectors.runtime import host_memory
 
 # A collector shows signs of life at least every two seconds, but NFS caches a file's times for a minute.
 SILENT_SECONDS = 120.0
@@ -84,6 +85,8 @@ class Staging:
         self.collector = collector
         self.exit_status = KILLED
         self.exited_at: float | None = None  # known only to the collector that saw it
+        self.oom_kills = 0  # by the kernel, in the job's control group, from its start to its exit
+        self._earlier_oom_kills = host_memory.oom_kills()
         self.jobs: list[StagedJob] = []
         self._lock = FileLock(path / _OWNER_LOCK, thread_local=False)
         self._job_of: dict[str, StagedJob] = {}  # by the name of a status file
@@ -130,6 +133,7 @@ class Staging:
     def note_exit(self, exit_status: int) -> None:
         """Keeps the job's exit status, in case another command has to finish the publishing."""
         self.exit_status, self.exited_at = exit_status, time.time()
+        self.oom_kills = max(host_memory.oom_kills() - self._earlier_oom_kills, 0)
         with suppress(OSError):
             (self.path / _EXIT_STATUS).write_text(str(exit_status), encoding="utf-8")
 

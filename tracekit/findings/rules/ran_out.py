@@ -1,0 +1,222 @@
+"""`out_of_memory` for a job under `collect`: from its exception, or for a kill from what it had logged."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracekit.findings.advice import keeping
+from tracekit.findings.finding import OUT_OF_MEMORY, Finding
+from tracekit.findings.memory_wording import categories_text, place_text
+from tracekit.findings.remedy import sentences
+from tracekit.findings.rules import crash as crash_rule
+from tracekit.findings.rules import memory_growth, out_of_memory
+from tracekit.job.account.user_lines import LineTime
+from tracekit.job.history.crash import Crash
+from tracekit.job.memory.growth import Growth, place_in_process
+from tracekit.job.memory.kills import Kill
+from tracekit.model.allocations import Category, Failure, Origin
+from tracekit.model.sites import Site
+from tracekit.model.vocabulary.allocations import frame_of, origin_of
+from tracekit.read.live import LiveRank
+from tracekit.read.memory_log import Census, Holding, Overrun, RankMemory, site_of
+from tracekit.summary.allocations import Holder, RanOut, State
+from tracekit.text import plural, rank_list, size
+from tracekit_collectors.protocol.memory_log import DURING, HOST, WORKERS
+
+_LARGE_SHARE = 0.2  # of the memory in use: a variable or a growth that is to blame has at least this
+_NAMED_SHARE, _MOST_NAMED = 0.05, 3
+_LEAST_GAINED = 3  # items or passes, for a variable to count as piling up
+_CATEGORIES = {category.value: category for category in Category}
+_LESS_ON_HOST = "Hold less in memory at once, use fewer loader workers, or give the job more memory."
+
+
+def of_exception(crash: Crash, live: LiveRank, overrun: Overrun, growths: Sequence[Growth]) -> Finding:
+    """`live` and `overrun` are of the rank that failed first."""
+    ranks, place = [*crash.ranks, *crash.alike], overrun.place
+    frames = live.failure.frames if live.failure else []
+    origin = origin_of([frame_of(*frame) for frame in frames])
+    state = _state(overrun)
+    lacking = max((overrun.asked_bytes or 0) - (overrun.free_bytes or 0), 0)
+    least_bytes = max(_LARGE_SHARE * state.used_bytes, lacking)
+    growth = _growth_to_blame(growths, crash.first.rank, {place}, least_bytes)
+    keepers = _piling_up(overrun.census, place, least_bytes)
+    cause, remark, advice = _by_allocator(overrun, state, origin, live.heartbeat.world_size or 1)
+    if growth is not None and (growth.is_accounted_for or not keepers):
+        cause, keepers, advice = "growth", growth.keepers, memory_growth.advice_on(growth)
+    elif keepers:
+        cause, advice = "growth", keeping.release_within_step(keepers[0], place)
+    asked = f": it asked for {size(overrun.asked_bytes, 2)}" if overrun.asked_bytes else ""
+    free = f" with {size(overrun.free_bytes, 2)} free" if lacking and overrun.free_bytes is not None else ""
+    when = f"in step {overrun.step:,}" if overrun.step else "before its first step had ended"
+    who = f"A loader's worker of {rank_list(ranks)}" if place == WORKERS else rank_list(ranks).capitalize()
+    who = who if ranks else "The job"
+    what = "host memory" if place in (HOST, WORKERS) else "GPU memory"
+    return Finding(
+        kind=OUT_OF_MEMORY,
+        cause=cause,
+        ranks=ranks,
+        title=f"{who} ran out of {what}{place_text(origin)} {when}{asked}{free}{_filled_by(keepers)}",
+        evidence=sentences(
+            _in_use_text(overrun, state),
+            _variables_text(overrun.census, place, state.used_bytes),
+            _growth_text(growth),
+            remark,
+            crash_rule.peers_text(crash),
+        ),
+        advice=advice,
+        sites=_sites(keepers, origin.line, crash.first.site),
+    )
+
+
+def of_kill(kill: Kill, crash: Crash | None, memory: RankMemory, growths: Sequence[Growth]) -> Finding:
+    used = sum(kill.used.values())
+    growth = _growth_to_blame(growths, kill.rank, {HOST, WORKERS}, _LARGE_SHARE * used)
+    census = next((one for one in memory.censuses.get(DURING, [])[-1:] if one.step >= kill.step), None)
+    keepers = _piling_up(census, HOST, _LARGE_SHARE * used / 2)  # It was taken with room still left.
+    cause, advice = "killed", _LESS_ON_HOST
+    if growth is not None and (growth.is_accounted_for or not keepers):
+        keepers, advice = growth.keepers, memory_growth.advice_on(growth)
+    elif keepers:
+        advice = keeping.release_within_step(keepers[0], HOST)
+    running = site_of(census.line) if census and census.line else None
+    who = f"A loader's worker of rank {kill.rank}" if kill.is_workers else f"Rank {kill.rank}"
+    how = "was killed by the kernel" if kill.is_certain else "was killed, probably"
+    workers = f", and its loader's workers {size(kill.used[WORKERS])}" if WORKERS in kill.used else ""
+    what = "for lack of host memory"
+    others = f"The {plural(kill.ranks_on_host, 'rank')} of its host had {size(kill.host_bytes)} in all."
+    return Finding(
+        kind=OUT_OF_MEMORY,
+        cause=cause,
+        ranks=[kill.rank],
+        title=f"{who} {how} {what} in step {kill.step:,} or later{_filled_by(keepers)}",
+        evidence=sentences(
+            f"At its last reading it had {size(kill.used[HOST])}{workers}.",
+            others if kill.ranks_on_host > 1 else "",
+            ""
+            if math.isnan(kill.room_bytes)
+            else f"The machine, or the job's control group, had {size(kill.room_bytes)} left.",
+            f"It was last seen growing{place_text(Origin(line=running))}." if running else "",
+            _variables_text(census, HOST, used),
+            _growth_text(growth),
+            "" if kill.is_certain else "No kill by the kernel was counted, so check the scheduler's log.",
+            crash_rule.peers_text(crash) if crash else "",
+        ),
+        advice=advice,
+        sites=_sites(keepers, running),
+    )
+
+
+def _state(overrun: Overrun) -> State:
+    """What Python cannot reach on a GPU is autograd's. On the host it is mostly the program itself."""
+    sizes = {_CATEGORIES.get(owner, Category.OTHER): count for owner, count in overrun.owners.items()}
+    reached = sum(sizes.values())
+    used = max((overrun.used_bytes or 0) - overrun.private_bytes, reached)
+    saved = used - reached
+    if overrun.place == HOST:
+        saved = min(overrun.census.saved_on_host_bytes if overrun.census else 0, saved)
+    sizes[Category.ACTIVATIONS] = sizes.get(Category.ACTIVATIONS, 0) + saved
+    holders = [Holder(Origin(category), 0, count) for category, count in sizes.items() if count]
+    return State(math.nan, used, used + overrun.unused_bytes + overrun.private_bytes, holders)
+
+
+def _by_allocator(overrun: Overrun, state: State, origin: Origin, world_size: int) -> tuple[str, str, str]:
+    """The cause, a remark and the advice, for a job in which nothing piles up."""
+    asked, free, on_host = overrun.asked_bytes, overrun.free_bytes, overrun.place in (HOST, WORKERS)
+    if overrun.place == WORKERS:
+        return "full", "", "Load less for each sample or batch, or lower the loader's `prefetch_factor`."
+    if asked is None or free is None:
+        less_on_gpu = "Leave more of the GPU free: use a smaller microbatch, or end other processes on it."
+        return (
+            "full",
+            "The error does not tell the size asked for.",
+            _LESS_ON_HOST if on_host else less_on_gpu,
+        )
+    if on_host:  # The operator's own temporaries have been freed since.
+        free = min(free, asked - 1)
+    failure = Failure(0, asked, asked, free, origin)
+    replicas = world_size if Category.COMMUNICATION.value in overrun.owners else 1  # as under DDP
+    out = RanOut(failure, state, later_allocations=0)
+    if on_host:
+        is_tensors = (
+            sum(state.by_category.values()) - state.by_category[Category.OTHER] + asked
+            >= _LARGE_SHARE * state.used_bytes
+        )
+        advice = out_of_memory.advice(out, "full", replicas) if is_tensors else _LESS_ON_HOST
+        return "full", "The limit is the process's `ulimit`." if overrun.is_ulimit else "", advice
+    allocator = out_of_memory.Allocator(overrun.is_expandable, overrun.private_bytes)
+    cause = out_of_memory.cause_of(allocator, out)
+    if cause == "limit" and overrun.allowed_bytes is not None:
+        # The job's own limit is as hard as the device's.
+        allowed = replace(
+            failure, free_bytes=min(max(overrun.allowed_bytes - state.reserved_bytes, 0), asked - 1)
+        )
+        within = out_of_memory.advice(replace(out, failure=allowed), "full", replicas)
+        raised = "Or raise the limit of `torch.cuda.set_per_process_memory_fraction`."
+        return (
+            cause,
+            f"The device had room, but the job may use only {size(overrun.allowed_bytes)}.",
+            sentences(within, raised),
+        )
+    return cause, out_of_memory.remark(allocator, out, cause), out_of_memory.advice(out, cause, replicas)
+
+
+def _growth_to_blame(
+    growths: Sequence[Growth], rank: int, places: set[str], least_bytes: float
+) -> Growth | None:
+    own = [
+        one
+        for one in growths
+        if one.rank == rank and one.place in places and one.trend.grown_bytes >= least_bytes
+    ]
+    return max(own, key=lambda one: one.trend.grown_bytes, default=None)
+
+
+def _piling_up(census: Census | None, place: str, least_bytes: float) -> tuple[Holding, ...]:
+    """A list of one forward pass's hidden states is that pass's activations, and no pile."""
+    piles = [
+        holding
+        for holding in (census.holdings if census else ())
+        if holding.grown_in(place) >= least_bytes
+        and holding.gained >= _LEAST_GAINED
+        and (holding.passes >= _LEAST_GAINED or not holding.has_graph)
+    ]
+    return tuple(sorted(piles, key=lambda holding: -holding.grown_in(place)))
+
+
+def _filled_by(keepers: tuple[Holding, ...]) -> str:
+    return "".join(f", after {keeping.with_line(keeper)} had grown" for keeper in keepers[:1])
+
+
+def _in_use_text(overrun: Overrun, state: State) -> str:
+    if overrun.place == WORKERS:
+        return ""
+    if overrun.place == HOST:
+        is_told = any(holder.size_bytes >= _NAMED_SHARE * state.used_bytes for holder in state.holders)
+        return f"The process had {size(state.used_bytes)}" + (
+            f", with {categories_text(state)}." if is_told else "."
+        )
+    return f"{size(state.used_bytes)} were in use: {categories_text(state)}."
+
+
+def _variables_text(census: Census | None, place: str, used_bytes: int) -> str:
+    where = place_in_process(place)
+    holdings = sorted(census.holdings if census else (), key=lambda holding: -holding.bytes_in(where))
+    named = [
+        f"{keeping.name_of(holding)} ({keeping.content_text(holding, where)})"
+        for holding in holdings[:_MOST_NAMED]
+        if holding.bytes_in(where) >= _NAMED_SHARE * used_bytes
+    ]
+    return f"Variables that held most: {', '.join(named)}." if named else ""
+
+
+def _growth_text(growth: Growth | None) -> str:
+    if growth is None:
+        return ""
+    trend = growth.trend
+    return f"It had grown by {size(trend.bytes_per_step)} per step since step {trend.first_step:,}."
+
+
+def _sites(keepers: tuple[Holding, ...], *failed_at: Site | None) -> tuple[LineTime, ...]:
+    """What piled up is to blame, and the allocation that then failed could have been any."""
+    lines = {(site.line, site.name): site for site in failed_at if site and site.line}
+    return (*keeping.lines_of(keepers), *(LineTime(site, 0) for site in lines.values()))

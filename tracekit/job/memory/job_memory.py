@@ -1,0 +1,30 @@
+"""What the ranks' logs say of the job's memory: what grew, and whether that is how the job ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tracekit.job.history.crash import Crash
+from tracekit.job.history.ending import Ending
+from tracekit.job.memory.growth import Growth, growths
+from tracekit.job.memory.kills import Kill, kill_for_memory
+from tracekit.read.memory_log import Overrun, RankMemory
+from tracekit_collectors.protocol.memory_log import HOST, WORKERS
+
+
+@dataclass(frozen=True)
+class JobMemory:
+    by_rank: Mapping[int, RankMemory]
+    growths: list[Growth]
+    overrun: Overrun | None  # of the rank that failed first
+    kill: Kill | None
+
+
+def job_memory(
+    by_rank: Mapping[int, RankMemory], ending: Ending | None, crash: Crash | None, oom_kills: int
+) -> JobMemory:
+    overrun = by_rank[crash.first.rank].overrun if crash else None
+    kill = None if overrun else kill_for_memory(ending, crash, by_rank, oom_kills)
+    ran_out = {rank: {one.overrun.place} for rank, one in by_rank.items() if overrun and one.overrun}
+    if kill is not None:
+        ran_out[kill.rank] = {HOST, WORKERS}
+    return JobMemory(by_rank, growths(by_rank, ran_out), overrun, kill)

@@ -1,0 +1,124 @@
+"""What a rank has noted of its memory: the readings, the censuses, and the moment at which it ran out."""
+
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import pandas as pd
+
+from tracekit.model.sites import Site, SiteKind
+from tracekit.read.files import text_of
+from tracekit.read.live import read_record
+from tracekit.text import printable
+from tracekit_collectors.protocol.live import FAILURE
+from tracekit_collectors.protocol.memory_log import CENSUSES, MEMORY_LOG, NO_LIMIT, Reading
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Line = tuple[str, int, str, int]  # the file, the line's number, the function and the line's checksum
+
+# The job may be writing the last row.
+_ROW = re.compile(r"^\d{1,15},[a-z]+,[a-z]+\d{0,3},\d{1,18}(?:,(?:-1|\d{1,18})){2}\r?\n", re.MULTILINE)
+_ROOMS = ["room_bytes", "shared_room_bytes"]
+_TYPES = dict(zip(Reading._fields, ("int64", "object", "object", "int64", "float64", "float64"), strict=True))
+
+
+def site_of(line: Line) -> Site:
+    file, number, function, checksum = line
+    return Site(SiteKind.FRAME, printable(function), printable(file), number, checksum)
+
+
+class Holding(msgspec.Struct):
+    """What one of the job's variables holds, by estimate, and what it held at an earlier census."""
+
+    name: str
+    size_bytes: dict[str, Count]  # by place
+    earlier_bytes: dict[str, Count]
+    items: Count  # of a collection
+    earlier_items: Count
+    passes: Count  # the forward passes whose graphs it keeps; of a collection, only those of a sample
+    earlier_passes: Count
+    is_bounded: bool
+    has_tensors: bool
+    has_graph: bool
+    lines: list[Line]  # that add to it
+
+    def bytes_in(self, place: str) -> int:
+        return self.size_bytes.get(place, 0)
+
+    def grown_in(self, place: str) -> int:
+        return self.bytes_in(place) - self.earlier_bytes.get(place, 0)
+
+    @property
+    def gained(self) -> int:
+        """Items, or for a single tensor the passes in its graph."""
+        return self.items - self.earlier_items if self.items else self.passes - self.earlier_passes
+
+    @property
+    def sites(self) -> list[Site]:
+        return list(map(site_of, self.lines))
+
+
+class Census(msgspec.Struct):
+    step: Count
+    earlier_step: Count | None
+    line: Line | None  # that the job was running
+    saved_on_host_bytes: Count  # by autograd
+    holdings: list[Holding]
+
+
+class Overrun(msgspec.Struct):
+    """An allocation that failed. What the allocator did not tell is None."""
+
+    place: str
+    step: Count
+    asked_bytes: Count | None = None
+    free_bytes: Count | None = None
+    used_bytes: Count | None = None  # on a GPU, with what is unused in private pools
+    private_bytes: Count = 0
+    unused_bytes: Count = 0
+    allowed_bytes: Count | None = None  # by `set_per_process_memory_fraction`
+    is_expandable: bool = False
+    is_ulimit: bool = False
+    owners: dict[str, Count] = {}  # the bytes of each category that Python can reach
+    census: Census | None = None
+
+
+class _Failure(msgspec.Struct):
+    overrun: Overrun | None = None
+    worker_was_killed: bool = False
+
+
+@dataclass(frozen=True)
+class RankMemory:
+    host: str
+    readings: pd.DataFrame  # the columns of `Reading`, in order of step; a room without a limit is NaN
+    censuses: dict[str, list[Census]]  # by AT_END, DURING and WORKERS; the latest last
+    overrun: Overrun | None = None
+    worker_was_killed: bool = False
+
+
+def read_memory(folder: Path, host: str) -> RankMemory:
+    """What is missing or damaged is left out. Older collectors noted none of it."""
+    failure = read_record(folder / FAILURE, _Failure) or _Failure()
+    censuses = read_record(folder / CENSUSES, dict[str, list[Census]]) or {}
+    return RankMemory(
+        host, _readings(folder / MEMORY_LOG), censuses, failure.overrun, failure.worker_was_killed
+    )
+
+
+def _readings(path: Path) -> pd.DataFrame:
+    try:
+        rows = "".join(_ROW.findall(text_of(path)))
+    except (OSError, UnicodeDecodeError):
+        rows = ""
+    readings = pd.read_csv(
+        io.StringIO(rows),
+        names=Reading._fields,
+        dtype=_TYPES,
+        keep_default_na=False,
+        na_values={room: [str(NO_LIMIT)] for room in _ROOMS},
+    )
+    return readings.sort_values("step", kind="stable", ignore_index=True)

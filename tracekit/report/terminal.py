@@ -9,7 +9,7 @@ import pandas as pd
 from tracekit.findings.finding import ENDING_KINDS, WHOLE_JOB_KINDS
 from tracekit.loaded import Loaded, cached, job_of
 from tracekit.model.terms import CAUSE_WORDS, Mode
-from tracekit.report import overview, whole_run, whole_run_text
+from tracekit.report import overview, peak_text, whole_run, whole_run_text
 from tracekit.report.cells import heading
 from tracekit.report.plain_text import grid, table_text, wrap
 from tracekit.report.source_text import line_text
@@ -56,6 +56,7 @@ def _report_text(run: Loaded, paths: Sequence[str], width: int, given: Given) ->
         whole_run_text.wall_time_table(run, width),
         _ledger(run, width),
         _kernels(run, width),
+        peak_text.terminal_block(run, width),
         whole_run_text.history_text(run, width),
     ]
     where = printable(shlex.join(paths)) if len(shlex.join(paths)) < width - 40 else "PATH"

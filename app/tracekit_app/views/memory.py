@@ -5,6 +5,7 @@ import streamlit as st
 from tracekit.loaded import TABLES, Loaded, has_traces, snapshots_of
 from tracekit.report.empty_tables import why_empty
 from tracekit.report.figures import memory
+from tracekit.report.figures.memory_history import over_the_job
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.report.peak_text import peak_text
 from tracekit_app import blocks, url
@@ -16,6 +17,7 @@ _SLIDER_STEPS = 1000
 def show(run: Loaded) -> None:
     if has_traces(run) or snapshots_of(run):
         _peaks(run)
+    blocks.chart(over_the_job, run)
     if has_traces(run):
         _copies(run)
 

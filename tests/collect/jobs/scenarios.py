@@ -8,6 +8,7 @@ import leaking
 import loops
 import needless
 import parallel
+import peaks
 import profiling
 import stopped
 import trouble
@@ -24,6 +25,7 @@ SCENARIOS = {
     **vars(trouble),
     **{f"inspected.{name}": value for name, value in vars(inspected).items()},
     **{f"leaking.{name}": value for name, value in vars(leaking).items()},
+    **{f"peaks.{name}": value for name, value in vars(peaks).items()},
     **{f"needless.{name}": value for name, value in vars(needless).items()},
     "crashing_job": crashing.crashing_job,
     "failing_early": crashing.failing_early,

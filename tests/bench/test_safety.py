@@ -17,11 +17,11 @@ from tracekit_collectors.protocol.options import Options
 
 ROUTES = """torch_save new_file through_link torchscript numpy as_json make_folder rmtree unlink rename copy
 truncate shell_rm shell_cp shell_mv into_open_file pickled by_descriptor atomically with_notes_first in_thread
-in_child distributed_checkpoint""".split()  # noqa: SIM905
+in_child distributed_checkpoint relink""".split()  # noqa: SIM905
 
 
 def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    return {path: (path.resolve(), path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def out(tmp_path):
     for name in ("model.pt", "old/model.pt", "config.json", "train.log"):
         (folder / name).write_text(f"the user's {name}")
     (tmp_path / "link.pt").symlink_to(folder / "model.pt")
+    (folder / "current").symlink_to("old")
     before = contents(folder)
     yield folder
     assert contents(folder) == before

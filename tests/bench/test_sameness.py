@@ -61,6 +61,8 @@ def test_a_loss_that_is_not_finite_is_never_the_same():
 
 def test_without_losses_or_parameters_nothing_is_known():
     assert sameness([Evidence(8, None)], [Evidence(8, None)], "A").word == "unknown"
+    inference = Evidence(8, None, early_parameters=START, parameters=START, checksum=1)
+    assert sameness([inference], [inference], "A").word == "unknown"
 
 
 def test_an_unseeded_job_never_differs_from_itself():

@@ -47,5 +47,11 @@ def test_commands_take_turns_and_the_first_round_runs_long(bench, tmp_path):
 
 
 def test_a_gpu_is_timed_by_its_own_clock(bench):
-    """The host of this mock takes under a millisecond to queue a step that its GPU takes a second to run."""
+    """The mocked GPU takes a second to run each step, which the host queues in far less."""
     assert bench("learning.py", "mock_gpu").results[0].step_us == pytest.approx(1e6)
+
+
+def test_a_budget_that_is_too_small_is_said_so(bench):
+    measured = bench("learning.py", "", "", budget_s=1e-6, most_rounds=30)
+    assert (measured.launches, measured.results[1].speed) == (1, "unclear")
+    assert "Give a larger `--budget`" in measured.notes[-1]

@@ -26,7 +26,7 @@ def verdict(result: Result, baseline: Result) -> str:
     if result.problem:
         return f"{name} {'failed' if result.launches else 'could not be timed'}. {result.problem}"
     if result.step_us is None:
-        return f"No launch of {name} was completed in the time given."
+        return f"No launch of {name} was completed."
     if result is baseline or result.step is None:
         return f"{name} takes {duration(result.step_us)} per step; there is nothing to compare that with."
     speed = _speed_text(result, result.step, baseline.variant.name)

@@ -86,14 +86,14 @@ class _Rounds:
             self._steps = settings.warmup + _TIMED_AFTER_LONG_WARMUP
         self._is_open_ended = self._steps is None
         self._why_few_steps: str | None = None
-        self._is_cut_short = False
+        self._is_out_of_time = False
 
     def run(self, number: int, order: Sequence[Series], least_steps: int) -> None:
         """`least_steps` is for the first command, should it have to show that it repeats itself so far."""
         per_command = (self._settings.budget_s or USUAL_SECONDS) / len(self.series)
         first_round = min(self._settings.first_round_s, _FIRST_ROUND_SHARE * per_command)
         for series in order:
-            if self._is_cut_short or self._launcher.interrupted:
+            if self._is_out_of_time or self._launcher.interrupted:
                 return
             steps = max(self._steps or 0, least_steps if series is self.series[0] else 0)
             outcome = self._launcher.run(
@@ -103,9 +103,9 @@ class _Rounds:
                 enough_seconds=max(first_round, _ENOUGH_SECONDS),
                 most_seconds=_STEPPING_SHARE * per_command / LEAST_ROUNDS,
             )
-            if outcome.ending in (Ending.INTERRUPTED, Ending.OUT_OF_TIME):
-                self._is_cut_short = True
-            else:
+            if outcome.ending is Ending.OUT_OF_TIME:
+                self._is_out_of_time = True
+            elif outcome.ending is not Ending.INTERRUPTED:
                 self._add(series, number, outcome)
 
     def _add(self, series: Series, number: int, outcome: Outcome) -> None:
@@ -149,12 +149,12 @@ class _Rounds:
         return "".join(texts)
 
     def has_time_for(self, order: Sequence[Series], rounds_done: int) -> bool:
-        if self._is_cut_short or self._launcher.interrupted:
-            return False
         ends_at = self._launcher.seconds + sum(map(attrgetter("seconds"), order))
         if self._settings.budget_s is not None:
-            return ends_at <= self._settings.budget_s
-        return ends_at <= USUAL_SECONDS or rounds_done < USUAL_ROUNDS
+            self._is_out_of_time = ends_at > self._settings.budget_s
+        else:
+            self._is_out_of_time = ends_at > USUAL_SECONDS and rounds_done >= USUAL_ROUNDS
+        return not self._is_out_of_time and not self._launcher.interrupted
 
     def bench(self) -> Bench:
         launcher = self._launcher
@@ -166,4 +166,7 @@ class _Rounds:
                     f"{series.variant.name} still compiles in the timed steps. Give a larger `--warmup`."
                 )
         results = results_of(self.series, self._settings)
+        is_open = any(not (result.is_clear or result.problem) for result in results[1:])
+        if is_open and self._is_out_of_time and not results[0].problem:
+            notes.append("The time ran out before the answer was clear. Give a larger `--budget`.")
         return Bench(results, launcher.launches, launcher.seconds, steps, warmup, launcher.interrupted, notes)

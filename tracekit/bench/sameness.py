@@ -77,8 +77,11 @@ def _over_common_steps(
     first = max(ours, key=lambda one: one.parameters is not None)
     has_losses = all(one.losses is not None for one in (*ours, *theirs))
     has_parameters = any(rounding.has_parameters(first, one) for one in theirs)
-    if not has_losses and not has_parameters:
-        return Sameness(UNKNOWN, "No scalar loss reaches backward, and the parameters cannot be compared.")
+    is_trained = has_parameters and not np.array_equal(first.early_parameters, first.parameters)  # type: ignore[arg-type]
+    if not has_losses and not is_trained:
+        return Sameness(
+            UNKNOWN, "No scalar loss reaches backward, and no trained parameters can be compared."
+        )
     seen = " and ".join(["losses"] * has_losses + ["parameters"] * has_parameters)
     batch = _other_batch(ours, theirs, name)
 

@@ -31,6 +31,7 @@ _LOG_TAIL_BYTES = 1 << 16
 # How long start-up may take, with compilation. Under a budget it gets a third, so that others can go on.
 _START_SECONDS = 900.0
 _START_SHARE = 1 / 3
+_LEAST_START_SECONDS = 20.0
 _LEAST_PATIENCE_SECONDS = 10.0
 # Once it steps, a job may pause for this long, or for this many of its longest steps.
 _PAUSE_SECONDS, _PAUSE_STEPS = 60.0, 10
@@ -130,7 +131,8 @@ class Trials:
         seconds = _START_SECONDS if longest_step is None else max(_PAUSE_SECONDS, _PAUSE_STEPS * longest_step)
         if self._settings.budget_s is None:
             return seconds
-        share = max(self._settings.budget_s * _START_SHARE, _LEAST_PATIENCE_SECONDS, 2 * self._longest_launch)
+        least = _LEAST_START_SECONDS if longest_step is None else _LEAST_PATIENCE_SECONDS
+        share = max(self._settings.budget_s * _START_SHARE, least, 2 * self._longest_launch)
         return min(seconds, share)
 
 

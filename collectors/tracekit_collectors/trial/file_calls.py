@@ -74,7 +74,9 @@ def _audited(guard: FileGuard, event: str, arguments: tuple[Any, ...], caller: A
     if by_tempfile and os.path.dirname(entry_at(path)) in places.temporary_folders():
         guard.creating(entry_at(path), TEMPORARY)
     elif event == "open":
-        guard.opening(file_at(path), text=False, appends=bool(arguments[2] & os.O_APPEND), can_divert=False)
+        stays_empty = caller is not None and caller.f_code.co_name == "touch"  # of pathlib
+        appends = bool(arguments[2] & os.O_APPEND)
+        guard.opening(file_at(path), text=stays_empty, appends=appends, can_divert=False)
     elif event == "os.mkdir":
         guard.making_folder(entry_at(path, arguments[2]))
     elif event in ("os.remove", "os.rmdir", "shutil.rmtree"):

@@ -103,6 +103,7 @@ class FileGuard:
         if not os.path.lexists(source):
             return
         self.removing(source, "move")
+        self.removing(target, "replace")
         if not self.is_free(target):
             is_own_text = self._journal().get(source) in (trial.LOG, trial.FILE)
             if not is_own_text:

@@ -14,7 +14,7 @@ TEXT_SUFFIXES = (*LOG_SUFFIXES, ".txt", ".json", ".yaml", ".yml", ".toml", ".md"
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".npz", ".npy", ".pkl", ".tar")
 _CHECKPOINT_NAME = re.compile(
     r"(ckpt|checkpoint|snapshot).*|.*(ckpt|checkpoint|snapshot)s?|(global_)?(step|epoch|iter)[-_=]?\d+"
-    r"|latest|last|best|(.*_)?state",
+    r"|latest|last|best|(.*_)?state|(model|weights)([-_]?\d+)?",
     re.IGNORECASE,
 )
 _MOST_NEIGHBOURS = 1000
@@ -64,7 +64,7 @@ def temporary_folders() -> set[str]:
 
 
 def is_checkpoint_name(name: str) -> bool:
-    stem = name.partition(".")[0]
+    stem = "" if name.endswith(".py") else name.partition(".")[0]
     return name.endswith(_WEIGHT_SUFFIXES) or _CHECKPOINT_NAME.fullmatch(stem) is not None
 
 

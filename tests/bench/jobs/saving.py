@@ -45,6 +45,11 @@ def with_notes_first():
     torch.save(model.state_dict(), "out/new/deep/model.pt")
 
 
+def relink():
+    os.symlink("elsewhere", "out/current.new")
+    os.replace("out/current.new", "out/current")
+
+
 def in_thread():
     thread = threading.Thread(target=torch.save, args=(model.state_dict(), "out/model.pt"))
     thread.start()
@@ -73,7 +78,7 @@ def harmless():
     Path("out/config.json").write_text('{"new": 1}')
     assert json.loads(Path("out/config.json").read_text()) == {"new": 1}
     os.makedirs("runs/today", exist_ok=True)
-    Path("runs/today/notes.txt").write_text("")
+    Path("runs/today/started").touch()
     Path("events.out.tfevents.1.host").write_bytes(b"event")
 
 
@@ -94,7 +99,10 @@ ROUTES = {
     "shell_cp": lambda: subprocess.run(["cp", "out/old/model.pt", "out"]),
     "shell_mv": lambda: subprocess.run(["mv", "out/old/model.pt", "out/best.pt"]),
     **{route.__name__: route for route in (into_open_file, pickled, by_descriptor, atomically, harmless)},
-    **{route.__name__: route for route in (with_notes_first, in_thread, in_child, distributed_checkpoint)},
+    **{
+        route.__name__: route
+        for route in (with_notes_first, in_thread, in_child, distributed_checkpoint, relink)
+    },
 }
 
 save, moment = ROUTES[sys.argv[1]], sys.argv[2]

@@ -27,6 +27,7 @@ import psutil
 
 STEP_SECONDS = 0.01
 STEPS = 500
+QUICK_SAMPLING_SECONDS = 29  # The first 512 samples of the stack come twice as often.
 MOST_LOG_BYTES, MOST_GROWTH_BYTES = 1e6, 10e6
 
 
@@ -55,16 +56,23 @@ def timed_steps() -> None:
         ours = [thread for thread in threading.enumerate() if thread.name.startswith("tracekit")]
         return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in ours) * 1e6
 
+    def threads_per_step_us() -> float:
+        before = our_threads_us()
+        for _ in range(STEPS):
+            step(hooked=True)
+        return (our_threads_us() - before) / STEPS
+
+    launched_at = time.perf_counter()
     for _ in range(STEPS // 4):
         step(hooked=True)
-    threads_before = our_threads_us()
-    for _ in range(STEPS):
-        step(hooked=True)
-    threads_us = (our_threads_us() - threads_before) / STEPS
-    pairs = [(step(hooked=False), step(hooked=True)) for _ in range(STEPS)]
+    early_threads_us = threads_per_step_us()
+    pairs = []
+    while time.perf_counter() - launched_at < QUICK_SAMPLING_SECONDS:
+        pairs.append((step(hooked=False), step(hooked=True)))
+    threads_us = threads_per_step_us()
     hooks_us = statistics.median(hooked - bare for bare, hooked in pairs)
     warm_us = statistics.median(step(True, seconds=0) - step(False, seconds=0) for _ in range(STEPS))
-    print(statistics.median(bare for bare, _ in pairs), hooks_us, warm_us, threads_us)
+    print(statistics.median(bare for bare, _ in pairs), hooks_us, warm_us, threads_us, early_threads_us)
 
 
 def empty_steps(count: int) -> None:
@@ -88,13 +96,14 @@ def under_collect(folder: str, *options: str) -> list[str]:
 
 def measure_time(folder: str) -> bool:
     command = [*under_collect(folder), sys.executable, __file__, "timed-steps"]
-    bare_us, hooks_us, warm_us, threads_us = map(
+    bare_us, hooks_us, warm_us, threads_us, early_threads_us = map(
         float, subprocess.check_output(command, stderr=subprocess.DEVNULL).split()
     )
     share = (hooks_us + threads_us) / (STEP_SECONDS * 1e6)
     print(f"the loop's own calls: {bare_us:.0f} us of CPU time per step")
     print(f"added: {hooks_us:.0f} us on the training thread and {threads_us:.0f} us on ours")
     print(f"together: {share:.2%} of a 10 ms step")
+    print(f"in the first half minute: {(hooks_us + early_threads_us) / (STEP_SECONDS * 1e6):.2%}")
     print(f"with warm caches, from steps run back to back: {warm_us:.0f} us on the training thread")
     return share < 0.01
 

@@ -37,7 +37,23 @@ def _call(kind: str, subject: Any = None, span: str | None = None) -> Callable[[
         return _unusual_call(session, kind, subject, span, in_backward)
     inside.append(kind)
     session.parts.enter(kind)
-    return partial(_leave, session, kind, subject, kind != _SET_UP, False, None)
+    return partial(_leave_usual_call, session, kind, subject)
+
+
+def _leave_usual_call(session: Session, kind: str, subject: Any, returned: bool) -> None:
+    session.inside.pop()
+    session.parts.leave()
+    if not returned or kind == _SET_UP:
+        return
+    rule = session.rule
+    if (
+        session.registered
+        and session.active
+        and not (cuda_graphs.ever_captured or rule.has_several_optimizers)
+    ):
+        rule.returned(kind, subject)
+    else:
+        _report(session, kind, subject, False)
 
 
 def _unusual_call(
@@ -56,28 +72,20 @@ def _unusual_call(
     end_span = _span(span) if recording else None
     inside.append(kind)
     session.parts.enter(kind)
-    return partial(_leave, session, kind, subject, counts and kind != _SET_UP, in_closure, end_span)
 
+    def leave(returned: bool) -> None:
+        inside.pop()
+        session.parts.leave()
+        if end_span is not None:
+            end_span()
+        if returned and counts and kind != _SET_UP:
+            _report(session, kind, subject, in_closure)
 
-def _leave(
-    session: Session,
-    kind: str,
-    subject: Any,
-    counts: bool,
-    in_closure: bool,
-    end_span: Callable[[], None] | None,
-    returned: bool,
-) -> None:
-    session.inside.pop()
-    session.parts.leave()
-    if end_span is not None:
-        end_span()
-    if returned and counts:
-        _report(session, kind, subject, in_closure)
+    return leave
 
 
 def _report(session: Session, kind: str, subject: Any, in_closure: bool) -> None:
-    if cuda_graphs.ever_captured and cuda_graphs.capturing:
+    if cuda_graphs.capturing:
         cuda_graphs.defer_to_replay(kind, subject, in_closure)
     elif session.active:
         if not session.registered:
@@ -218,9 +226,9 @@ def _on_training_thread() -> Session | None:
     return session if session is not None and session.trainer_id in (None, get_ident()) else None
 
 
-def next_batch(*_: Any) -> Callable[[bool], None] | None:
-    session = _on_training_thread()
-    if session is None:
+def next_batch(_args: Any, _kwargs: Any) -> Callable[[bool], None] | None:
+    session = current()
+    if session is None or session.trainer_id not in (None, get_ident()):
         return None
     session.parts.enter("data")
     if session.activities.awaits_first_batch:

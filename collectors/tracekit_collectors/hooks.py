@@ -25,6 +25,7 @@ from tracekit_collectors.recording.spans import recording
 from tracekit_collectors.runtime import signals
 from tracekit_collectors.runtime.imports import when_imported
 from tracekit_collectors.session import Session
+from tracekit_collectors.steps.step_rules import awaits_zero_grad
 from tracekit_collectors.torch_api import cuda_graphs, distributed, torch_compat
 from tracekit_collectors.torch_api.patching import (
     afterwards,
@@ -102,7 +103,7 @@ def _install() -> None:
     for name in ("__init__", "__setstate__"):
         patch(torch.optim.Optimizer, name, afterwards(calls.optimizer_built))
     for owner in (torch.optim.Optimizer, torch.nn.Module):
-        patch(owner, "zero_grad", calls.zero_grad)
+        patch(owner, "zero_grad", calls.zero_grad, gate=awaits_zero_grad)
     patch(getattr(torch.amp, "GradScaler", None), "step", calls.scaler_step)
     patch(torch_compat.patchable_engine_class(), "run_backward", calls.backward)
     _install_cuda_graphs()

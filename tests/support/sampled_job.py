@@ -13,6 +13,7 @@ from tracekit_collectors.steps.activities import Spent
 
 FUNCTIONS = {10: "forward", 20: "main", 25: "main", 30: "culprit", 40: "act", 50: "validate", 60: "rollout"}
 FORWARD, BACKWARD = (10, 20), (25,)  # The second may wait for another rank.
+LOGGER = (30,)  # of a thread that holds the GIL
 
 
 def write_job(folder, *ms_by_rank, samples=1500, waited=0.0, state=None, wall=None):
@@ -45,7 +46,12 @@ def write_job(folder, *ms_by_rank, samples=1500, waited=0.0, state=None, wall=No
         log = {
             "lines": [["train.py", line, name, 0] for line, name in FUNCTIONS.items()],
             "stacks": [
-                [[list(FUNCTIONS).index(line) for line in stack], stack == BACKWARD, 10 in stack]
+                [
+                    [list(FUNCTIONS).index(line) for line in stack],
+                    stack == BACKWARD,
+                    10 in stack,
+                    "log" if stack == LOGGER else "",
+                ]
                 for stack in ms_by_stack
             ],
             "step": steps[drawn // ms.shape[1]].tolist(),

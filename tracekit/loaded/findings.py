@@ -13,6 +13,7 @@ from tracekit.findings.finding import (
     Finding,
     findings_table,
 )
+from tracekit.findings.ranking import ranked
 from tracekit.findings.rules import crash as _crash
 from tracekit.findings.rules import hang as _hang
 from tracekit.findings.rules import memory_growth as _memory_growth
@@ -22,7 +23,8 @@ from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.findings.rules.periodic_spike import with_findings_on_spike
 from tracekit.findings.rules.step_changes import with_findings_on_changes
 from tracekit.findings.rules.throttling import with_device_health
-from tracekit.job.counted_steps import job_steps, only_warm_up
+from tracekit.job.counted_steps import job_steps, mean_step_ns, only_warm_up
+from tracekit.job.history.changes import usual_step_us
 from tracekit.job.quality import quality_warnings
 from tracekit.job.soundness import sound_part
 from tracekit.loaded.selection import Selection, cached, wall_time_of
@@ -84,7 +86,10 @@ def _for_whole_job(run: Selection, of_steps: Sequence[Finding], recorded: Collec
     if not run._is_whole_job:
         return found
     history = replace(run._watched.history, wall=wall_time_of(run))
-    return with_findings_on_changes(with_findings_on_job(found, history), history, gpus, recorded)
+    found = with_findings_on_changes(with_findings_on_job(found, history), history, gpus, recorded)
+    if not of_steps or history.series is None or not len(history.series.rows):
+        return ranked(found)
+    return ranked(found, 1000 * usual_step_us(history.series) / max(mean_step_ns(sound_part(run._job)), 1))
 
 
 def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Finding]:

@@ -48,6 +48,7 @@ class SampledStack(NamedTuple):
     lines: list[int]  # indices into the samples' `lines`, the innermost first
     may_wait: bool  # for another rank
     in_model: bool
+    thread: str = ""  # another one that held the GIL, whose lines these are
 
 
 class LineSamples(msgspec.Struct):

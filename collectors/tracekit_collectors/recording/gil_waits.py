@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from tracekit_collectors.recording.user_lines import FileKinds, Frame, described, innermost_line
 from tracekit_collectors.runtime.frames import stack_of
 from tracekit_collectors.runtime.thread_times import ThreadTimes, cpu_ns, is_runnable, thread_times
+from tracekit_collectors.runtime.threads import threads_of_job
 
 _LEAST_WAIT_NS = 1_000_000  # Waking takes a tenth of this.
 # A wait is proved only by what exceeds the sampler's rest. So it rests less while other threads are busy,
@@ -95,17 +96,7 @@ class GilWaits:
             self._add(wait_ns, is_proved, _holder(ran_ns), training_stack)
 
     def _other_threads(self) -> list[threading.Thread]:
-        """Without those that Python did not start, such as autograd's, which do the training's own work."""
-        if sys.platform != "linux":
-            return []
-        return [
-            thread
-            for thread in threading.enumerate()
-            if thread.native_id
-            and thread is not self._trainer
-            and not thread.name.startswith("tracekit-")
-            and type(thread).__name__ != "_DummyThread"
-        ]
+        return [thread for thread in threads_of_job() if thread is not self._trainer]
 
     def _cpu_since_last_look(self, now_ns: int) -> dict[threading.Thread, int]:
         """Of the other threads that ran. It also notes where those that have stopped running sleep."""

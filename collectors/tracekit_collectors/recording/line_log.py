@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import os
 import random
+import threading
 import time
 from operator import attrgetter
 from types import FrameType
 from typing import NamedTuple
 
 from tracekit_collectors.protocol.live import LINE_LOG, RankFolder
+from tracekit_collectors.recording.gil_holder import GilHolder
 from tracekit_collectors.recording.user_lines import (
     COMPREHENSIONS,
     USER,
@@ -44,6 +46,7 @@ class Stack(NamedTuple):
     lines: tuple[Frame, ...]  # the user's, innermost first; or else a library's innermost
     may_wait: bool = False  # for another rank
     in_model: bool = False
+    thread: str = ""  # the name of another thread that held the GIL; the lines are then that thread's
 
 
 class LineLog:
@@ -55,9 +58,10 @@ class LineLog:
         self._random = random.Random()  # The job's own generator is left alone.
         self._interval = INTERVAL_SECONDS
         self._samples: list[tuple[int, Stack]] = []
-        self._stacks: dict[tuple[tuple[str, int], ...], Stack] = {}  # by the places of all frames
+        self._stacks: dict[tuple[object, ...], Stack] = {}  # by the places of all frames
         self._waits: list[tuple[int, int, int]] = []  # the step, the time and all waits for a core, in ms
         self._wait_seconds = self._wait_due_at = 0.0
+        self._gil, self._late_seconds = GilHolder(), 0.0
         self._unwritten = 0
         self._began_at = self._written_at = self.due_at = time.perf_counter()
 
@@ -68,19 +72,24 @@ class LineLog:
         """
         interval = self._interval / 2 if len(self._samples) < QUICK_SAMPLES else self._interval
         now = time.perf_counter()
-        due = 1 + min(int((now - self.due_at) / interval), MOST_REPEATS)
+        self._late_seconds = now - self.due_at
+        due = 1 + min(int(self._late_seconds / interval), MOST_REPEATS)
         self.due_at = now + interval * (0.5 + self._random.random())
         return due
 
     def sample(self, thread: int, step: int, count: int) -> None:
-        frames = stack_of(thread)
-        places = tuple(map(_place, frames))
-        if frames and places not in self._stacks:
+        frames, name = stack_of(thread), ""
+        holder = self._gil.after_wait(self._late_seconds)
+        if holder is not None and holder.ident != thread and not _sleeps(frames):
+            of_holder = stack_of(holder.ident or 0)
+            frames, name = (frames, "") if _sleeps(of_holder) else (of_holder, holder.name)
+        key = (name, *map(_place, frames))
+        if frames and key not in self._stacks:
             if len(self._stacks) >= MOST_SAMPLES // 8:
                 self._stacks.clear()
-            self._stacks[places] = self._stack(frames)
+            self._stacks[key] = self._stack(frames)._replace(thread=name)
         for _ in range(count if frames else 0):
-            self.add(step, self._stacks[places])
+            self.add(step, self._stacks[key])
 
     def _stack(self, frames: list[FrameType]) -> Stack:
         kinds = [self._kind_of_file[frame.f_code.co_filename] for frame in frames]
@@ -110,6 +119,7 @@ class LineLog:
 
     def note_wait_for_core(self, native_id: int, step: int) -> None:
         """How long the thread has had to wait for a core. That tells a busy host from a slow line."""
+        self._gil.look_for_threads()
         now = time.perf_counter()
         if now < self._wait_due_at or (times := thread_times(native_id)) is None:
             return
@@ -140,6 +150,11 @@ class LineLog:
         }
         self._folder.write_json(LINE_LOG, log)
         self._unwritten = 0
+
+
+def _sleeps(frames: list[FrameType]) -> bool:
+    """Whether a thread waits for an event, a queue or another thread, and so not for the GIL."""
+    return not frames or frames[0].f_code.co_filename == threading.__file__
 
 
 def _in_comprehension(frame: FrameType) -> bool:

@@ -20,6 +20,17 @@ def start_thread(name: str, target: Callable[..., object], *args: Any) -> thread
     return thread
 
 
+def threads_of_job() -> list[threading.Thread]:
+    """Without ours, and those that Python did not start, such as autograd's. Empty except on Linux."""
+    return [
+        thread
+        for thread in (threading.enumerate() if sys.platform == "linux" else ())
+        if thread.native_id
+        and not thread.name.startswith("tracekit-")
+        and type(thread).__name__ != "_DummyThread"
+    ]
+
+
 def _hide_from_profilers(thread: Any) -> None:
     """From Python 3.12, cProfile keeps one stack for all threads, so our calls would garble the job's.
 

@@ -15,6 +15,9 @@ LONGEST_ACCUMULATION = 16384
 # More optimizer steps than this without a pass are not one update. DeepSpeed makes one per parameter group.
 LONGEST_UPDATE = 1024
 
+# Empty once `zero_grad` can tell the rule nothing more, which switches its hook off.
+awaits_zero_grad = [True]
+
 
 class Listener(Protocol):
     def step_ended(self) -> None: ...
@@ -115,21 +118,30 @@ class Automatic(StepRule):
         if optimizer not in self._numbers:
             self._unused.add(optimizer)
             self._sole_optimizer = None
+            awaits_zero_grad[:] = [True]
 
     def inner_optimizer_stepped(self, optimizer: Any) -> None:
         self._unused.discard(optimizer)
 
     def gradients_cleared(self) -> None:
         self._gradients_unused = self._passes > 0
+        if self._sole_optimizer:  # No optimizer is unused, until a further one is built.
+            awaits_zero_grad.clear()
 
-    def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
+    def returned(self, kind: str, subject: Any = None, in_closure: bool = False) -> None:
         sole, passes = self._sole_optimizer, self._passes
-        if sole and kind == "backward" and passes < PATIENCE:
+        if sole and kind == "backward" and passes < PATIENCE and self.calls[kind]:
+            self.calls[kind] += 1
             self._passes += 1
         elif sole and kind == "optimizer" and 0 < passes <= self._most_passes and sole() is subject:
+            self.calls[kind] += 1
             self._passes, self._gradients_unused = 0, False
             self._listener.step_ended()
-        elif kind == "optimizer":
+        else:
+            super().returned(kind, subject, in_closure)
+
+    def _heard(self, kind: str, subject: Any, in_closure: bool) -> None:
+        if kind == "optimizer":
             self._sole_optimizer = None
             self._optimizer_stepped(subject)
         elif kind != "forward":

@@ -27,7 +27,7 @@ def test_a_rollout_and_its_updates(tmp_path, count, ms):
     assert run.findings().empty and run.step_changes().empty
     seconds = seconds_of(run)
     assert seconds["generation"] == pytest.approx(240 / count * ms / 1000)
-    assert (seconds["training"], seconds["stalls"]) == pytest.approx((23.9, 0), abs=0.6)
+    assert (seconds["training"], seconds["stalls"]) == pytest.approx((24, 0), abs=0.6)
 
 
 def test_rollouts_of_uneven_length_are_known_by_their_name(tmp_path):
@@ -78,3 +78,9 @@ def test_optimizers_that_do_not_take_uneven_turns(tmp_path, monkeypatch, order):
     optimizers = Critic(), Generator()
     wall = totals_of(monkeypatch, [(optimizers[number], 0.1) for number in order])
     assert tracekit.load(write_job(tmp_path, USUAL, wall=wall)).cycle().empty
+
+
+def test_play_that_follows_every_tenth_rollout_is_evaluation(tmp_path):
+    job = USUAL | {(10, 40, 20): 900 * (STEPS % 4 == 0), (10, 40, 25): 3000 * (STEPS % 40 == 0)}
+    seconds = seconds_of(tracekit.load(write_job(tmp_path, job)))
+    assert [seconds[part] for part in ("generation", "evaluation", "training")] == pytest.approx([54, 15, 24])

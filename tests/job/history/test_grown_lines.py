@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tracekit
-from tests.support.sampled_job import BACKWARD, FORWARD, write_job
+from tests.support.sampled_job import BACKWARD, FORWARD, LOGGER, write_job
 from tracekit_collectors.protocol.live import LINE_LOG, RankFolder
 from tracekit_collectors.recording.line_log import MOST_SAMPLES, LineLog, Stack
 from tracekit_collectors.recording.user_lines import USER, Frame
@@ -44,6 +44,13 @@ def test_a_rank_that_only_waits_is_not_blamed(tmp_path):
     (finding,) = findings(tmp_path, USUAL | {BACKWARD: 60 + added}, USUAL | {CULPRIT: added})
     assert (finding["ranks"], [site["line"] for site in finding["sites"]]) == ([1], [30])
     assert finding["saving_us"] == pytest.approx(1000 * added.mean(), rel=0.1)
+
+
+def test_a_thread_that_holds_the_gil_is_named_and_not_the_line_that_waits(tmp_path):
+    added = ADDED_MS["spikes"]
+    (finding,) = findings(tmp_path, USUAL | {LOGGER: added, (40, 20): added})
+    assert (finding["cause"], [site["line"] for site in finding["sites"]]) == ("gil_contention", [30])
+    assert "the thread `log` holds" in finding["title"]
 
 
 def test_a_busy_host_is_told_from_a_slow_line(tmp_path):

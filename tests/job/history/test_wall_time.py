@@ -8,6 +8,7 @@ import tracekit
 from tests.support.live_job import LiveJob
 from tracekit.execution.watched import Watched
 from tracekit.findings.finding import Basis, Finding
+from tracekit.findings.ranking import ranked
 from tracekit.findings.rules.between_steps import with_findings_on_job
 from tracekit.job.history.history import History
 from tracekit.report.status import status_text
@@ -124,7 +125,12 @@ def test_an_evaluation_owns_what_it_generates_but_not_what_it_saves(monkeypatch)
 def test_the_parts_add_up_from_launch_to_exit(tmp_path):
     run = tracekit.load(Job().periods(4, 20.0, evaluated=True).saved(tmp_path))
     seconds = (run.wall_time().set_index("part")["time_us"] / 1e6).round(3)
-    assert seconds[seconds > 0].to_dict() == {"start_up": 13, "training": 20, "evaluation": 80, "shutdown": 2}
+    assert seconds[seconds > 0].to_dict() == {
+        "start_up": 12.9,
+        "training": 20.1,
+        "evaluation": 80,
+        "shutdown": 2,
+    }
     (finding,) = run.findings().to_dict("records")
     assert (finding["kind"], finding["saving_us"]) == ("evaluation", pytest.approx(80e6 / 201))
     sentence = "Training steps took 17% of the job's 115 s; evaluation 70%, start-up 11%, shutdown 2%."
@@ -137,14 +143,17 @@ def test_the_parts_of_start_up_add_up_to_it(tmp_path):
     state["wall"] |= {"start_up": {"imports": 2, "compiling": 4}, "before_first_step": {"epoch_start": 1}}
     path.write_text(json.dumps(state))
     seconds = (tracekit.load(tmp_path).start_up().set_index("part")["time_us"] / 1e6).round(3)
-    assert seconds.to_dict() == {"imports": 3 + 2, "loading": 10 - 7, "compiling": 4, "first_batch": 1}
+    assert seconds.to_dict() == {"imports": 3 + 2, "loading": 2.9, "compiling": 4, "first_batch": 1}
 
 
 def test_findings_are_ranked_by_what_they_save_of_the_job(tmp_path):
     wall = Watched(Job().periods(4, 1.0, timed="checkpoints").saved(tmp_path)).wall_time  # 20 ms per step
     of_steps = [Finding(f"{ms} ms", [], "", "", "", saving_ns=ms * 1e6, basis=Basis.REPLAY) for ms in (30, 3)]
-    kinds = [finding.kind for finding in with_findings_on_job(of_steps, History(wall=wall))]
-    assert kinds == ["30 ms", "frequent_checkpoints", "3 ms"]
+    findings = with_findings_on_job(of_steps, History(wall=wall))
+    assert [finding.kind for finding in ranked(findings)] == ["30 ms", "frequent_checkpoints", "3 ms"]
+    assert (
+        ranked(findings, step_ratio=0.5)[0].kind == "frequent_checkpoints"
+    )  # The profiler doubled the step.
 
 
 @pytest.mark.parametrize(("count", "extra"), [(40, 0.25), (1, 60.0)], ids=["a twentieth", "once"])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tracekit.findings.finding import WALL_TIME_PARTS, Basis, Finding
 from tracekit.findings.noise import MIN_SAVING_SHARE
-from tracekit.findings.price import WEIGHT_OF_ESTIMATE
 from tracekit.findings.remedy import Advice, Choice
 from tracekit.job.account.user_lines import LineTime
 from tracekit.job.history.change import Change
@@ -62,7 +61,7 @@ def with_findings_on_job(of_steps: Sequence[Finding], history: History) -> list[
     for rule in _RULES:
         if rule.seen_as not in seen and _is_large(wall, rule.part):
             spikes = next((one for one in history.changes if part_of(one, wall) == rule.part), None)
-            insert_by_saving(findings, _finding(wall, rule, spikes))
+            findings.append(_finding(wall, rule, spikes))
     return findings
 
 
@@ -76,16 +75,6 @@ def part_of(change: Change, wall: WallTime) -> str:
         return "checkpoints"
     is_first_batch = change.part == "data" and wall.part_us["epoch_start"] >= change.lost_us / 2
     return "epoch_start" if is_first_batch else ""
-
-
-def insert_by_saving(findings: list[Finding], new: Finding) -> None:
-    """The others keep their order."""
-    smaller = (place for place, other in enumerate(findings) if _weight(other) < _weight(new))
-    findings.insert(next(smaller, len(findings)), new)
-
-
-def _weight(finding: Finding) -> float:
-    return finding.saving_ns * (WEIGHT_OF_ESTIMATE if finding.basis == Basis.ESTIMATE else 1)
 
 
 def _is_large(wall: WallTime, part: str) -> bool:

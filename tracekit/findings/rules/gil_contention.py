@@ -19,7 +19,7 @@ from tracekit.model.columns import Array
 _SEEN_SHARE = 2 / 3  # of a stall that is all wait, since the samples miss its ends
 _THREADS_LISTED = 3
 
-_ADVICE = (
+ADVICE = (
     "Run that work less often or on less data, or move it to another process (`multiprocessing.Process`), "
     "and send that process only what is new: pickling holds the GIL too. A further thread does not help."
 )
@@ -48,7 +48,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
                 "every operator. The lines at which it waits are not to blame.",
                 f"Others hold it too: {', '.join(threads[1:_THREADS_LISTED])}." if threads[1:] else "",
             ),
-            advice=_ADVICE,
+            advice=ADVICE,
             sites=sites,
             claim=_claim(job, cells, waits),
             basis=Basis.BOUND,

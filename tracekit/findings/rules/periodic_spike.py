@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tracekit.findings.finding import PERIODIC_SPIKE, Finding
 from tracekit.findings.noise import MIN_SAVING_SHARE
-from tracekit.findings.rules.between_steps import insert_by_saving
 from tracekit.job.history.change import Change
 
 
@@ -24,5 +23,5 @@ def with_findings_on_spike(
             title = f"In one step of every {spike.period}: {finding.title}"
             cause = finding.cause or finding.kind
             weighed = replace(finding, title=title, saving_ns=saving_ns, subject=str(spike.period))
-            insert_by_saving(findings, replace(weighed, kind=PERIODIC_SPIKE, cause=cause))
+            findings.append(replace(weighed, kind=PERIODIC_SPIKE, cause=cause))
     return findings

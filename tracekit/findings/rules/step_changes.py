@@ -6,8 +6,9 @@ from dataclasses import replace
 from tracekit.findings.finding import PERIODIC_SPIKE, Basis, Finding, function_of
 from tracekit.findings.noise import MIN_SAVING_SHARE
 from tracekit.findings.remedy import sentences
-from tracekit.findings.rules.between_steps import insert_by_saving, part_of
-from tracekit.findings.wording import at_site
+from tracekit.findings.rules import gil_contention
+from tracekit.findings.rules.between_steps import part_of
+from tracekit.findings.wording import at_site, quoted
 from tracekit.job.account.user_lines import LineTime
 from tracekit.job.history import device_health
 from tracekit.job.history.change import Change
@@ -53,7 +54,7 @@ def with_findings_on_changes(
                 found[finding.sites[0].site] = replace(first, saving_ns=first.saving_ns + finding.saving_ns)
     for finding in found.values():
         if finding.saving_ns * series.last_step >= MIN_SAVING_SHARE * 1000 * series.total_us:
-            insert_by_saving(findings, finding)
+            findings.append(finding)
     return findings
 
 
@@ -107,15 +108,19 @@ def _finding(change: Change, series: Series) -> Finding | None:
     sites = tuple(LineTime(line.site, line.of_growth * per_step_ns) for line in change.lines)
     where = "waiting for data" if waits_for_data else ""
     where = " ".join(filter(None, [where, *(at_site(line.site) for line in sites[:1])]))
+    cause, advice = ("data_loading", _FOR_DATA) if waits_for_data else ("", _ADVICE[change.kind])
+    if change.lines and (thread := change.lines[0].thread):
+        where = f"waiting for the GIL, which the thread {quoted(thread)} holds {at_site(sites[0].site)}"
+        cause, advice, may_wait = "gil_contention", gil_contention.ADVICE, False
     on_ranks = f" on {rank_list(change.ranks)}" if change.ranks else ""
     return Finding(
         kind=change.kind,
-        cause="data_loading" if waits_for_data else "",
+        cause=cause,
         subject=function_of(sites),
         ranks=list(change.ranks),
         title=f"{headline(change)}. The added time is spent {where}{on_ranks}",
         evidence=sentences(_share_text(change), _cost_text(change), _MAY_WAIT if may_wait else ""),
-        advice=_FOR_DATA if waits_for_data else _ADVICE[change.kind].format(step=change.first_step),
+        advice=advice.format(step=change.first_step),
         sites=sites,
         saving_ns=sum(line.time_ns for line in sites) or per_step_ns,
         basis=Basis.BOUND,

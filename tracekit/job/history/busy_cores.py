@@ -9,6 +9,7 @@ from tracekit.read.live import LineSamples
 
 # Of the added time. The rest goes to colder caches, and to waiting for peers that have no core either.
 _EXPLAINING_SHARE = 0.4
+_LONGEST_TURN_US = 20_000  # a few of the time slices for which another thread may keep a core
 
 
 def is_due_to_busy_cores(change: Change, samples: Mapping[int, LineSamples]) -> bool:
@@ -31,6 +32,8 @@ def _share_of_added_time(change: Change, samples: LineSamples) -> float:
         spikes = np.array(change.spike_steps)
         slow = np.searchsorted(spikes, steps[1:], "right") > np.searchsorted(spikes, steps[:-1], "left")
         usual, added_us = ~slow, change.lost_us
+        if change.after_us - change.before_us < _LONGEST_TURN_US:  # Such spikes are in most spans.
+            return float(waited_us[slow].sum() / max(2 * added_us, 1))
     if not span_us[usual].sum():
         return 0.0
     usual_share = min(waited_us[usual].sum() / span_us[usual].sum(), 0.99)

@@ -29,6 +29,7 @@ class GrownLine(NamedTuple):
     samples: int
     functions: frozenset[str]  # of the user's, that call it or that it calls
     runs_model: bool
+    thread: str  # the other thread that runs it, and holds the GIL meanwhile; or empty
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Change:
     count: int | None = None  # of spikes
     spike_steps: tuple[int, ...] = ()  # those that the log shows; a row of many steps shows only one
     calls_eval: bool = False  # whether these steps call `model.eval()`, and the others do not
+    is_beside_rollouts: bool = False  # whether these are some of a cycle's rollouts, with further work
     lines: tuple[GrownLine, ...] = ()  # in which the added time is spent, the costliest first
     busy_cores: bool = False  # whether much of that time was a wait for a core
     is_from_shares: bool = False  # Then `before_us` is worked out from a line's share, and was not timed.
@@ -53,9 +55,10 @@ class Change:
     @property
     def evaluates(self) -> bool:
         """A loop that never calls `model.eval()` is known by the name of its function."""
-        names = (name for line in self.lines[:1] if line.runs_model for name in line.functions)
+        names = [name for line in self.lines[:1] if line.runs_model for name in line.functions]
         is_named = self.count is not None and any(map(EVALUATING_FUNCTION.search, names))
-        return (self.calls_eval or is_named) and self.part != "checkpoint"
+        plays_without_learning = self.is_beside_rollouts and bool(names)
+        return (self.calls_eval or is_named or plays_without_learning) and self.part != "checkpoint"
 
     def shown_in(self, steps: Array) -> Array:
         """How much of the change each step shows, from 0 to 1. NaN for those that are no fair comparison."""

@@ -10,7 +10,7 @@ from tracekit.job.history.series import Series, weighted_median
 from tracekit.job.history.slowdowns import FEWEST_ROWS, drift, slowdowns
 from tracekit.job.history.spikes import spikes
 from tracekit.model.table import Table
-from tracekit.text import duration, printable, ranges, rank_list
+from tracekit.text import duration, printable, ranges, rank_list, shorten
 
 # The least share of the run that is worth a mention. Chance produces lone spikes most easily, and periods
 # least.
@@ -107,6 +107,9 @@ def description(series: Series, change: Change) -> str:
     text = f"{headline(change)}, which cost {share_text} of the logged time."
     if change.busy_cores and not change.lines:
         return f"{text} The job was waiting for cores that other threads or processes used."
+    places = printable(" and ".join(f"{site.file}:{site.line} in {site.name}" for site, *_ in change.lines))
+    if change.lines and (thread := change.lines[0].thread):
+        return f"{text} The thread `{printable(shorten(thread, 60))}` holds the GIL meanwhile, at {places}."
     where = "evaluation" if change.evaluates else _PART_WORDS.get(change.part)
     on_ranks = f" on {rank_list(change.ranks)}" if change.ranks else ""
     if series.on_accelerator and not change.evaluates and change.part not in ("data", "checkpoint"):
@@ -117,9 +120,7 @@ def description(series: Series, change: Change) -> str:
     if where:
         text += f" The time goes to {where}{on_ranks}."
     if change.lines:
-        places = " and ".join(f"{site.file}:{site.line} in {site.name}" for site, *_ in change.lines)
-        opening = "It" if where else f"The time{on_ranks}"
-        text += f" {opening} is spent at {printable(places)}."
+        text += f" {'It' if where else f'The time{on_ranks}'} is spent at {places}."
     return text
 
 

@@ -87,6 +87,7 @@ def _stacks(change: Change, series: Series, samples: LineSamples) -> pd.DataFram
     return stacks.reset_index(drop=True).assign(
         sites=pd.Series([tuple(sites[line] for line in stack.lines) for stack in chosen], dtype=object),
         may_wait=[stack.may_wait and has_peers for stack in chosen],
+        thread=[stack.thread for stack in chosen],
         in_model=[stack.in_model for stack in chosen],
     )
 
@@ -96,6 +97,9 @@ def _grown(change: Change, stacks: pd.DataFrame, standard_errors: float) -> tupl
     frames = stacks[~stacks["may_wait"]].assign(site=stacks["sites"]).explode("site").dropna(subset="site")
     inclusive = _growth(change, stacks, frames)
     clear = inclusive["errors"][_has_grown(change, inclusive, standard_errors)]
+    # While another thread holds the GIL, the training thread's lines grow by how often they need it.
+    of_others = clear.index.isin(frames["site"][frames["thread"] != ""])
+    clear = clear[of_others] if of_others.any() else clear
     frames = frames.assign(errors=frames["site"].map(clear.to_dict()).astype(float))
     frames = frames[frames["errors"] >= _AS_CLEAR * frames.groupby(level=0)["errors"].transform("max")]
     frames = frames[~frames.index.duplicated()]
@@ -114,6 +118,7 @@ def _grown(change: Change, stacks: pd.DataFrame, standard_errors: float) -> tupl
                 slow_share=row["slow_share"],
                 samples=int(row["samples"]),
                 functions=frozenset(one.name for sites in slow["sites"] for one in sites),
+                thread=slow["thread"].max(),
                 runs_model=bool(slow["in_model"].any()),
             )
         )

@@ -1,19 +1,18 @@
 """All that the ranks' logs say of the job's time: its changes with their lines, its cycle and its parts."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from tracekit.job.history.change import SMALLEST_LOSS_US, Change
 from tracekit.job.history.changes import changes_that_matter
 from tracekit.job.history.cycles import Cycle, cycle_of
 from tracekit.job.history.grown_lines import MOST_RANKS, with_grown_lines
+from tracekit.job.history.known_work import with_known_work
 from tracekit.job.history.rising_lines import rising_line
 from tracekit.job.history.series import Series
+from tracekit.job.history.spikes import longer_ones
 from tracekit.job.history.wall_time import WallTime
 from tracekit.read.live import LineSamples
-from tracekit_collectors.protocol.step_log import is_stall
 
 SamplesOf = Callable[[Collection[int]], Mapping[int, LineSamples]]  # of those among the ranks that have any
 
@@ -41,17 +40,31 @@ def history_of(series: Series | None, wall: WallTime | None, samples_of: Samples
         )
 
     changes = [with_lines(change) for change in changes_that_matter(series)]
+    changes = [part for change in changes for part in _told_apart(change, series, with_lines)]
     spikes = [change for change in changes if change.count]
     if rising := rising_line(series, samples_of(ranks[:MOST_RANKS]), spikes):
         changes = _with_rising_line(changes, with_lines(rising))
     cycle = cycle_of(series, changes, wall.totals if wall else None)
-    changes = [change for change in changes if cycle is None or not cycle.explains(change)]
-    if wall is not None and cycle is not None and cycle.rollouts is not None:
-        wall = _with_rollouts(wall, series, cycle.rollouts)
-    for change in changes:
-        if wall is not None and change.evaluates and change.count and not change.calls_eval:
-            wall = _moved(wall, series, change, "evaluation", change.lost_us - wall.part_us["evaluation"])
+    rollouts = set(cycle.rollouts.spike_steps if cycle and cycle.rollouts else ())
+    changes = [
+        replace(change, is_beside_rollouts=bool(change.count) and rollouts >= set(change.spike_steps))
+        for change in sorted(changes, key=lambda change: -change.lost_us)
+        if cycle is None or not cycle.explains(change)
+    ]
+    if wall is not None:
+        wall = with_known_work(wall, series, changes, cycle, samples_of([wall.rank]).get(wall.rank))
     return History(series, changes, cycle, wall)
+
+
+def _told_apart(change: Change, series: Series, with_lines: Callable[[Change], Change]) -> list[Change]:
+    """Splits off the longest of some periodic spikes, if they run a line that the others do not."""
+    longer = longer_ones(series, change) if change.period and change.lines else None
+    if longer is not None:
+        longer = with_lines(longer)
+        if longer.lines and longer.lines[0].site != change.lines[0].site:
+            lines = tuple(line for line in change.lines if line.site != longer.lines[0].site)
+            return [replace(change, lost_us=change.lost_us - longer.lost_us, lines=lines), longer]
+    return [change]
 
 
 def _with_rising_line(changes: list[Change], rising: Change) -> list[Change]:
@@ -62,37 +75,7 @@ def _with_rising_line(changes: list[Change], rising: Change) -> list[Change]:
     alike = [one for one in lasting if rising.lines[0].site in (line.site for line in one.lines)]
     if [(one.kind, one.ongoing) for one in alike] == [(rising.kind, True)]:
         return changes
-    if rising.kind == "slowdown" and any(one.kind == "drift" or not one.ongoing for one in alike[-1:]):
-        return changes  # A late drift and a slowdown that has passed both look most like a jump.
-    unexplained = [one for one in lasting if not (one.lines or one.busy_cores) and one.ongoing]
-    kept = [one for one in changes if one not in (*alike, *unexplained)]
-    return sorted([*kept, rising], key=lambda change: -change.lost_us)
-
-
-def _with_rollouts(wall: WallTime, series: Series, rollouts: Change) -> WallTime:
-    """A rank times only those that call `generate`. The first one comes before any step has ended."""
-    each_us = rollouts.lost_us / (rollouts.count or 1)
-    timed_first_us = 1e6 * wall.totals.before_first_step.get("generation", 0)
-    if rollouts.period is None:
-        count, profiled = rollouts.count or 1, 0
-    else:
-        steps = np.arange(rollouts.last_step, 0, -rollouts.period)
-        count, profiled = len(steps), int((~series.has_row_for(steps)).sum())
-    untimed_us = max(count * each_us + timed_first_us - wall.part_us["generation"], 0)
-    wall = wall.moved(
-        untimed_us * profiled / count, "evaluation" if rollouts.calls_eval else "profiling", "generation"
-    )
-    wall = _moved(wall, series, rollouts, "generation", untimed_us * (1 - profiled / count))
-    return wall if timed_first_us else wall.moved(each_us, "start_up", "generation")
-
-
-def _moved(wall: WallTime, series: Series, spikes: Change, part: str, us: float) -> WallTime:
-    """Takes their time from the parts to which a rank gave it, since it did not know what they were."""
-    rows = series.rows[series.rows["slowest_step"].isin(spikes.spike_steps)]
-    slowest_us, level_us = rows["slowest_us"].to_numpy(), rows["level_us"].to_numpy()
-    are_stalls = is_stall(slowest_us / 1e6, level_us / 1e6, series.on_accelerator)
-    stalled_share = np.average(are_stalls, weights=slowest_us - level_us)
-    for source, share in (("evaluation", spikes.calls_eval), ("stalls", stalled_share), ("training", 1)):
-        taken_us = min(max(us, 0) * share, wall.part_us[source])
-        wall, us = wall.moved(taken_us, source, part, spikes.count), us - taken_us
-    return wall
+    if rising.kind == "slowdown" and any(one.kind == "drift" for one in alike):
+        return changes  # A drift that begins late looks most like a jump.
+    unexplained = [one for one in lasting if not one.lines and one.last_step >= rising.first_step]
+    return [*(one for one in changes if one not in (*alike, *unexplained)), rising]

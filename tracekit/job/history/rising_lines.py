@@ -14,7 +14,7 @@ from tracekit.model.columns import Array
 from tracekit.read.live import LineSamples
 
 _BLOCKS, _FEWEST_STEPS = 40, 80
-_STANDARD_ERRORS = 4.5  # Every line is tried against every shape.
+_STANDARD_ERRORS = 4.0  # Every line is tried against every shape.
 # A jump is fitted in many places, so it must explain this many more variances than a steady rise.
 _JUMP_HANDICAP = 6
 _LEAST_FACTOR = 3  # on the line's time, both as it is and against the rest of the step
@@ -27,21 +27,24 @@ def rising_line(
     """Its `before_us` is what the last steps would take without the line's growth."""
     if not samples or len(series.rows) < _FEWEST_STEPS:
         return None
-    frame = pd.concat([_innermost_lines(series, one, spikes) for one in samples.values()], ignore_index=True)
-    counts = pd.crosstab(frame["step"] * _BLOCKS // (series.last_step + 1), frame["line"])
-    if len(counts) < _BLOCKS / 2:
+    frame = pd.concat([_usual_samples(series, one, spikes) for one in samples.values()], ignore_index=True)
+    frame["block"] = frame["step"] * _BLOCKS // (series.last_step + 1)
+    sizes, lines = frame.groupby("block").size(), frame.explode("lines").dropna()
+    if len(sizes) < _BLOCKS / 2 or not len(lines):
         return None
+    counts = lines.groupby(["block", "lines"]).size().unstack(fill_value=0).reindex(sizes.index, fill_value=0)
     blocks = counts.index.to_numpy()
     # One row per shape: a steady rise, and then a jump at each block that leaves two on either side.
     shapes = np.vstack([(blocks + 0.5) / _BLOCKS, blocks >= blocks[2:-1, np.newaxis]])
-    errors, usual, slow = _fits(shapes, counts.to_numpy())
-    errors[:, counts.columns == ""] = 0
+    errors, usual, slow = _fits(shapes, counts.to_numpy(), sizes.to_numpy())
     scores = errors * np.abs(errors) - _JUMP_HANDICAP * (np.arange(len(shapes)) > 0)[:, np.newaxis]
     best = np.unravel_index(scores.argmax(), scores.shape)
     first_step = int(blocks[best[0] + 1] * (series.last_step + 1) / _BLOCKS) if best[0] else 1
     if errors[best] < _STANDARD_ERRORS:
         return None
-    own, sizes = counts.iloc[:, int(best[1])], counts.sum(axis=1)
+    own, is_late = counts.iloc[:, int(best[1])], blocks >= blocks[-_BLOCKS // 8]
+    if own[is_late].sum() < slow[best] / 2 * sizes[is_late].sum():  # It has passed.
+        return None
     before = blocks < (blocks[best[0] + 1] if best[0] else _BLOCKS // 10)
     # A share levels off as it grows, so a straight line overstates where it began.
     usual_share = min(float(usual[best]), own[before].sum() / max(sizes[before].sum(), 1))
@@ -49,23 +52,25 @@ def rising_line(
     return _change(series, "slowdown" if best[0] else "drift", first_step, *shares)
 
 
-def _innermost_lines(series: Series, samples: LineSamples, spikes: Sequence[Change]) -> pd.DataFrame:
-    """Of the usual steps. A line that may wait for another rank is left empty."""
-    has_peers = series.rank_count > 1
-    names = [
-        str(samples.lines[stack.lines[0]][:2]) if stack.lines and not (stack.may_wait and has_peers) else ""
-        for stack in samples.stacks
-    ]
+def _usual_samples(series: Series, samples: LineSamples, spikes: Sequence[Change]) -> pd.DataFrame:
+    """Those outside spikes, each with its lines. One that may wait for another rank has none."""
+    names = [f"{file}:{line}" for file, line, *_ in samples.lines]
+    lines = pd.Series(
+        [
+            [] if stack.may_wait and series.rank_count > 1 else [names[line] for line in stack.lines]
+            for stack in samples.stacks
+        ],
+        dtype=object,
+    )
     steps = np.array(samples.step, dtype=np.int64)
     kept = series.has_row_for(steps)
     for change in spikes:
         kept &= change.shown_in(steps) != 1
-    return pd.DataFrame({"step": steps, "line": np.array(names, dtype=object)[samples.stack]})[kept]
+    return pd.DataFrame({"step": steps, "lines": lines.to_numpy()[samples.stack]})[kept]
 
 
-def _fits(shapes: Array, counts: Array) -> tuple[Array, Array, Array]:
+def _fits(shapes: Array, counts: Array, sizes: Array) -> tuple[Array, Array, Array]:
     """By shape and line: the standard errors of the rise, and the line's share before and after it."""
-    sizes = counts.sum(axis=1)
     share, mean = counts.sum(axis=0) / sizes.sum(), (shapes @ sizes / sizes.sum())[:, np.newaxis]
     spread = ((shapes - mean) ** 2 @ sizes)[:, np.newaxis]
     rise = (shapes - mean) @ counts / spread

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,6 +38,21 @@ def spikes(series: Series) -> list[Change]:
         remaining = np.setdiff1d(remaining, rows)
     irregular = _beyond_noise(series, remaining)
     return changes + ([_change(series, usual, irregular, None)] if len(irregular) else [])
+
+
+def longer_ones(series: Series, periodic: Change) -> Change | None:
+    """Those of some periodic spikes that are far longer than the rest, as when rarer work falls into them."""
+    rows = np.flatnonzero(np.isin(series.column("slowest_step"), periodic.spike_steps))
+    slowest = series.column("slowest_us")[rows]
+    is_longer = slowest >= _FREQUENT_SPIKE * periodic.after_us
+    if is_longer.sum() < 2:
+        return None
+    longer = _change(series, rows[~is_longer], rows[is_longer], None)
+    distances = np.unique(np.diff(longer.spike_steps))
+    period = int(distances[0]) if len(distances) == 1 and is_longer.sum() > 2 else None
+    lost_us = float((slowest[is_longer] - periodic.after_us).sum())
+    kind = "periodic_spike" if period else "spikes"
+    return replace(longer, kind=kind, period=period, before_us=periodic.after_us, lost_us=lost_us)
 
 
 def _beyond_noise(series: Series, rows: Array) -> Array:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracekit
-from benchmarks.gpu_check import checks, memory
+from benchmarks.gpu_check import checks, memory, peak
 from benchmarks.gpu_check.checks import Outcome
 
 JOBS_SCRIPT = Path(__file__).with_name("jobs.py")
@@ -29,7 +29,7 @@ RECORDED_STEPS = [13, 14, 15]  # after the default two steps of waiting and one 
 BUDGET_SECONDS = 430
 LAUNCH_SECONDS = 180  # enough for a first compilation
 ENDING_SECONDS = 10
-MEMORY = "memory"  # It has jobs and checks of its own.
+ON_THEIR_OWN = {"memory": memory.outcomes, "peak": peak.outcomes}  # These have their own jobs and checks.
 LATE_RANK = 1  # as in jobs.late_rank
 FAULT_KINDS = ("data_loading", "host_sync", "exposed_copies")  # that a healthy job must not be accused of
 
@@ -51,7 +51,7 @@ class Case:
 
     @property
     def plain_jobs(self):
-        if self.name == MEMORY:
+        if self.name in ON_THEIR_OWN:
             return []
         return [self.function, f"{self.function}+fixed"] if self.finding else [self.function]
 
@@ -71,7 +71,8 @@ CASES = [
     Case("pageable_uploads", "pageable_uploads", gpus_needed=1, finding="exposed_copies"),
     Case("without_set_device", "without_set_device", gpus_needed=2),
     Case("compiled", "compiled"),
-    Case(MEMORY, "memory_jobs.py"),
+    Case("memory", "memory_jobs.py"),
+    Case("peak", "peak_job.py"),
     Case("whole_graph", "whole_graph", gpus_needed=1, stop=True),
     Case("whole_graph_nccl", "whole_graph", stop=True, **ON_TWO_GPUS),
 ]
@@ -125,9 +126,9 @@ class Runner:
 
 def judge(case, runner, on_gpu):
     """Yields the outcomes of one case, whose plain runs are done."""
-    if case.name == MEMORY:
+    if case.name in ON_THEIR_OWN:
         yield from (
-            memory.outcomes(runner.work, on_gpu)
+            ON_THEIR_OWN[case.name](runner.work, on_gpu)
             if runner.seconds_left > 0
             else [Outcome("all", False, "no time was left")]
         )

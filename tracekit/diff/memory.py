@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import msgspec
 import pandas as pd
 
+from tracekit.findings.memory_wording import line_text
 from tracekit.job.job import Job
 from tracekit.job.peak_memory import inspected_devices
 from tracekit.model.allocations import Category
-from tracekit.model.sites import Site
+from tracekit.model.sites import Site, SiteKind
 from tracekit.model.table import Table
 from tracekit.model.terms import Mode
 from tracekit.text import size
@@ -47,7 +48,7 @@ class Line(msgspec.Struct, array_like=True):
     size_bytes: Bytes
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.number}"
+        return line_text(Site(SiteKind.FRAME, self.function, self.file, self.number))
 
 
 class PeakMemory(msgspec.Struct):

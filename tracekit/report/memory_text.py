@@ -49,7 +49,7 @@ def verdict_paragraphs(run: Loaded) -> list[str]:
 def about(run: Loaded) -> str:
     return (
         f"Read from the snapshots of {plural(len(snapshots_of(run).by_rank), 'rank')}, without step times. "
-        "For all rows, add --show memory_peaks or --show memory_at_peak."
+        "The tables `memory_peaks` and `memory_at_peak` have all rows."
     )
 
 

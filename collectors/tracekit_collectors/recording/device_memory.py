@@ -9,7 +9,7 @@ import torch
 
 from tracekit_collectors.protocol.memory import Block
 from tracekit_collectors.recording.recorder import WindowProbe
-from tracekit_collectors.runtime import control_groups
+from tracekit_collectors.runtime import host_memory
 from tracekit_collectors.torch_api.devices import gpus_in_use
 
 
@@ -46,11 +46,11 @@ def _gpu_limits(gpu: int) -> dict[str, int]:
 
 
 def _cpu_limits(in_tensors: int) -> dict[str, int]:
+    """The ranks of a node share what it has free, and each has its own `ulimit`."""
+    if (shared := host_memory.shared_room()) is None:
+        return {}
     local = os.environ.get("LOCAL_WORLD_SIZE", "")
-    ranks = max(int(local), 1) if local.isdecimal() else 1
-    shares = [free // ranks for free in control_groups.free_memory()]
-    return (
-        {"capacity_bytes": min(shares) + in_tensors, "usable_bytes": min(shares) + in_tensors}
-        if shares
-        else {}
-    )
+    room = shared // (max(int(local), 1) if local.isdecimal() else 1)
+    _, own = host_memory.used_and_room()
+    capacity = in_tensors + (room if own is None else min(room, own))
+    return {"capacity_bytes": capacity, "usable_bytes": capacity}

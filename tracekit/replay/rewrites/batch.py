@@ -29,6 +29,7 @@ def rescale(draft: Draft, ratio: float) -> None:
         "microbatches as now. Forward, backward and the wait for data grow in proportion; launches, the "
         "optimizer and the reduction of gradients do not."
     )
+    notes.assumptions.append("Tensors that are made once, such as a pipeline's buffers, keep their size.")
 
 
 def grows_with_the_microbatch(draft: Draft) -> Array:

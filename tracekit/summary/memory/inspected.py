@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,9 +21,8 @@ _PARTS = 150  # of the chart over time. Every rank's summary holds it, so it is 
 # The first step lacks what is left of the one before it, so it counts only if it is clearly the fuller.
 _CLEARLY_FULLER = 1.02
 _UNSEEN = Origin(operator="(held outside Python, such as cuBLAS's workspace)")
-_WRAPPERS = re.compile(
-    r"^(DistributedDataParallel|DeepSpeedEngine)\.module\.?|\.(_orig_mod|_\w+_wrapped_module)\b"
-)
+_WRAPPER = re.compile(r"^((DistributedDataParallel|DeepSpeedEngine)\.module|OptimizedModule\._orig_mod)\b")
+_WRAPPED = re.compile(r"\.(_orig_mod|_\w+_wrapped_module)\b")
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 # The execution trace has the names of C++.
 _TYPES = {
@@ -73,10 +73,11 @@ def _level_and_step(lives: Lives) -> tuple[Array, Array]:
 
 def _allocations(lives: Lives, used: Array, events: Array) -> Allocations:
     memory, dataflow = lives.memory, lives.flow.dataflow
+    model = next((kind for path, kind in dataflow.modules if _WRAPPER.fullmatch(path)), "model")
     numbers: dict[Origin, int] = {}
     origin = np.array(
         [
-            numbers.setdefault(_origin(lives, at, one, int(events[0])), len(numbers))
+            numbers.setdefault(_origin(lives, at, one, int(events[0]), model), len(numbers))
             for at, one in enumerate(memory.blocks)
         ]
     )
@@ -108,7 +109,7 @@ def _allocations(lives: Lives, used: Array, events: Array) -> Allocations:
     )
 
 
-def _origin(lives: Lives, at: int, block: Block, first_event: int) -> Origin:
+def _origin(lives: Lives, at: int, block: Block, first_event: int, model: str) -> Origin:
     dataflow, category = lives.flow.dataflow, CATEGORIES[lives.category[at]]
     module, shape, dtype, name, line, phase = block.module, block.shape, block.dtype, "", NO_SITE, ""
     if block.tensor >= 0 and not block.dtype:
@@ -116,27 +117,29 @@ def _origin(lives: Lives, at: int, block: Block, first_event: int) -> Origin:
         shape, dtype = tensor.shape, _TYPES.get(tensor.dtype) or tensor.dtype.removeprefix("c10::").lower()
     if block.made >= 0:
         maker, is_again = dataflow.operators[lives.operator[at]], lives.flow.recomputes[lives.operator[at]]
-        # On a GPU, the Python that runs in backward is not followed.
-        is_followed = is_again and maker.place >= 0 and dataflow.places[maker.place].module >= 0
-        place = dataflow.places[maker.place] if is_followed else dataflow.place_of(maker)
+        place = lives.flow.place_of(int(lives.operator[at]))
         line = dataflow.site(place.stack[-1]) if place.stack else NO_SITE
         span, _, unit = block.span.removesuffix(")").partition(" (")
         if span.startswith(("FSDP", "FullySharded", GLOO_THREAD)) and not block.owner:
             name, module = span, unit
         else:
             name = maker.node if maker.node and not is_again else maker.name if block.tensor >= 0 else ""
-            module = module or (_module_name(*dataflow.modules[place.module]) if place.module >= 0 else "")
+            module = module or (
+                next(filter(None, dataflow.modules[place.module]), "") if place.module >= 0 else ""
+            )
         phase = Phase(lives.phase[at]).word if block.made >= first_event else "previous step"
     return Origin(
         category,
         line,
         operator=printable(name),
-        module=printable(_NUMBER.sub("*", _WRAPPERS.sub("", module))),
+        module=_shown(module, model),
         shape=" x ".join(map(str, shape)),
         dtype=printable(dtype),
         phase=phase,
     )
 
 
-def _module_name(path: str, kind: str) -> str:
-    return path or kind
+@lru_cache(maxsize=2**14)
+def _shown(module: str, model: str) -> str:
+    """Without the wrappers around the model, and with `*` for each layer's number."""
+    return printable(_NUMBER.sub("*", _WRAPPED.sub("", _WRAPPER.sub(lambda _: model, module))))

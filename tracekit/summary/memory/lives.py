@@ -1,13 +1,14 @@
 """Each block of the inspected steps: when it lives, what it is for, and whether it grows with the batch."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 
 from tracekit.model.allocations import Category
 from tracekit.model.arrays import marked, pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.dataflow import GLOO_THREAD, Dataflow, Memory, Operator, Role
+from tracekit.model.dataflow import GLOO_THREAD, Dataflow, Memory, Operator, Place, Role
 from tracekit.model.terms import Phase
 
 CATEGORIES = list(Category)  # A category's code is its place here.
@@ -44,6 +45,19 @@ class Flow:
         for one in operators:  # DeepSpeed puts each parameter together from the pieces that it has gathered.
             if one.name == "aten::cat" and self.gathered.issuperset(flow.storages(one.inputs)):
                 self.gathered.update(flow.storages(one.creates))
+
+    def place_of(self, number: int) -> Place:
+        """Backward has its forward's place. So has recomputation on a GPU, whose Python is not followed."""
+        flow, one = self.dataflow, self.dataflow.operators[number]
+        if not self.recomputes[number] or one.place < 0 or (own := flow.places[one.place]).module < 0:
+            return flow.place_of(one)
+        # Below a library's module, the user's innermost line would be the call of `backward`.
+        return self._first_places.get(own.module, own) if own.in_library else own
+
+    @cached_property
+    def _first_places(self) -> dict[int, Place]:
+        """By module."""
+        return {place.module: place for place in reversed(self.dataflow.places)}
 
     def _exchanged(self, pattern: "re.Pattern[str]") -> set[int]:
         flow = self.dataflow

@@ -26,8 +26,8 @@ from tracekit.tune.search import tune
 from tracekit_collectors.protocol.overrides import OVERRIDES_VARIABLE, Overrides
 
 TARGET = 0.9
-STEPS = 10  # per launch
-TWIN_ROUNDS = 5
+STEPS = 8  # per launch
+TWIN_ROUNDS = 4
 JOB = Path(__file__).parent / "workloads" / "script_job.py"
 # The fields of a `Script` whose mistake is undone by a setting, and by no change to the program.
 SETTINGS = {
@@ -50,12 +50,17 @@ def measure(script, twin, work, start):
             print(message, file=log)
 
     tuning = tune(command(script), Settings(steps=STEPS), tell, start=start)
+    if tuning.interrupted:
+        raise KeyboardInterrupt
     result = {"tune": tune_json(tuning), "load": os.getloadavg()[0]}
     if twin is not None:
         kept = {trial.proposal.setting: trial.proposal.value for trial in tuning.kept}
         tuned = Variant("tuned", command(script), {OVERRIDES_VARIABLE: Overrides(kept, os.devnull).to_json()})
         settings = Settings(steps=STEPS, most_rounds=TWIN_ROUNDS)
-        compared = compare([tuned, Variant("twin", command(twin))], settings, tell, start=start).results[1]
+        bench = compare([tuned, Variant("twin", command(twin))], settings, tell, start=start)
+        if bench.interrupted:
+            raise KeyboardInterrupt
+        compared = bench.results[1]
         result["twin"] = {"ratio": compared.ratio, "low": compared.ratio_low, "high": compared.ratio_high}
     return result
 
@@ -110,8 +115,13 @@ def judge(results):
             print(f"{name:31} {own:5.0%} {twins:5.0%} {share}  {interval}  {tried(report)}")
     share = sum(own for own, _ in gains) / sum(twins for _, twins in gains) if gains else 1
     reached = sum(own >= TARGET * twins for own, twins in gains)
-    print(f"\nA share of - means that neither tune nor the twin proved a gain. Of the other {len(gains)},")
-    print(f"tune gains {share:.0%} of what the twins gain in all, and at least {TARGET:.0%} in {reached}.")
+    if gains:
+        print(
+            f"\nA share of - means that neither tune nor the twin proved a gain. Of the other {len(gains)},"
+        )
+        print(
+            f"tune gains {share:.0%} of what the twins gain in all, and at least {TARGET:.0%} in {reached}."
+        )
     print(f"healthy jobs on which it kept a setting: {sum(kept_on_healthy)} of {len(kept_on_healthy)}")
     return share >= TARGET and not any(kept_on_healthy)
 

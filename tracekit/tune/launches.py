@@ -9,7 +9,9 @@ from tracekit.api import load
 from tracekit.bench.collecting import collect_safely
 from tracekit.bench.plan import LEAST_ROUNDS, Settings, Variant
 from tracekit.bench.processes import Start
+from tracekit.bench.results import MARGIN, Result
 from tracekit.bench.rounds import compare
+from tracekit.bench.sameness import DIFFERS
 from tracekit.collect.supervise import checked_options
 from tracekit.errors import TracekitError
 from tracekit.findings.setting import SETTINGS, Value
@@ -28,6 +30,8 @@ Values = Mapping[str, Value]
 _MOVE_RANDOM_DRAWS = ("num_workers", "persistent_workers")
 # A comparison may take this many times the launches that it needs at least, however much else is to be tried.
 _LEAST_ROOM = 2
+# A setting with no sign of a gain by then is given up. That can miss a small gain, but never claim one.
+_ROUNDS_TO_SHOW_PROMISE = 6
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Launches:
             least = _LEAST_ROOM * 2 * LEAST_ROUNDS * self._launch_seconds
             budget_s = min(left, max(left / (still_to_come + 1), least))
         settings = replace(self._settings, budget_s=budget_s, allow_numerics=rounds_otherwise)
-        bench = compare([baseline, changed], settings, self._tell, start=self._start)
+        bench = compare([baseline, changed], settings, self._tell, _is_decided, self._start)
         self.count += bench.launches
         self.interrupted |= bench.interrupted
         self.notes += [note for note in bench.notes if note not in self.notes]
@@ -110,3 +114,13 @@ class Launches:
         effects_file = str(self._folder / f"effects-{self.count}-{name}.txt")
         overrides = Overrides(dict(values), effects_file, same_draws)
         return Variant(name, self._command, {OVERRIDES_VARIABLE: overrides.to_json()}), effects_file
+
+
+def _is_decided(result: Result, _baseline: Result) -> bool:
+    """Whether it is known if the setting is kept. `bench` would go on, to narrow the interval."""
+    cannot_win = result.ratio_low is not None and result.ratio_low > 1 - MARGIN
+    if cannot_win or (result.launches >= _ROUNDS_TO_SHOW_PROMISE and (result.ratio or 1) > 1 - MARGIN):
+        return True
+    if result.sameness.needs_launches:
+        return False
+    return result.is_win or result.training == DIFFERS or result.is_clear

@@ -79,7 +79,7 @@ def note_on(trial: Trial) -> str:
         return trial.note
     is_unclear = trial.outcome == Outcome.UNCLEAR
     return sentences(
-        "The launches were too few, or scattered too much, to tell a gain." if is_unclear else "",
+        "Its gain, if any, is within the scatter of the launches." if is_unclear else "",
         _on_measurement(trial.measured),
         SETTINGS[trial.proposal.setting].risk if trial.outcome == Outcome.KEPT else "",
     )

@@ -21,7 +21,7 @@ from tracekit.tune.launches import Launches
 from tracekit.tune.trials import Measured, Outcome, Proposal, Trial, Tuning, proposals
 
 MOST_TRIALS = 8
-MOST_ROUNDS = 12  # A gain that this many cannot tell from noise is not worth an edit.
+MOST_ROUNDS = 20  # A gain that this many cannot tell from noise is not worth an edit.
 
 
 def tune(
@@ -102,10 +102,10 @@ class _Search:
         self._proposed = proposals(run)
 
     def _untried(self) -> list[Proposal]:
-        """Two findings may name the same setting. One without effect has none with another value."""
+        """Two findings may name the same setting. Only one that has won is tried with another value."""
         trials = self._tuning.trials
         tried = {str(trial.proposal) for trial in trials}
-        in_vain = {trial.proposal.setting for trial in trials if trial.outcome == Outcome.NO_EFFECT}
+        in_vain = {trial.proposal.setting for trial in trials if trial.outcome != Outcome.KEPT}
         waiting: dict[str, Proposal] = {}
         for one in self._proposed:
             is_allowed = self._allow_numerics or not one.changes_numerics

@@ -9,7 +9,7 @@ from tracekit.findings.price import WEIGHT_OF_ESTIMATE
 def ranked(findings: Sequence[Finding], step_ratio: float = 1) -> list[Finding]:
     """Those of the recorded steps keep their order.
 
-    `step_ratio` is the job's usual step over the recorded one, which the profiler has made longer.
+    `step_ratio` is the time of the steps around the window over that of its own, which the profiler slowed.
     """
 
     def weight(finding: Finding) -> float:

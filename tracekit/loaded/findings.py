@@ -24,7 +24,7 @@ from tracekit.findings.rules.periodic_spike import with_findings_on_spike
 from tracekit.findings.rules.step_changes import with_findings_on_changes
 from tracekit.findings.rules.throttling import with_device_health
 from tracekit.job.counted_steps import job_steps, mean_step_ns, only_warm_up
-from tracekit.job.history.changes import usual_step_us
+from tracekit.job.history.changes import step_us_around
 from tracekit.job.quality import quality_warnings
 from tracekit.job.soundness import sound_part
 from tracekit.loaded.selection import Selection, cached, wall_time_of
@@ -87,9 +87,11 @@ def _for_whole_job(run: Selection, of_steps: Sequence[Finding], recorded: Collec
         return found
     history = replace(run._watched.history, wall=wall_time_of(run))
     found = with_findings_on_changes(with_findings_on_job(found, history), history, gpus, recorded)
-    if not of_steps or history.series is None or not len(history.series.rows):
+    if not recorded or history.series is None or not len(history.series.rows):
         return ranked(found)
-    return ranked(found, 1000 * usual_step_us(history.series) / max(mean_step_ns(sound_part(run._job)), 1))
+    return ranked(
+        found, 1000 * step_us_around(history.series, recorded) / max(mean_step_ns(sound_part(run._job)), 1)
+    )
 
 
 def _with_spike(run: Selection, of_usual_step: Sequence[Finding]) -> Sequence[Finding]:

@@ -142,6 +142,13 @@ def usual_step_us(series: Series) -> float:
     return weighted_median(levels, levels * series.column("steps"))
 
 
+def step_us_around(series: Series, recorded: Collection[int]) -> float:
+    """The median of the nearest steps that no profiler slowed."""
+    middles = series.column("step") + series.column("steps") / 2
+    nearest = np.argsort(np.abs(middles - np.median(list(recorded))), kind="stable")[:FEWEST_ROWS]
+    return float(np.median(series.column("median_us")[nearest]))
+
+
 def were_typical(series: Series | None, recorded: Collection[int], recorded_us: float) -> bool | None:
     """Whether the recorded steps ran at the job's usual speed; None if the log is too short to tell.
 
@@ -150,9 +157,7 @@ def were_typical(series: Series | None, recorded: Collection[int], recorded_us: 
     """
     if series is None or not recorded or len(series.rows) < _FEWEST_TO_JUDGE:
         return None
-    middles = series.column("step") + series.column("steps") / 2
-    nearest = np.argsort(np.abs(middles - np.median(list(recorded))), kind="stable")[:FEWEST_ROWS]
-    around_us = min(float(np.median(series.column("median_us")[nearest])), recorded_us)
+    around_us = min(step_us_around(series, recorded), recorded_us)
     return bool(1 / SLOWER < around_us / max(usual_step_us(series), 1) < SLOWER)
 
 

@@ -40,7 +40,7 @@ def rising_line(
     scores = errors * np.abs(errors) - _JUMP_HANDICAP * (np.arange(len(shapes)) > 0)[:, np.newaxis]
     best = np.unravel_index(scores.argmax(), scores.shape)
     first_step = int(blocks[best[0] + 1] * (series.last_step + 1) / _BLOCKS) if best[0] else 1
-    if errors[best] < _STANDARD_ERRORS:
+    if errors[:, best[1]].max() < _STANDARD_ERRORS:
         return None
     own, is_late = counts.iloc[:, int(best[1])], blocks >= blocks[-_BLOCKS // 8]
     if own[is_late].sum() < slow[best] / 2 * sizes[is_late].sum():  # It has passed.

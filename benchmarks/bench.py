@@ -15,6 +15,7 @@ import sys
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
+from string import ascii_uppercase
 
 import numpy as np
 
@@ -37,7 +38,10 @@ while True:
 
 
 def bench(start, arguments, settings):
-    variants = [Variant(words or "A", [sys.executable, str(JOB), *words.split()]) for words in arguments]
+    variants = [
+        Variant(name, [sys.executable, str(JOB), *words.split()])
+        for name, words in zip(ascii_uppercase, arguments, strict=False)
+    ]
     return compare(variants, settings, lambda message: None, start=start)
 
 

@@ -20,7 +20,13 @@ _WIDE_PIXELS = 10  # Only these are bars, which can be hovered anywhere, but are
 _DENSITY_BINS = 350
 _WORK = ("compute", "memory", "comm_transfer")
 _LEAST_OF_WORK = 0.15  # of the lane's height, so that even one short kernel shows
-_BOX = ["start_ms", "end_ms", "top", "bottom"]  # the columns of an array of boxes
+_BOX = [
+    "start_ms",
+    "end_ms",
+    "top",
+    "bottom",
+    "floor",
+]  # the columns of an array of boxes, with their lane's floor
 _FEW_MARKS = 20  # More would hide the lanes behind their frames.
 _NOT_CHOSEN = "rgba(128,128,128,0.55)"
 
@@ -132,7 +138,7 @@ def lane_traces(rows: pd.DataFrame, titles: Mapping[str, str], within: TimeRange
         if len(own_narrow) or len(thin):
             boxes = np.concatenate([_boxes(own_narrow), thin[_BOX].to_numpy(float)])
             shares = [f"{title}: {share:.1%} of the time here, in short pieces" for share in thin["share"]]
-            outline = _rectangles(boxes, colour)
+            outline = _filled(_joined_outlines(boxes), colour)
             traces.append(go.Scatter(outline | named, showlegend=not len(own_wide), hoverinfo="skip"))
             traces.append(_hover_points(boxes, _hovers(own_narrow, title) + shares).update(named))
     return traces
@@ -140,11 +146,13 @@ def lane_traces(rows: pd.DataFrame, titles: Mapping[str, str], within: TimeRange
 
 def _boxes(rows: pd.DataFrame) -> Array:
     top, bottom = rows["y"] - rows["height"] / 2, rows["y"] + rows["height"] / 2
-    return np.column_stack([rows["start_us"] / 1000, rows["end_us"] / 1000, top, bottom]).astype(float)
+    return np.column_stack([rows["start_us"] / 1000, rows["end_us"] / 1000, top, bottom, bottom]).astype(
+        float
+    )
 
 
 def _hover_points(boxes: Array, texts: list[str]) -> go.Scatter:
-    x, y = boxes[:, :2].mean(axis=1), boxes[:, 2:].mean(axis=1)
+    x, y = boxes[:, :2].mean(axis=1), boxes[:, 2:4].mean(axis=1)
     return go.Scatter(
         x=x, y=y, mode="none", hovertext=np.array(texts, object), hoverinfo="text", showlegend=False
     )
@@ -161,6 +169,7 @@ def _density(rows: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
     floor, start_ms = boxes["y"] + boxes["height"] / 2, (within.start / 1000 + boxes["bin"] * width_us) / 1000
     return boxes.assign(
         share=share,
+        floor=floor,
         start_ms=start_ms,
         end_ms=start_ms + width_us / 1000,
         bottom=floor - boxes["height"] * (reach - drawn).clip(upper=1),
@@ -181,18 +190,29 @@ def mark_traces(marks: Marks, rows_of: Mapping[int, tuple[float, float]], within
             ]
     if not boxes:
         return []
-    outline = _rectangles(np.array(boxes), style.faded(marks.colour, 0.08))
+    left, right, top, bottom = np.array(boxes).T
+    gap = np.full(len(boxes), np.nan)
+    corners = np.array([[left, right, right, left, left, gap], [top, top, bottom, bottom, top, gap]])
+    outline = _filled(corners.T.reshape(-1, 2), style.faded(marks.colour, 0.08))
     line = {"color": marks.colour, "width": 2 if len(boxes) < _FEW_MARKS else 0.7}
     return [go.Scatter(outline | {"line": line}, name=marks.title, hoverinfo="skip")]
 
 
-def _rectangles(boxes: Array, colour: str) -> dict[str, Any]:
-    """The properties of one scatter trace for them all, which a browser draws far faster than bars."""
-    left, right, top, bottom = boxes.T
-    gap = np.full(len(left), np.nan)
+def _joined_outlines(boxes: Array) -> Array:
+    """Points that join a lane's boxes along its floor. Plotly is slow to fill many separate shapes."""
+    parts = []
+    for lane_floor in np.unique(boxes[:, -1]):
+        left, right, top, bottom, floor = boxes[boxes[:, -1] == lane_floor].T
+        corners = np.array([[left, left, right, right, left, left], [floor, top, top, bottom, bottom, floor]])
+        parts += [corners.T.reshape(-1, 2), np.full((1, 2), np.nan)]
+    return np.concatenate(parts)
+
+
+def _filled(points: Array, colour: str) -> dict[str, Any]:
+    """The properties of a scatter trace that fills these outlines."""
     return {
-        "x": np.column_stack([left, right, right, left, left, gap]).astype(float).ravel(),
-        "y": np.column_stack([top, top, bottom, bottom, top, gap]).astype(np.float32).ravel(),
+        "x": points[:, 0],
+        "y": points[:, 1].astype(np.float32),
         "mode": "lines",
         "fill": "toself",
         "fillcolor": colour,

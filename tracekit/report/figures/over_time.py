@@ -160,7 +160,7 @@ def _hover_points(boxes: Array, texts: list[str]) -> go.Scatter:
 
 def _density(rows: pd.DataFrame, within: TimeRange) -> pd.DataFrame:
     """A box for each state in each bin of each lane. They are stacked from the bottom of the lane."""
-    width_us = (within.end - within.start) / 1000 / _DENSITY_BINS
+    width_us = (within.end - within.start) / 1000 / min(_DENSITY_BINS, within.bins)  # no finer than packed
     rows = rows.assign(bin=(rows["start_us"] - within.start / 1000) // width_us)
     boxes = rows.groupby(["y", "height", "bin", "state"])["time_us"].sum().astype(float).reset_index()
     share = (boxes["time_us"] / width_us).clip(upper=1)

@@ -46,8 +46,8 @@ def schedule(run: Loaded, step: int | None = None) -> Chart | None:
     )
     place = {rank: row for row, rank in enumerate(stages.index)}
     start, end = over_time.step_ranges(run)[step]
-    shown = time_range(job_of(run), start, end, 1)
-    rows = run.select(ranks=place).timeline(start_us=start, end_us=end, bins=100)
+    shown = time_range(job_of(run), start, end, 100)
+    rows = run.select(ranks=place).timeline(start_us=start, end_us=end, bins=shown.bins)
     rows = rows[rows["lane"] == "communication"]
     is_bubble = rows["state"] == "pipeline_bubble"
     rows = rows.assign(

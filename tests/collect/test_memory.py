@@ -122,3 +122,9 @@ def test_a_kill_is_put_down_to_memory_only_near_the_limit(job, room_mib, kind):
     findings = by_kind(run(job, "killed_by_its_control_group", expect=-signal.SIGKILL, room_mib=room_mib))
     assert list(findings) == [kind, "memory_growth"]
     assert blamed(findings["memory_growth"]) == "killed"
+
+
+def test_the_advice_allows_for_temporaries_that_are_gone(job):
+    advice = by_kind(run(job, "with_temporaries", expect=1))["out_of_memory"]["advice"]
+    share = int(re.search(r"at least (\d+)% smaller", advice)[1]) / 100
+    assert 150 <= 300 * (1 - share) <= 250

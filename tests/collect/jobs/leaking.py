@@ -122,6 +122,18 @@ def too_large(is_caught=False):
     raise KeyError(weights)
 
 
+class Squared(torch.nn.Module):
+    def forward(self):
+        return block(100) * block(100)
+
+
+@uncaught
+def with_temporaries():
+    """The third tensor of the line does not fit, and the first two are gone when the job hears of it."""
+    limit(250)
+    Squared()()
+
+
 @uncaught
 def failing_in_the_handler():
     try:

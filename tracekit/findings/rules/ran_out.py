@@ -2,32 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tracekit.findings.advice import keeping
 from tracekit.findings.finding import OUT_OF_MEMORY, Finding
 from tracekit.findings.memory_wording import categories_text, place_text
 from tracekit.findings.remedy import sentences
 from tracekit.findings.rules import crash as crash_rule
-from tracekit.findings.rules import memory_growth, out_of_memory
+from tracekit.findings.rules import memory_growth, overruns
 from tracekit.job.account.user_lines import LineTime
 from tracekit.job.history.crash import Crash
 from tracekit.job.memory.growth import Growth, place_in_process
 from tracekit.job.memory.kills import Kill
-from tracekit.model.allocations import Category, Failure, Origin
+from tracekit.model.allocations import Origin
 from tracekit.model.sites import Site
 from tracekit.model.vocabulary.allocations import frame_of, origin_of
 from tracekit.read.live import LiveRank
 from tracekit.read.memory_log import Census, Holding, Overrun, RankMemory, site_of
-from tracekit.summary.allocations import Holder, RanOut, State
+from tracekit.summary.allocations import State
 from tracekit.text import plural, rank_list, size
 from tracekit_collectors.protocol.memory_log import DURING, HOST, WORKERS
 
 _LARGE_SHARE = 0.2  # of the memory in use: a variable or a growth that is to blame has at least this
+_LEAST_BYTES = 16 * 2**20
 _NAMED_SHARE, _MOST_NAMED = 0.05, 3
 _LEAST_GAINED = 3  # items or passes, for a variable to count as piling up
-_CATEGORIES = {category.value: category for category in Category}
-_LESS_ON_HOST = "Hold less in memory at once, use fewer loader workers, or give the job more memory."
 
 
 def of_exception(crash: Crash, live: LiveRank, overrun: Overrun, growths: Sequence[Growth]) -> Finding:
@@ -35,12 +33,12 @@ def of_exception(crash: Crash, live: LiveRank, overrun: Overrun, growths: Sequen
     ranks, place = [*crash.ranks, *crash.alike], overrun.place
     frames = live.failure.frames if live.failure else []
     origin = origin_of([frame_of(*frame) for frame in frames])
-    state = _state(overrun)
+    state = overruns.state_at(overrun)
     lacking = max((overrun.asked_bytes or 0) - (overrun.free_bytes or 0), 0)
-    least_bytes = max(_LARGE_SHARE * state.used_bytes, lacking)
+    least_bytes = max(_LARGE_SHARE * state.used_bytes, lacking, _LEAST_BYTES)
     growth = _growth_to_blame(growths, crash.first.rank, {place}, least_bytes)
-    keepers = _piling_up(overrun.census, place, least_bytes)
-    cause, remark, advice = _by_allocator(overrun, state, origin, live.heartbeat.world_size or 1)
+    keepers = _piling_up(overrun.census, place_in_process(place), least_bytes)
+    cause, remark, advice = overruns.explained(overrun, state, origin, live.heartbeat.world_size or 1)
     if growth is not None and (growth.is_accounted_for or not keepers):
         cause, keepers, advice = "growth", growth.keepers, memory_growth.advice_on(growth)
     elif keepers:
@@ -73,7 +71,7 @@ def of_kill(kill: Kill, crash: Crash | None, memory: RankMemory, growths: Sequen
     growth = _growth_to_blame(growths, kill.rank, {HOST, WORKERS}, _LARGE_SHARE * used)
     census = next((one for one in memory.censuses.get(DURING, [])[-1:] if one.step >= kill.step), None)
     keepers = _piling_up(census, HOST, _LARGE_SHARE * used / 2)  # It was taken with room still left.
-    cause, advice = "killed", _LESS_ON_HOST
+    cause, advice = "killed", overruns.LESS_ON_HOST
     if growth is not None and (growth.is_accounted_for or not keepers):
         keepers, advice = growth.keepers, memory_growth.advice_on(growth)
     elif keepers:
@@ -104,60 +102,6 @@ def of_kill(kill: Kill, crash: Crash | None, memory: RankMemory, growths: Sequen
         advice=advice,
         sites=_sites(keepers, running),
     )
-
-
-def _state(overrun: Overrun) -> State:
-    """What Python cannot reach on a GPU is autograd's. On the host it is mostly the program itself."""
-    sizes = {_CATEGORIES.get(owner, Category.OTHER): count for owner, count in overrun.owners.items()}
-    reached = sum(sizes.values())
-    used = max((overrun.used_bytes or 0) - overrun.private_bytes, reached)
-    saved = used - reached
-    if overrun.place == HOST:
-        saved = min(overrun.census.saved_on_host_bytes if overrun.census else 0, saved)
-    sizes[Category.ACTIVATIONS] = sizes.get(Category.ACTIVATIONS, 0) + saved
-    holders = [Holder(Origin(category), 0, count) for category, count in sizes.items() if count]
-    return State(math.nan, used, used + overrun.unused_bytes + overrun.private_bytes, holders)
-
-
-def _by_allocator(overrun: Overrun, state: State, origin: Origin, world_size: int) -> tuple[str, str, str]:
-    """The cause, a remark and the advice, for a job in which nothing piles up."""
-    asked, free, on_host = overrun.asked_bytes, overrun.free_bytes, overrun.place in (HOST, WORKERS)
-    if overrun.place == WORKERS:
-        return "full", "", "Load less for each sample or batch, or lower the loader's `prefetch_factor`."
-    if asked is None or free is None:
-        less_on_gpu = "Leave more of the GPU free: use a smaller microbatch, or end other processes on it."
-        return (
-            "full",
-            "The error does not tell the size asked for.",
-            _LESS_ON_HOST if on_host else less_on_gpu,
-        )
-    if on_host:  # The operator's own temporaries have been freed since.
-        free = min(free, asked - 1)
-    failure = Failure(0, asked, asked, free, origin)
-    replicas = world_size if Category.COMMUNICATION.value in overrun.owners else 1  # as under DDP
-    out = RanOut(failure, state, later_allocations=0)
-    if on_host:
-        is_tensors = (
-            sum(state.by_category.values()) - state.by_category[Category.OTHER] + asked
-            >= _LARGE_SHARE * state.used_bytes
-        )
-        advice = out_of_memory.advice(out, "full", replicas) if is_tensors else _LESS_ON_HOST
-        return "full", "The limit is the process's `ulimit`." if overrun.is_ulimit else "", advice
-    allocator = out_of_memory.Allocator(overrun.is_expandable, overrun.private_bytes)
-    cause = out_of_memory.cause_of(allocator, out)
-    if cause == "limit" and overrun.allowed_bytes is not None:
-        # The job's own limit is as hard as the device's.
-        allowed = replace(
-            failure, free_bytes=min(max(overrun.allowed_bytes - state.reserved_bytes, 0), asked - 1)
-        )
-        within = out_of_memory.advice(replace(out, failure=allowed), "full", replicas)
-        raised = "Or raise the limit of `torch.cuda.set_per_process_memory_fraction`."
-        return (
-            cause,
-            f"The device had room, but the job may use only {size(overrun.allowed_bytes)}.",
-            sentences(within, raised),
-        )
-    return cause, out_of_memory.remark(allocator, out, cause), out_of_memory.advice(out, cause, replicas)
 
 
 def _growth_to_blame(
@@ -204,7 +148,7 @@ def _variables_text(census: Census | None, place: str, used_bytes: int) -> str:
     named = [
         f"{keeping.name_of(holding)} ({keeping.content_text(holding, where)})"
         for holding in holdings[:_MOST_NAMED]
-        if holding.bytes_in(where) >= _NAMED_SHARE * used_bytes
+        if holding.bytes_in(where) >= max(_NAMED_SHARE * used_bytes, _LEAST_BYTES)
     ]
     return f"Variables that held most: {', '.join(named)}." if named else ""
 

@@ -80,17 +80,39 @@ def _of_rank(rank: int, memory: RankMemory, ran_out: set[str]) -> Iterator[Growt
         used = (rows if is_cut_short else unprofiled).drop_duplicates("step", keep="last")
         if len(used) < _LEAST_READINGS and place not in ran_out:
             continue
-        if (trend := steady_growth(used["step"].to_numpy(), used["used_bytes"].to_numpy())) is None:
+        trend = steady_growth(used["step"].to_numpy(), used["used_bytes"].to_numpy())
+        if trend is None and is_cut_short:
+            trend = _by_censuses(_censuses_of(memory, place), place_in_process(place))
+        if trend is None:
             continue
         growth = _explained(rank, place, trend, used, memory, has_run_out=place in ran_out)
         if _is_a_finding(growth) and (growth.is_accounted_for or not is_cut_short):
             yield growth
 
 
+def _censuses_of(memory: RankMemory, place: str) -> list[Census]:
+    return memory.censuses.get(WORKERS if place == WORKERS else AT_END, [])
+
+
+def _by_censuses(censuses: list[Census], place: str) -> Trend | None:
+    """For a job that ran out within a few readings: the last two censuses must find the same pace."""
+    paces = [
+        (census.earlier_step, census.step, max(one.grown_in(place) for one in census.holdings) / steps)
+        for census in censuses[-2:]
+        if census.holdings
+        and census.earlier_step is not None
+        and (steps := census.step - census.earlier_step) > 0
+    ]
+    if len(paces) < 2:
+        return None
+    (first_step, _, earlier_pace), (_, last_step, pace) = paces
+    return Trend(first_step, last_step, pace) if 0 < earlier_pace / 2 <= pace <= 2 * earlier_pace else None
+
+
 def _explained(
     rank: int, place: str, trend: Trend, rows: pd.DataFrame, memory: RankMemory, *, has_run_out: bool
 ) -> Growth:
-    censuses = memory.censuses.get(WORKERS if place == WORKERS else AT_END, [])
+    censuses = _censuses_of(memory, place)
     # Each loader's worker has a census of its own.
     latest = [one for one in censuses if one.step == censuses[-1].step and one.step > trend.first_step]
     explained = [(_large_keepers(census, place, trend), census) for census in latest]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tracekit.job.history.crash import Crash
 from tracekit.job.history.ending import Ending
 from tracekit.job.memory.growth import Growth, growths
@@ -23,6 +25,11 @@ def job_memory(
     by_rank: Mapping[int, RankMemory], ending: Ending | None, crash: Crash | None, oom_kills: int
 ) -> JobMemory:
     overrun = by_rank[crash.first.rank].overrun if crash else None
+    if crash and overrun and overrun.place == WORKERS:  # A worker is asked for its census.
+        latest = by_rank[crash.first.rank].censuses.get(WORKERS, [])
+        overrun = replace(
+            overrun, census=next((one for one in latest[-1:] if one.step == overrun.step), None)
+        )
     kill = None if overrun else kill_for_memory(ending, crash, by_rank, oom_kills)
     ran_out = {rank: {one.overrun.place} for rank, one in by_rank.items() if overrun and one.overrun}
     if kill is not None:

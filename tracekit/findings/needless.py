@@ -37,7 +37,7 @@ def suspects(job: Job, cells: pd.DataFrame, kind: str, words_by_why: Mapping[Why
                 title=words.title.format(time=of_step(job, found.time_ns)),
                 evidence=words.evidence.format(detail=_main_detail(job, rows) or "this code"),
                 advice=words.remedy.for_job(job),
-                sites=causing_lines(job, rows),
+                sites=causing_lines(found, rows),
                 least_ns=words.least_share * mean_step_ns(job),
             )
             named.append(suspect)
@@ -50,11 +50,13 @@ def candidate(job: Job, cells: pd.DataFrame, rows: pd.DataFrame) -> Candidate:
     return Candidate(job, part_of(cells, share))
 
 
-def causing_lines(job: Job, rows: pd.DataFrame) -> tuple[LineTime, ...]:
+def causing_lines(found: Candidate, rows: pd.DataFrame) -> tuple[LineTime, ...]:
     """The lines that cause the work, the costliest first. Then come the other lines that are involved."""
+    by_origin = _by_origin(found.job, rows)
+    by_origin *= min(found.time_ns / max(by_origin.sum(), 1), 1)  # Earlier findings may have claimed a part.
     first: dict[Site, float] = {}
     others: dict[Site, float] = {}
-    for origin, ns in _by_origin(job, rows).items():
+    for origin, ns in by_origin.items():
         for position, site in enumerate(origin.lines):  # type: ignore[attr-defined]
             times = others if position else first
             times[site] = times.get(site, 0) + ns

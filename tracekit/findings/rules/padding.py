@@ -55,7 +55,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
             title=f"{empty:.0%} of the positions are padding, which takes {of_step(job, packed.time_ns)}",
             evidence=evidence,
             advice=remedy.for_job(job),
-            sites=causing_lines(job, rows),
+            sites=causing_lines(found, rows),
             basis=basis,
         )
     ]

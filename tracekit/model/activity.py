@@ -101,7 +101,7 @@ class Activity:
     @cached_property
     def timed_calls(self) -> TimedCalls | None:
         """None without inspected steps."""
-        return self.dataflow and TimedCalls(self.calls, self.markers, self.dataflow)
+        return TimedCalls(self.calls, self.markers, self.dataflow) if self.dataflow else None
 
     @cached_property
     def user_code(self) -> UserCode:

@@ -97,5 +97,5 @@ def summarise(activity: Activity, account: Account) -> Summary:
         memory=inspected_memory(activity.dataflow) if activity.dataflow else [],
         step_peak_bytes=step_peak_bytes(activity),
         features=features(activity),
-        needless=activity.timed_calls and needless(activity, account, activity.timed_calls),
+        needless=needless(activity, account, activity.timed_calls) if activity.timed_calls else None,
     )

@@ -33,6 +33,7 @@ ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]])/(?:[\w.@+-]+/)+(?=[\w.@+-])")
 REAL = {
     "ddp": ("ddp.py --batch 2048", 2),
     "ddp_slow_rank": ("ddp.py --batch 256 --slow-rank 2 --slow-ms 80", 4),
+    "distill": ("distill.py", None),
     "dispatch_bound": ("dispatch_bound.py", None),
     "fsdp_overlap": ("fsdp_overlap.py", 2),
     "pipeline_1f1b": ("pipeline.py --schedule 1F1B --batch 512", 2),
@@ -62,12 +63,14 @@ def scrubbed(value):
 def scrub(folder):
     manifest = scrubbed(json.loads((folder / "manifest.json").read_text()))
     for file in (file for rank in manifest["ranks"].values() for file in rank["files"]):
-        path = folder / file["path"]
-        text = json.dumps(scrubbed(json.loads(gzip.decompress(path.read_bytes()))))
-        file["bytes"] = path.write_bytes(gzip.compress(text.encode(), mtime=0))
+        for part in filter(None, (file, file.get("dataflow"))):
+            path = folder / part["path"]
+            text = json.dumps(scrubbed(json.loads(gzip.decompress(path.read_bytes()))))
+            part["bytes"] = path.write_bytes(gzip.compress(text.encode(), mtime=0))
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
-    for state in folder.glob("live/*/state"):
-        state.write_text(json.dumps(scrubbed(json.loads(state.read_text()))))
+    for path in folder.glob("live/*/*"):
+        if (text := path.read_text()).startswith("{"):
+            path.write_text("\n".join(json.dumps(scrubbed(json.loads(line))) for line in text.splitlines()))
 
 
 def cpu_seconds():

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.collected import SCHEDULES, SLOW_MS, SLOW_RANK
-from tests.support.places import ROOT
+from tests.support.command import output_of
+from tests.support.places import ROOT, SAMPLES
 from tests.support.raw import RawTrace
 
 
@@ -24,6 +25,13 @@ def test_examples_do_not_know_tracekit():
     scripts = list((ROOT / "examples").glob("*.py"))
     assert len(scripts) >= 5
     assert [script.name for script in scripts if "tracekit" in script.read_text()] == []
+
+
+def test_the_readmes_first_finding_is_what_its_sample_gives():
+    """With the text of its line, which is shown only while the example is as it was recorded."""
+    quoted = (ROOT / "README.md").read_text("utf-8").split("```")[3]
+    assert "teacher(tokens)" in quoted
+    assert " ".join(quoted.split()) in " ".join(output_of("analyze", str(SAMPLES / "distill")).split())
 
 
 def test_ddp(ddp_run):

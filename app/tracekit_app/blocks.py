@@ -138,11 +138,13 @@ def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["
         numbers, label = numbers / scale, f"{label} ({unit})"
     elif name.endswith("_bytes"):
         unit, scale = _size_unit(magnitudes)  # The browser's own units are decimal, unlike the charts'.
-        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.2f" if scale > 1 else "%.0f"
+        numbers, label, form = numbers / scale, f"{label} ({unit})", "%.2f" if scale > 1 else "%,.0f"
     elif is_share(name):
         numbers, form = 100 * numbers, "%.1f%%"
     elif (numbers.dropna() % 1 == 0).all():
         form = "%d"
+    elif magnitudes.max() < 0.1:
+        form = "%.2g"  # Two decimals would make them all 0.
     return numbers, st.column_config.NumberColumn(label, help=hint, format=form)
 
 

@@ -14,7 +14,15 @@ import streamlit as st
 
 from tracekit.api import load
 from tracekit.errors import TracekitError
-from tracekit.loaded import Loaded, hang_of, has_traces, watched_of, with_fresh_log, without_hang
+from tracekit.loaded import (
+    Loaded,
+    hang_of,
+    has_traces,
+    snapshots_of,
+    watched_of,
+    with_fresh_log,
+    without_hang,
+)
 from tracekit.read.awaited import awaits_job
 from tracekit.report.whole_job import hidden_ranks, with_all_ranks
 from tracekit_app.versions import version_on_disk
@@ -37,6 +45,10 @@ _RESULTS_PER_RUN = 200
 _results: WeakKeyDictionary[Loaded, dict[Hashable, _Slot]] = WeakKeyDictionary()
 newly_loaded: deque[Loaded] = deque(maxlen=1)  # until its other pages are being prepared
 _page = threading.local()  # each tab's script has a thread of its own
+
+
+class NoTrace(TracekitError):
+    """The run has only a step log, a hang's dumps or memory snapshots."""
 
 
 class NotYetWritten(TracekitError):
@@ -102,7 +114,10 @@ def with_current_log(run: Loaded) -> Loaded:
 def traced_part(run: Loaded) -> Loaded:
     """For the pages that show traces: those recorded before a hang have findings of their own."""
     if not has_traces(run):
-        raise TracekitError("This run has no trace, which this page needs. See the Overview and the History.")
+        watched = watched_of(run)
+        has_content = {"Memory": snapshots_of(run) or watched.ranks, "History": watched.series is not None}
+        pages = ["Overview", *(page for page, has in has_content.items() if has)]
+        raise NoTrace(f"This run has no trace, which this page needs. What it has is on: {', '.join(pages)}.")
     return kept(without_hang, run) if hang_of(run) else run
 
 

@@ -15,6 +15,7 @@ _FIXED_WORDS = (
     "flags",
     "exposure",
     "kind",
+    "part",
 )  # columns whose values are not names from a trace
 
 

@@ -6,6 +6,7 @@ from tracekit.report.whole_job import hidden_ranks, with_all_ranks
 from tracekit.text import rank_list
 
 _MOST_OF_BLAME = 0.5
+_LEAST_WAIT_SHARE = 0.01  # of the step; some rank is always a little later than the others
 
 
 def waits_are_known(run: Loaded) -> bool:
@@ -31,9 +32,12 @@ def why_no_waits(run: Loaded) -> str:
 
 def waited_for_text(run: Loaded) -> str:
     """Names the rank at the root of most waits; '' if there is none, or an unseen one may lie behind it."""
-    blame = with_all_ranks(run).blame()
+    whole = with_all_ranks(run)
+    blame, ledger = whole.blame(), whole.ledger()
     if not waits_are_known(run) or not len(blame):
         return ""
+    if blame["lost_us"].sum() < _LEAST_WAIT_SHARE * ledger["step_us"].sum():
+        return "No rank holds the others up for long."
     rank, lost_us = blame["rank"].iloc[0], blame["lost_us"]
     if lost_us.iloc[0] <= _MOST_OF_BLAME * lost_us.sum():
         return "No one rank causes most of the waiting."

@@ -47,7 +47,7 @@ def _chosen_kernel(run: Loaded, rows: pd.DataFrame) -> int | None:
 
     def title(key: str) -> str:
         kernel = kept(Loaded.kernels, run).iloc[row_of[key]]
-        operator = f" in {kernel['operator']}" if kernel["operator"] else ""
+        operator = f" in {kernel['operator']}" if kernel["operator"] not in ("", kernel["name"]) else ""
         remark = ", the most uneven" if row_of[key] == uneven else ""
         return printable(f"{kernel['name']}{operator} ({duration(kernel['per_step_us'])} per step{remark})")
 

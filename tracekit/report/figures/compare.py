@@ -8,7 +8,7 @@ from tracekit.diff.comparison import Compared
 from tracekit.loaded import Loaded
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import COLOURS, TITLES, Chart
-from tracekit.text import shorten, signed
+from tracekit.text import signed, told_apart
 
 WHY_FINDINGS_DIFFER = (
     "A finding can name another time than its cause above. It counts the whole activity on the ranks that "
@@ -27,6 +27,7 @@ def ledger_rows(comparison: Compared) -> pd.DataFrame:
 def ledgers(comparison: Compared) -> Chart:
     rows = ledger_rows(comparison)
     figure = charts.time_bars(rows.index, charts.cause_parts(rows, TITLES))
+    figure.update_layout(height=style.rows_height(len(rows) + 1))  # The legend may take two lines.
     return Chart(
         "Where the step goes", figure, "Each bar is the mean step of one run, averaged over its ranks."
     )
@@ -58,7 +59,9 @@ def changes(comparison: Compared, name: str) -> Chart | None:
         hoverinfo="text",
     )
     x = {"title": f"change, {unit} per step", "zeroline": True, "zerolinecolor": style.NEUTRAL}
-    labels = [f"{shorten(text, 36)}  {signed(us)}" for text, us in zip(names, change.tolist(), strict=True)]
+    labels = [
+        f"{text}  {signed(us)}" for text, us in zip(told_apart(names, 36), change.tolist(), strict=True)
+    ]
     figure = style.figure([bars], style.rows_height(len(rows)), x, style.named_axis(labels))
     guide = (
         "A bar to the right means slower. Whiskers show the step-to-step noise; a faint bar lies within it."

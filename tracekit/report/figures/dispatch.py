@@ -1,5 +1,7 @@
 """What the host does, and when the device has no work queued."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -14,6 +16,7 @@ from tracekit.text import duration, told_apart
 
 _HOST = COLOURS["host_dispatch"]
 _LINE_LETTERS = 20
+_PYTHON_FRAME = re.compile(r"(.*/)?(?P<file>[^/]+)\((?P<line>\d+)\): (?P<function>.+)")
 _LEVELS_AT_ONCE = 10  # of the flame graph; zooming in brings the deeper ones
 _IDLE_SCALE = [(0, "#AEB6C4"), (1, _HOST)]  # opaque, so that they look the same on a light and a dark page
 
@@ -42,7 +45,7 @@ def owners(run: Loaded) -> Chart | None:
     rows = run.dispatch()
     if not len(rows):
         return None
-    guide = "Only the strong part costs time: during the faint part the device had other work."
+    guide = "Time with the device idle lengthens the step. Overlapped time, which is drawn faint, does not."
     return Chart(f"Host time by owner, {_whose(rows)}", _host_bars(rows, "owner"), guide)
 
 
@@ -95,7 +98,7 @@ def flame(run: Loaded, rank: int) -> Chart | None:
     calls = go.Icicle(
         ids=[str(entry) for entry in range(len(names))],
         parents=["", *map(str, caller)],
-        labels=[_in_two_lines(name) for name in told_apart(names, 2 * _LINE_LETTERS)],
+        labels=list(map(_in_two_lines, names, told_apart(names, 2 * _LINE_LETTERS))),
         values=np.maximum(host - in_callees, 0),
         branchvalues="remainder",
         maxdepth=_LEVELS_AT_ONCE,
@@ -121,10 +124,13 @@ def flame(run: Loaded, rank: int) -> Chart | None:
     return Chart(f"Flame graph of rank {rank}", figure, guide)
 
 
-def _in_two_lines(name: str) -> str:
+def _in_two_lines(name: str, shortened: str) -> str:
     """A label that does not fit its box is hidden, so it is kept narrow."""
-    lines = name[:_LINE_LETTERS], name[_LINE_LETTERS:]
-    return "<br>".join(style.label(line) for line in lines if line)
+    if frame := _PYTHON_FRAME.fullmatch(name):
+        lines = style.label(frame["function"], _LINE_LETTERS), style.label(f"{frame['file']}:{frame['line']}")
+    else:
+        lines = style.label(shortened[:_LINE_LETTERS]), style.label(shortened[_LINE_LETTERS:])
+    return "<br>".join(filter(None, lines))
 
 
 def _callers(depths: list[int]) -> list[int]:

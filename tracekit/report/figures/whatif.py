@@ -18,6 +18,7 @@ from tracekit.report.whole_job import with_all_ranks
 from tracekit.text import duration
 
 _AXIS_REACH = 1.5  # times today's step or the best one; a far worse point would flatten the part that matters
+_LEAST_GAIN = 0.005  # of the step; for less, no other value is called better than the recorded one
 
 
 class Curve(NamedTuple):
@@ -89,8 +90,11 @@ def curve(run: Loaded, option: str, /, **others: Any) -> Chart:
         guide += " Each rank keeps its batch, so the figures give the throughput against today's."
         labels = rows["throughput_ratio"].map("{:,.2f}x".format)
     else:
-        best = rows["predicted_step_us"].idxmin()
-        labels = pd.Series({best: f"best: {duration(rows['predicted_step_us'].min())}"}, rows.index)
+        step_us: dict[Any, float] = rows["predicted_step_us"].to_dict()
+        best = min(step_us, key=step_us.__getitem__)
+        if recorded in step_us and step_us[recorded] <= (1 + _LEAST_GAIN) * step_us[best]:
+            best = recorded
+        labels = pd.Series({best: f"best: {duration(step_us[best])}"}, rows.index)
     if refusals:
         guide += f" Some values are left out. {refusals[-1]}"
     return Chart(f"Predicted step time against {title}", _curve_figure(rows, labels, title, recorded), guide)

@@ -2,10 +2,13 @@
 
 import os
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from tracekit.errors import TracekitError
+from tracekit.loaded import Loaded
+from tracekit.read.measurements import is_measurement
 from tracekit.text import printable
 
 _USUAL_FOLDER = "profilers"  # the default of `collect`, which tells nothing about a run
@@ -16,6 +19,23 @@ class Offered:
     paths: tuple[str, ...]
     address: str  # names it in a URL, however its paths were typed
     title: str
+    is_measurement: bool  # a saved result of `bench` or `tune`, which has one view and no pages
+
+
+@dataclass(frozen=True)
+class Others:
+    """For a page that can set the chosen run beside another."""
+
+    chosen: Offered
+    runs: list[Offered]  # without the chosen one
+    open_filtered: Callable[[Offered], Loaded]
+
+    def open(self, other: Offered) -> Loaded:
+        """Under the sidebar's filters."""
+        try:
+            return self.open_filtered(other)
+        except TracekitError as error:
+            raise TracekitError(f"In `{other.title}`: {error}") from None
 
 
 def offered(runs: list[list[str]]) -> list[Offered]:
@@ -23,7 +43,7 @@ def offered(runs: list[list[str]]) -> list[Offered]:
     by_address = {_address(paths): tuple(paths) for paths in runs}
     titles = _titles(list(by_address))
     return [
-        Offered(paths, address, title)
+        Offered(paths, address, title, len(paths) == 1 and is_measurement(paths[0]))
         for (address, paths), title in zip(by_address.items(), titles, strict=True)
     ]
 

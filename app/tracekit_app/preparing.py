@@ -8,11 +8,12 @@ from threading import Thread
 
 from tracekit.errors import TracekitError
 from tracekit.job.recorded_cells import recorded_cells
-from tracekit.loaded import Loaded, has_traces, job_of
+from tracekit.loaded import Loaded, has_traces, job_of, line_costs_of
 from tracekit.report import event_search
 from tracekit.report.figures import dispatch, kernels, ledger, operators, over_time, ranks, timeline, whatif
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.report.moment_view import findings_with_moments, moment_view
+from tracekit.report.source_view.files import blamed_rank
 from tracekit_app.control_names import as_on_page
 from tracekit_app.loading import kept, newly_loaded, traced_part
 
@@ -25,7 +26,7 @@ def prepare_new_runs() -> None:
 
 
 def _prepare(run: Loaded) -> None:
-    for part in (_moments, _timeline, _within_a_rank, _what_if) if _is_worth_it(run) else ():
+    for part in (_moments, _source, _timeline, _within_a_rank, _what_if) if _is_worth_it(run) else ():
         with suppress(TracekitError):  # The page will say what is wrong.
             part(traced_part(run))
 
@@ -40,6 +41,11 @@ def _is_worth_it(run: Loaded) -> bool:
 def _moments(run: Loaded) -> None:
     for finding_id in kept(findings_with_moments, run):
         kept(moment_view, run, finding_id)
+
+
+def _source(run: Loaded) -> None:
+    rank = kept(blamed_rank, run)
+    line_costs_of(run if rank is None else kept(Loaded.select, run, ranks=(rank,)))
 
 
 def _timeline(run: Loaded) -> None:

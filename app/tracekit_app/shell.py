@@ -7,13 +7,13 @@ from typing import Any
 import streamlit as st
 
 from tracekit.errors import TracekitError
-from tracekit.loaded import Loaded, snapshots_of
+from tracekit.loaded import Loaded
 from tracekit.report.markdown_text import escape
 from tracekit_app import blocks, command, filters, notices, url
-from tracekit_app.loading import NotYetWritten, loaded, progress_shown, traced_part, with_current_log
-from tracekit_app.offered import Offered, named_by, offered
+from tracekit_app.loading import NoTrace, NotYetWritten, loaded, progress_shown, traced_part, with_current_log
+from tracekit_app.offered import Offered, Others, named_by, offered
 from tracekit_app.pages import PAGES, Page
-from tracekit_app.views import compare
+from tracekit_app.views import measurement
 
 # The last rule hides the grid's own download, which would not defuse spreadsheet formulas as ours does.
 _STYLE = """<style>
@@ -49,8 +49,6 @@ def show(runs: list[list[str]], loading: dict[str, Any]) -> None:
 def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None:
     def open_run(one: Offered) -> Loaded:
         run = loaded(one.paths, **loading)
-        if page.shows_snapshots and snapshots_of(run):
-            return run
         return traced_part(run) if page.needs_traces else with_current_log(run)
 
     st.html(_STYLE)
@@ -58,12 +56,13 @@ def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None
         with st.sidebar:
             st.header("tracekit", anchor=False)
             run_choice, filter_controls, navigation = (st.container() for _ in range(3))
-        try:
-            with run_choice:
-                chosen = _chosen_run(runs)
-        finally:
-            with navigation:
-                _links(page)
+        with run_choice:
+            chosen = _chosen_run(runs)
+        if chosen.is_measurement:
+            measurement.show(chosen)
+            return
+        with navigation:
+            _links(page)
         st.set_page_config(page_title=f"{chosen.title} - {page.title} - tracekit")
         # In a container of its own, what a page drew is gone as soon as the next one starts.
         places = {name: st.empty() for name in PAGES}
@@ -75,14 +74,13 @@ def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None
             chosen_part = filters.current()
             run = run if page.shows_log else chosen_part.apply(run)
             command.set_run(chosen.paths, chosen_part, loading)
-            if page.show:
+            if not page.shows_warnings:
                 notices.warnings(run, page.across_ranks)
                 notices.hidden_ranks(run)
-                page.show(run)
-            else:
-                compare.show(run, chosen, runs, lambda other: chosen_part.apply(open_run(other)))
-    except NotYetWritten as waiting:
-        blocks.note(str(waiting))
+            others = [one for one in runs if one is not chosen and not one.is_measurement]
+            page.show(run, Others(chosen, others, lambda other: chosen_part.apply(open_run(other))))
+    except (NotYetWritten, NoTrace) as lack:
+        blocks.note(str(lack))
     except TracekitError as error:
         blocks.error(error)
 
@@ -101,8 +99,8 @@ def _chosen_run(runs: list[Offered]) -> Offered:
 
 def _links(current: Page) -> None:
     with st.container(key="navigation"):
-        for group, pages in groupby(PAGES.values(), key=lambda page: page.group):
-            st.caption(group)
+        for question, pages in groupby(PAGES.values(), key=lambda page: page.question):
+            st.caption(question)
             for page in pages:
                 settings = url.remembered_settings(page.name) if page.keeps_settings else {}
                 with st.container(key="this_page") if page is current else nullcontext():

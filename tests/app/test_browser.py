@@ -78,6 +78,16 @@ def test_from_a_finding_to_its_evidence_and_its_fix(tab):
     tab.drawn()
 
 
+def test_a_finding_leads_to_its_line_and_on_to_a_peer(tab):
+    tab.open("", "stall_at_a_line")
+    tab.follow("See the line", to="Source")
+    stall = tab.main.locator(".source .line", has_text="in augment")
+    expect(stall).to_contain_text("3.10 ms")  # on rank 2, the mean of 3, 3, 3.4 and 3
+    assert "Finding 1." in tab.text and "The code of train.py is not shown" in tab.text
+    tab.choose("Beside", "rank 0")
+    expect(stall).to_contain_text("+3.10 ms")
+
+
 # The timeline
 
 
@@ -214,10 +224,10 @@ def test_nothing_speaks_of_a_filter_that_is_not_set(tab):
         assert not re.search("filter|chosen", tab.text)
 
 
-def test_the_whole_pipeline_page_follows_the_filter(tab):
-    tab.open("pipeline", "pipeline", ranks="1")
-    assert tab.page.locator(".ytick").all_text_contents() == ["stage 1 (rank 1)", "stage 1"]
-    expect(tab.page.get_by_test_id("stDataFrame").locator("tbody tr")).to_have_count(1)
+def test_the_whole_pipeline_follows_the_filter(tab):
+    tab.open("communication", "pipeline", ranks="1")
+    assert tab.page.locator(".ytick").all_text_contents()[:2] == ["stage 1 (rank 1)", "stage 1"]
+    expect(tab.page.get_by_test_id("stDataFrame").first.locator("tbody tr")).to_have_count(1)
 
 
 # What the pages say

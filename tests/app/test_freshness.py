@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracekit
-from tests.app.support import collect_again, figures, open_page
+from tests.app.support import collect_again, figures, open_page, said
 from tests.support.live_job import LiveJob
 from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, Model, SlowHost, simulate
@@ -36,11 +36,11 @@ def test_a_folder_that_is_collected_into_again(tmp_path):
 
     collect_again(folder, steps=40, us=77_000)  # It has no trace yet.
     assert "Rank 2" not in shown(overview) and "77.0 ms" in shown(overview)
-    step_ms = figures(history.run())[0]["data"][0]["y"]
+    step_ms = figures(history.run())[-1]["data"][0]["y"]
     assert set(np.frombuffer(b64decode(step_ms["bdata"]), step_ms["dtype"])[:-1]) == {77}
 
     shutil.rmtree(folder)
-    assert "does not exist" in overview.run().error[0].value
+    assert "does not exist" in said(overview.run())
     shutil.copytree(SAMPLES / "zero", folder)
     assert tracekit.load(folder).verdict in shown(overview)
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.app.support import figures, follow, open_page, said, url_of
+from tests.app.support import figures, follow, guides, open_page, said, url_of
 from tests.support.handmade import HOSTILE, Handmade, late_rank
 from tests.support.places import SAMPLES
 from tests.support.simulator import DDP, Job, LostKernels, Model, Pipeline, SlowGpu, SlowHost, simulate
@@ -33,10 +33,9 @@ def runs(tmp_path_factory):
 # The pages that have no chart for an input, and a part of the reason that they give.
 WITHOUT_CHART = {
     "pipeline": {"memory": "--memory"},
-    "cpu": {"pipeline": "no pipeline", "memory": "--memory"},
-    "single": {"pipeline": "no pipeline", "memory": "--memory", "communication": "no communication"},
+    "cpu": {"memory": "--memory"},
+    "single": {"memory": "--memory", "communication": "no communication"},
     "damaged": {
-        "pipeline": "no pipeline",
         "memory": "--memory",
         "what-if": "cannot be replayed",
         "communication": "Device events are missing",
@@ -48,8 +47,8 @@ WITHOUT_CHART = {
 @pytest.mark.parametrize("kind", WITHOUT_CHART)
 def test_every_page_shows_charts_or_says_why_not(runs, kind, page):
     app = open_page(page, runs[kind], runs["gpu" if kind == "cpu" else "cpu"])
-    without_log = {} if kind == "cpu" else {"history": "--no-step-log"}
-    if reason := (without_log | WITHOUT_CHART[kind]).get(page):
+    not_collected = {} if kind == "cpu" else {"history": "--no-step-log", "source": "no Python stacks"}
+    if reason := (not_collected | WITHOUT_CHART[kind]).get(page):
         assert reason in said(app)
     else:
         assert not app.error
@@ -166,3 +165,34 @@ def test_gloos_waits_do_not_lead_the_top_kernels():
     top, *_ = figures(open_page("kernels", SAMPLES / "pipeline_1f1b"))
     names = top["layout"]["yaxis"]["ticktext"]
     assert "aten::mm" in names and not any("gloo" in name for name in names)
+
+
+def test_a_pipeline_stands_on_the_page_of_its_communication(runs):
+    assert "Bubble by stage" in [
+        one.value.strip("*") for one in open_page("communication", runs["pipeline"]).markdown
+    ]
+
+
+def test_where_the_hours_go_is_drawn():
+    hours, *_ = figures(open_page("history", SAMPLES / "distill"))
+    assert {"start-up", "training steps", "evaluation"} <= set(hours["layout"]["yaxis"]["ticktext"])
+
+
+def test_useful_work_is_drawn_against_needless_work():
+    split, *_ = figures(open_page("overview", SAMPLES / "distill"))
+    assert {"trains the model, at most", "unused results", "padding"} <= {
+        bar.get("name") for bar in split["data"]
+    }
+
+
+def test_a_healthy_job_has_no_rank_that_the_others_wait_for(tmp_path):
+    simulate(Job(DDP(4), SMALL, steps=2), tmp_path)
+    assert "No rank holds the others up" in guides(open_page("overview", tmp_path))
+
+
+def test_a_flat_curve_has_its_best_point_at_the_recorded_value():
+    """All gradients of the sample take 1 MiB, and so fit into any bucket."""
+    curve, *_ = figures(open_page("what-if", SAMPLES / "ddp_slow_rank", curve="bucket_mb"))
+    (texts,) = [trace["text"] for trace in curve["data"] if "text" in trace]
+    ticks = curve["layout"]["xaxis"]["ticktext"]
+    assert ["recorded" in tick for tick in ticks] == ["best" in (text or "") for text in texts]

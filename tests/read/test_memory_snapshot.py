@@ -66,7 +66,7 @@ def test_the_tables_and_the_finding(failed):
 def test_every_form_of_the_report(failed, tmp_path):
     report = json.loads(output_of("analyze", failed, "--json", "--html", tmp_path / "report.html"))
     assert report["verdict"].startswith("Rank 1 ran out of memory")
-    assert "Alive at the peak, rank 1" in (tmp_path / "report.html").read_text("utf-8")
+    assert "Live at the peak, rank 1" in (tmp_path / "report.html").read_text("utf-8")
     for form in ([], ["--markdown"]):
         assert "Alive at the peak of rank 1" in output_of("analyze", failed, *form)
     status, _, error = cli("whatif", failed)

@@ -53,8 +53,8 @@ def test_it_is_self_contained_and_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("job", "present", "absent"),
     [
-        (Job(Pipeline(2, 2), Model(layers=1), steps=1), {"pipeline", "ranks", "what-if"}, set()),
-        (Job(DDP(1), steps=1), {"timeline", "kernels"}, {"ranks", "communication", "pipeline"}),
+        (Job(Pipeline(2, 2), Model(layers=1), steps=1), {"communication", "ranks", "what-if"}, set()),
+        (Job(DDP(1), steps=1), {"timeline", "kernels"}, {"ranks", "communication"}),
         (Job(DDP(2), faults=[LostKernels(0, 1)], steps=1), {"overview"}, {"kernels", "what-if"}),
     ],
 )

@@ -1,9 +1,11 @@
+import hashlib
+
 import pytest
 
 from tests.support.command import output_of
 from tests.support.handmade import Handmade, load
 from tests.support.sampled import at, sampled
-from tracekit.report.source_text import line_text
+from tracekit.report.source_text import line_text, source_of
 from tracekit.report.table_files import csv_bytes, parquet_bytes
 
 LINE = "batch = augment(batch)"
@@ -71,3 +73,11 @@ def test_sites_can_be_exported(tmp_path):
     findings = sampled_run(tmp_path).findings()
     assert b"train.py:2" in csv_bytes(findings)
     assert b"train.py" in parquet_bytes(findings)
+
+
+def test_any_line_of_a_file_with_the_recorded_digest_is_shown(tmp_path):
+    """Such as a collator's, which only the inspected steps saw."""
+    (tmp_path / "train.py").write_text(f"import x\n{LINE}\n")
+    files = {"train.py": hashlib.sha256(f"import x\n{LINE}".encode()).hexdigest()[:32]}
+    run = load(tmp_path, stalled(tracekit={"samples": sampled((5000, at(2)), files=files)}))
+    assert source_of(run, {"file": "train.py", "line": 1, "function": "collate"}) == "import x"

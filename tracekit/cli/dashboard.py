@@ -1,5 +1,6 @@
 """`tracekit dashboard`."""
 
+import glob
 import json
 import os
 from pathlib import Path
@@ -19,7 +20,9 @@ def dashboard(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...", help="Trace files, folders or globs. Default: the runs under this folder."
+            metavar="[PATH]...",
+            help="Trace files, folders or globs, or the saved JSON of bench or tune. "
+            "Default: those under this folder.",
         ),
     ] = None,
     port: Annotated[
@@ -39,16 +42,26 @@ def dashboard(
 
 
 def offered_runs(paths: list[str]) -> list[list[str]]:
-    """The paths of each run. The first is opened at once."""
+    """The paths of each run, and then of each saved result of `bench` or `tune`. The first is opened."""
+    from tracekit.read.discover import find_runs
+    from tracekit.read.measurements import is_measurement
+
+    measured = [path for path in paths or sorted(glob.glob("*.json")) if is_measurement(path)]
+    rest = [path for path in paths if path not in measured]
+    if not paths and (found := find_runs(".")):
+        runs = [[str(run)] for run in found]
+    else:
+        runs = _runs_at(rest or [_USUAL_FOLDER]) if rest or not measured else []
+    return [*runs, *([path] for path in measured)]
+
+
+def _runs_at(paths: list[str]) -> list[list[str]]:
     from tracekit.execution.watched import watched_without_traces
     from tracekit.read.awaited import awaits_job
     from tracekit.read.collected.staging_paths import has_staging
-    from tracekit.read.discover import discover, find_runs
+    from tracekit.read.discover import discover
     from tracekit.read.memory_snapshot import snapshots_at
 
-    if not paths and (found := find_runs(".")):
-        return [[str(run)] for run in found]
-    paths = paths or [_USUAL_FOLDER]
     try:
         discover(paths)
     except TracekitError as no_traces:

@@ -9,4 +9,4 @@ from tracekit.tables.code.lines import line_costs
 def line_costs_of(run: Selection) -> pd.DataFrame:
     """The table `lines`, with the checksum of each line's text."""
     job = run._job
-    return job.remembered(f"lines of {job.shown_ranks}", lambda: line_costs(job))
+    return job.remembered(f"lines of {job.shown_ranks}", lambda: line_costs(job, run._sources.each))

@@ -21,9 +21,13 @@ from tracekit.report.figures import (
     communication,
     dispatch,
     history,
+    hours,
     kernels,
     ledger,
+    lines,
     memory,
+    memory_history,
+    needless,
     operators,
     pipeline,
     ranks,
@@ -120,20 +124,29 @@ def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     """Named as the dashboard's pages are."""
     roots_first = run.hang_ranks().sort_values("root", ascending=False, kind="stable")
     yield "hang", [_grid(run, "hang_ranks", roots_first), *_stacks(run)]
-    yield "history", [history.step_history(run), _grid(run, "step_changes"), _grid(run, "wall_time")]
+    yield "history", [hours.wall_time(run), history.step_history(run), _grid(run, "step_changes")]
     if snapshots_of(run):
         charts = [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
         yield "memory", [*charts, _grid(run, "memory_peaks"), _grid(run, "memory_at_peak")]
+    elif not whole_run.rests_on_traces(run):
+        yield "memory", [memory_history.over_the_job(run)]
     if not whole_run.rests_on_traces(run):
         return
     suspect, count = ledger.suspect_rank(run), len(run.ledger())
-    yield "overview", [ledger.by_rank(run), ledger.all_ranks(run), ledger.by_step(run), ledger.by_phase(run)]
+    one = run.select(ranks=[suspect])
+    sample = run if count <= FEW_RANKS else one  # for the tables that open each chosen trace
+    causes = [ledger.by_rank(run), ledger.all_ranks(run), ledger.by_step(run), ledger.by_phase(run)]
+    yield "overview", [needless.split(run), *causes]
+    yield "source", [lines.costliest(sample)]
     if count > 1:
         yield "ranks", [ranks.by_step(run, ranks.telling_cause(run)), ranks.who_waits(run), ranks.blame(run)]
     yield "timeline", [timeline.waiting(run), timeline.lanes(run)]
     yield (
         "communication",
         [
+            pipeline.schedule(run),
+            pipeline.stages(run),
+            _grid(run, "pipeline"),
             communication.overlap_by_rank(run),
             communication.overlap_by_module(run),
             communication.collectives(run),
@@ -141,7 +154,6 @@ def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
             _grid(run, "communication"),
         ],
     )
-    one = run.select(ranks=[suspect])
     syncs = _grid(run, "syncs", run.syncs().sort_values("refill_us", ascending=False))
     yield (
         "dispatch",
@@ -150,12 +162,11 @@ def _sections(run: Loaded) -> Iterator[tuple[str, list[Chart | Grid | None]]]:
     uneven = kernels.most_uneven(run) if count > 1 else None
     spread = [] if uneven is None else [kernels.spread(run, uneven), kernels.all_ranks(run, uneven)]
     yield "kernels", [kernels.top(run), *spread, _grid(run, "kernels")]
-    sample = run if count <= FEW_RANKS else one  # these open each chosen trace
     yield (
         "operators",
         [operators.device_time(sample), operators.roofline(sample), _grid(sample, "utilisation")],
     )
-    yield "memory", [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
-    yield "pipeline", [pipeline.schedule(run), pipeline.stages(run), _grid(run, "pipeline")]
+    peak = [memory.by_rank(run), memory.over_time(run), memory.at_peak(run)]
+    yield "memory", [*peak, memory_history.over_the_job(run)]
     if can_replay(job_of(run)):
         yield "what-if", [whatif.standard(run), whatif.critical_path(run)]

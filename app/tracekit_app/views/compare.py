@@ -1,7 +1,5 @@
 """This run against another."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
 from tracekit import api
@@ -12,22 +10,19 @@ from tracekit.report.figures import compare
 from tracekit.report.markdown_text import escape, prose
 from tracekit_app import blocks, filters, notices, url
 from tracekit_app.loading import kept
-from tracekit_app.offered import Offered, named_by
+from tracekit_app.offered import Offered, Others, named_by
 
 
-def show(
-    before: Loaded, chosen: Offered, runs: list[Offered], open_filtered: Callable[[Offered], Loaded]
-) -> None:
-    """`before` is the `chosen` one of the `runs`. `open_filtered` gives another under the same filters."""
+def show(before: Loaded, others: Others) -> None:
     notices.warnings(before, side="Before")
-    if len(runs) == 1:
-        blocks.note("Only one run is open. To compare two, start `tracekit dashboard BEFORE AFTER`.")
+    if not others.runs:
+        blocks.note(
+            "Only one run is open. To compare two, start `tracekit dashboard BEFORE AFTER`. "
+            "To prove a gain over several launches, use `tracekit bench`."
+        )
         return
-    other = _other_run([one for one in runs if one is not chosen])
-    try:
-        after = open_filtered(other)
-    except TracekitError as error:
-        raise TracekitError(f"In `{other.title}`: {error}") from None
+    chosen, other = others.chosen, _other_run(others.runs)
+    after = others.open(other)
     notices.warnings(after, side="After")
     comparison = kept(api.compare, before, after)
     st.subheader(escape(f"From {chosen.title} (before) to {other.title} (after)"), anchor=False)

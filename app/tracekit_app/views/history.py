@@ -1,4 +1,4 @@
-"""Every step of the job, with the recorded windows marked. It refreshes while the job runs."""
+"""Where the hours go, and every step of the job. It refreshes while the job runs."""
 
 import streamlit as st
 
@@ -6,11 +6,17 @@ from tracekit.errors import TracekitError
 from tracekit.loaded import TABLES, Loaded, with_fresh_log
 from tracekit.report.change_evidence import Explained, explained_changes, largest_finding, steps_by_window
 from tracekit.report.empty_tables import why_empty
-from tracekit.report.figures import history
+from tracekit.report.figures import history, hours
 from tracekit.report.markdown_text import prose
 from tracekit.report.source_text import site_lines
 from tracekit_app import blocks, filters, url
 from tracekit_app.loading import REFRESH_SECONDS, is_running, kept
+
+_WHERE_RECORDED = {
+    "cycle": "The parts of one iteration",
+    "start_up": "The parts of start-up",
+    "device_health": "The GPUs' clocks, temperature and power",
+}
 
 
 def show(run: Loaded) -> None:
@@ -38,6 +44,7 @@ def _history(run: Loaded, fresh: Loaded) -> None:
     except TracekitError as error:
         blocks.error(error)
         return
+    blocks.draw(hours.wall_time(fresh))
     if not blocks.draggable(chart, f"history {zoom}", _zoom):
         blocks.note(why_empty(run, "step_history"))
         return
@@ -46,13 +53,15 @@ def _history(run: Loaded, fresh: Loaded) -> None:
         st.caption("Drag across the chart to zoom in. What follows is about the whole job.")
     for change in explained_changes(fresh, windows):
         _change(run, change)
-    blocks.grid(
-        fresh.step_changes().drop(columns="description"),
-        TABLES["step_changes"],
-        "Slowdowns, drift and spikes",
-    )
-    if len(wall_time := fresh.wall_time()):
-        blocks.grid(wall_time, TABLES["wall_time"], "Where the hours go")
+    if len(changes := fresh.step_changes()):
+        blocks.grid(
+            changes.drop(columns="description"), TABLES["step_changes"], "Slowdowns, drift and spikes"
+        )
+    else:
+        st.markdown("The step log shows no slowdown, drift or spikes.")
+    for name, caption in _WHERE_RECORDED.items():
+        if len(rows := fresh.table(name)):
+            blocks.grid(rows, TABLES[name], caption)
 
 
 def _zoom(first: float, last: float) -> None:

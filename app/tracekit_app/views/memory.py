@@ -15,9 +15,11 @@ _SLIDER_STEPS = 1000
 
 
 def show(run: Loaded) -> None:
-    if has_traces(run) or snapshots_of(run):
+    is_recorded = has_traces(run) or bool(snapshots_of(run))
+    if is_recorded:
         _peaks(run)
-    blocks.chart(over_the_job, run)
+    if not blocks.chart(over_the_job, run) and not is_recorded:
+        blocks.note("This run has no trace, no memory snapshot and no log of its memory. See the Overview.")
     if has_traces(run):
         _copies(run)
 

@@ -6,14 +6,15 @@ from typing import Any
 import streamlit as st
 
 from tracekit.findings.finding import ENDING_KINDS
-from tracekit.loaded import Loaded, hang_of
+from tracekit.loaded import Loaded, hang_of, snapshots_of
 from tracekit.model.table import Table
 from tracekit.report import overview, whole_run
 from tracekit.report.evidence import evidence
-from tracekit.report.figures import ledger
+from tracekit.report.figures import ledger, needless
 from tracekit.report.markdown_text import prose
 from tracekit.report.moment_view import findings_with_moments
 from tracekit.report.source_text import site_lines
+from tracekit.report.source_view.files import line_settings
 from tracekit.report.throughput import Given, throughput_text
 from tracekit.text import printable, rank_list
 from tracekit_app import blocks, url
@@ -33,10 +34,13 @@ def show(run: Loaded) -> None:
     st.caption(blocks.markdown(kept(whole_run.about, whole)))
     for number, finding in enumerate(kept(Loaded.findings, whole).to_dict("records"), 1):
         _finding(run, number, finding)
+    if snapshots_of(run) or kept(Loaded.findings, whole)["kind"].eq("out_of_memory").any():
+        url.link("memory", "See what holds the memory", {}, icon=":material/arrow_forward:")
     if hang_of(run):
         _hang(whole)
     if not whole_run.rests_on_traces(run):
         return
+    blocks.chart(needless.split, whole)
     blocks.chart(ledger.by_rank, run)
     blocks.chart(ledger.all_ranks, run)
     left, right = st.columns(2, gap="large")
@@ -72,11 +76,21 @@ def _finding(run: Loaded, number: int, finding: dict[Hashable, Any]) -> None:
             return
         st.markdown(f"**A fix {overview.saving_text(whole, finding)}.**")
         with st.container(horizontal=True):
-            if whole_run.rests_on_traces(whole) and finding["id"] in kept(findings_with_moments, whole):
-                settings = {"finding": finding["id"], "ranks": ""}
-                url.link("timeline", "See the moment", settings, icon=":material/schedule:")
-            page, settings = evidence(run, finding)
-            url.link(page, "See the evidence", settings, icon=":material/arrow_forward:")
+            _links(run, finding)
+
+
+def _links(run: Loaded, finding: dict[Hashable, Any]) -> None:
+    whole = unfiltered(run)
+    is_traced = whole_run.rests_on_traces(whole)
+    has_line = is_traced and len(finding["sites"]) > 0
+    if has_line:
+        url.link("source", "See the line", line_settings(run, finding), icon=":material/code:")
+    if is_traced and finding["id"] in kept(findings_with_moments, whole):
+        settings = {"finding": finding["id"], "ranks": ""}
+        url.link("timeline", "See the moment", settings, icon=":material/schedule:")
+    page, settings = evidence(run, finding)
+    if page != "source" or not has_line:
+        url.link(page, "See the evidence", settings, icon=":material/arrow_forward:")
 
 
 def _hang(run: Loaded) -> None:

@@ -1,6 +1,6 @@
 """The lines of the program that take the most of the step."""
 
-from tracekit.loaded import Loaded, line_costs_of
+from tracekit.loaded import Loaded, job_of, line_costs_of
 from tracekit.report.figures import charts, style
 from tracekit.report.figures.style import Chart
 
@@ -15,5 +15,7 @@ def costliest(run: Loaded) -> Chart | None:
         return None
     names = [f"{row['file']}:{row['line']} in {row['function']}" for row in rows.to_dict("records")]
     figure = charts.time_bars(names, charts.cause_parts(rows, style.titles_for(run)), letters=60)
-    guide = "Each bar is a line's part of the mean step, by what the device did meanwhile."
-    return Chart("The costliest lines", figure, guide)
+    ranks = job_of(run).shown_ranks
+    whose = f"mean of {len(ranks):,} ranks" if len(ranks) > 1 else f"rank {min(ranks)}"
+    guide = "Each bar is a line's own part of the mean step, by what the device did meanwhile."
+    return Chart(f"The costliest lines, {whose}", figure, guide)

@@ -5,14 +5,14 @@ it: a whole file by its digest, and a single line by its checksum. Strings and c
 """
 
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tracekit.loaded import Loaded, job_of, line_costs_of
-from tracekit.model.samples import sampled_files
-from tracekit.report.source_on_disk import sources_named
+from tracekit.report.source_on_disk import sources_named, whole_file
 from tracekit.report.source_text import source_of
-from tracekit_collectors.protocol.source_code import file_digest, indented_code, line_checksum
+from tracekit_collectors.protocol.source_code import line_checksum, without_literals
 
 Costs = dict[Any, Any]  # a row of `line_costs`
 
@@ -53,14 +53,12 @@ def source_file(run: Loaded, name: str) -> SourceFile:
     rows = line_costs_of(run)
     costs = {row["line"]: row for row in rows[rows["file"] == name].to_dict("records")}
     blames = _blames(run, name)
-    versions = list(map(indented_code, sources_named(run, name)))
-    digests = {sampled_files(file.summary.info).get(name) for file in job_of(run).files}
-    for code in versions:
-        if file_digest([line.strip() for line in code]) in digests:
-            return SourceFile(name, costs, blames, dict(enumerate(code, 1)), is_whole=True)
+    if code := whole_file(run, name):
+        return SourceFile(name, costs, blames, dict(enumerate(code, 1)), is_whole=True)
 
     # An edit may have moved a line, which then still has its checksum.
-    by_checksum = {line_checksum(line.strip()): line.strip() for code in versions for line in code}
+    versions = list(map(without_literals, sources_named(run, name)))
+    by_checksum = {line_checksum(line): line for version in versions for line in version}
     functions = {number: found[0].function for number, found in blames.items()}
     functions |= {number: row["function"] for number, row in costs.items()}
     known = {
@@ -82,3 +80,20 @@ def _blames(run: Loaded, name: str) -> dict[int, list[Blame]]:
             if site["file"] == name:
                 blames[site["line"]].append(Blame(number, finding["title"], site["function"], not position))
     return dict(blames)
+
+
+def blamed_rank(run: Loaded) -> int | None:
+    """A chosen rank that the largest finding singles out. In the mean of all, its cost would shrink."""
+    job = job_of(run)
+    ranks: list[int] = next(iter(run.findings()["ranks"]), [])
+    if len(ranks) == len(job.ranks):
+        return None
+    return next((rank for rank in ranks if rank in job.shown_ranks), None)
+
+
+def line_settings(run: Loaded, finding: Mapping[Hashable, Any]) -> dict[str, str]:
+    """What opens the source view on a finding's first line, as it stands in the dashboard's URL."""
+    settings, ranks = {"file": finding["sites"][0]["file"]}, finding["ranks"]
+    if 0 < len(ranks) < len(job_of(run).ranks):
+        return settings | {"rank": str(ranks[0]), "ranks": ""}
+    return settings

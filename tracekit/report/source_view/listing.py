@@ -99,7 +99,7 @@ def _alike(costs: Costs, file: SourceFile, checksums: dict[int, int]) -> list[in
     ]
 
 
-def folded(found: Listing) -> list[tuple[bool, list[Row]]]:
+def folded(found: Listing, step_us: float) -> list[tuple[bool, list[Row]]]:
     """The rows in parts, each with whether it is too far from any line that matters to be shown at first."""
     rows = found.rows
     if not found.file.is_whole:
@@ -107,7 +107,7 @@ def folded(found: Listing) -> list[tuple[bool, list[Row]]]:
     held_bytes = sum(row.amount("peak_bytes") for row in rows)
 
     def matters(row: Row) -> bool:
-        is_slow = any(row.amount("share", side) >= _NOTABLE_SHARE for side in row.costs)
+        is_slow = any(row.amount("with_calls_us", side) >= _NOTABLE_SHARE * step_us for side in row.costs)
         return is_slow or bool(row.blames) or row.amount("peak_bytes") > _NOTABLE_SHARE * held_bytes
 
     around = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)

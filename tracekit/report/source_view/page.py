@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from tracekit.loaded import Loaded, line_costs_of
@@ -12,23 +13,26 @@ from tracekit.text import duration, printable, signed, size
 
 _NEGLIGIBLE_SHARE = 0.0005  # of the step; less would be printed as 0.0%
 _LARGE_CHANGE_SHARE = 0.01  # of the step: such a change is coloured
+_NEEDLESS = "The part of its own time that is unused, repeated or padding."
+
+
+class Bar(NamedTuple):
+    colour: str
+    width: float  # as a share of its room
+    hint: str
 
 
 class Cell(NamedTuple):
     text: str
     style: str = ""  # a class of the template
-
-
-class Bar(NamedTuple):
-    colour: str
-    width: float  # as a share of the column
-    hint: str
+    bars: tuple[Bar, ...] = ()
 
 
 class Column(NamedTuple):
     heading: str
     meaning: str
     cell: Callable[[Row], Cell]
+    has_bars: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,72 +43,79 @@ class SourcePage:
 
 
 def source_page(run: Loaded, name: str) -> SourcePage:
-    found, known = listing(run, name), line_costs_of(run)
+    found, step_us = listing(run, name), _step_us(run)
     columns = [
-        Column("time", "Its part of the step.", lambda row: _time(row, "time_us")),
-        Column("share", "That time as a share of the step.", _share),
+        Column("with calls", "With the lines that it called.", partial(_with_calls, step_us)),
+        Column("itself", "Its own part of the step.", partial(_time, step_us, "time_us")),
+        Column(
+            "share", "Its own time as a share of the step.", partial(_share, titles_for(run)), has_bars=True
+        ),
+        Column("needless", _NEEDLESS, partial(_time, step_us, "needless_us", style="worse")),
+        Column("memory", "What it allocated that is alive at the peak.", _memory),
     ]
-    if known["needless_us"].notna().any():
-        meaning = "The part of its time that is unused, repeated or padding."
-        columns.append(Column("needless", meaning, lambda row: _time(row, "needless_us", style="worse")))
-    if known["peak_bytes"].notna().any():
-        columns.append(Column("memory", "What it allocated that is alive at the peak.", _memory))
-    titles, longest_us = titles_for(run), max(known["time_us"], default=0) or 1
-
-    def bars(row: Row) -> list[Bar]:
-        times = {cause: row.amount(f"{cause}_us") for cause in COLOURS}
-        return [
-            Bar(COLOURS[cause], us / longest_us, f"{titles[cause]}: {duration(us)}")
-            for cause, us in times.items()
-            if us
-        ]
-
     guide = (
-        "Times are per step. A line has what it ran itself, with the backward pass of that; what it calls "
-        f"in your own code stands at those lines. {_unplaced(run)}{_unrecorded(run)}"
+        "Times are per step, and a line has the backward pass of what it ran. The bars split its own time "
+        "as the chart below does. Memory is what it holds at the peak. Strings and comments are hidden. "
+        f"{_unplaced(run)}{_unrecorded(run)}"
     )
-    return SourcePage(_html(found, columns, bars, []), _notes(found), guide)
+    return SourcePage(_html(found, step_us, columns, []), _notes(found), guide)
 
 
 def compared_page(run: Loaded, other: Loaded, name: str, sides: tuple[str, str]) -> SourcePage:
     """`sides` names the run and the other."""
     found = compared_listing(run, other, name)
+    step_us, meaning = max(_step_us(run), _step_us(other)), "The line's time, with the lines that it called."
     columns = [
-        Column(sides[0], "The line's part of that step.", lambda row: _time(row, "time_us")),
-        Column(sides[1], "The line's part of that step.", lambda row: _time(row, "time_us", side=1)),
-        Column("change", f"{sides[1]} minus {sides[0]}.", _time_change),
+        Column(sides[0], meaning, partial(_time, step_us, "with_calls_us")),
+        Column(sides[1], meaning, partial(_time, step_us, "with_calls_us", side=1)),
+        Column("change", f"{sides[1]} minus {sides[0]}.", partial(_time_change, step_us)),
     ]
     if all(line_costs_of(one)["peak_bytes"].notna().any() for one in (run, other)):
         columns.append(Column("memory change", "In what is alive at the peak.", _memory_change))
     guide = (
-        f"Times are per step, and the change is {sides[1]} minus {sides[0]}. Lines are paired by their code, "
-        "so they may have moved. A line that waits for another rank grows when that rank is slow. "
-        "Small changes may be noise."
+        f"Times are per step, with what a line called. The change is {sides[1]} minus {sides[0]}, and a "
+        "small one may be noise. Lines are paired by their code, so they may have moved. A line that waits "
+        "for another rank grows when that rank is slow."
     )
-    return SourcePage(_html(found, columns, None, list(sides)), _notes(found), guide)
+    return SourcePage(_html(found, step_us, columns, list(sides)), _notes(found), guide)
 
 
-def _html(
-    found: Listing, columns: list[Column], bars: Callable[[Row], list[Bar]] | None, sides: list[str]
-) -> str:
+def _html(found: Listing, step_us: float, columns: list[Column], sides: list[str]) -> str:
     return rendered(
         "source.html.j2",
-        parts=folded(found),
-        columns=columns,
-        bars=bars,
+        parts=folded(found, step_us),
+        columns=[column for column in columns if any(column.cell(row).text for row in found.rows)],
         foreign_side=sides[1 - found.side] if sides else "",
         code_text=lambda code: printable(code.expandtabs(4)),
     )
 
 
-def _time(row: Row, column: str, side: int = 0, style: str = "") -> Cell:
+def _step_us(run: Loaded) -> float:
+    return float(run.ledger()["step_us"].mean())
+
+
+def _time(step_us: float, column: str, row: Row, side: int = 0, style: str = "") -> Cell:
     us = row.amount(column, side)
-    return Cell(duration(us) if us and row.amount("share", side) >= _NEGLIGIBLE_SHARE else "", style)
+    return Cell(duration(us) if us >= _NEGLIGIBLE_SHARE * step_us else "", style)
 
 
-def _share(row: Row) -> Cell:
+def _with_calls(step_us: float, row: Row) -> Cell:
+    """Blank for a line that calls no other."""
+    calls_us = row.amount("with_calls_us") - row.amount("time_us")
+    return _time(step_us, "with_calls_us", row) if calls_us >= _NEGLIGIBLE_SHARE * step_us else Cell("")
+
+
+def _share(titles: dict[str, str], row: Row) -> Cell:
+    """With a bar for each cause."""
     share = row.amount("share")
-    return Cell(f"{share:.1%}" if share >= _NEGLIGIBLE_SHARE else "")
+    if share < _NEGLIGIBLE_SHARE:
+        return Cell("")
+    bars = [
+        Bar(colour, share * us / row.amount("time_us"), f"{titles[cause]}: {duration(us)}")
+        for cause, colour in COLOURS.items()
+        if (us := row.amount(f"{cause}_us"))
+    ]
+    return Cell(f"{share:.1%}", bars=tuple(bars))
 
 
 def _memory(row: Row) -> Cell:
@@ -112,12 +123,11 @@ def _memory(row: Row) -> Cell:
     return Cell(size(held) if held else "")
 
 
-def _time_change(row: Row) -> Cell:
-    times, shares = ([row.amount(column, side) for side in (0, 1)] for column in ("time_us", "share"))
-    if max(shares) < _NEGLIGIBLE_SHARE:
+def _time_change(step_us: float, row: Row) -> Cell:
+    own_us, other_us = (row.amount("with_calls_us", side) for side in (0, 1))
+    if max(own_us, other_us) < _NEGLIGIBLE_SHARE * step_us:
         return Cell("")
-    change_us = times[1] - times[0]
-    step_us = max(us / share for us, share in zip(times, shares, strict=True) if share)
+    change_us = other_us - own_us
     is_large = abs(change_us) >= _LARGE_CHANGE_SHARE * step_us
     return Cell(signed(change_us), "" if not is_large else "worse" if change_us > 0 else "better")
 

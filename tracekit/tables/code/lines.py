@@ -8,12 +8,17 @@ import pandas as pd
 from tracekit.job.account.cells import cells
 from tracekit.job.account.ledger import CAUSE_COLUMNS
 from tracekit.job.account.needless import inspected, needless
-from tracekit.job.job import Job
+from tracekit.job.job import Each, Job, once
 from tracekit.job.peak_memory import inspected_devices
+from tracekit.model.activity import Activity
+from tracekit.model.arrays import group, is_among, pick, sum_by
+from tracekit.model.frames import passing
+from tracekit.model.segments import label_segments
 from tracekit.model.sites import Site
 from tracekit.model.table import Table
-from tracekit.model.terms import Cause
-from tracekit.tables.details import averaged
+from tracekit.model.terms import HOST_CAUSES, Cause
+from tracekit.summary.attribution import Attribution
+from tracekit.tables.details import averaged, counted
 
 LINES = Table(
     "lines",
@@ -25,7 +30,8 @@ LINES = Table(
         "function": "The function that it is in.",
         "time_us": "Its part of the step: what it launched, and the time that the device waited for it.",
         "share": "That time as a share of the step. The rest of the step has no known line.",
-        "needless_us": "The part of that time which is unused, repeated or padding; empty if not inspected.",
+        "with_calls_us": "That time, and that of all the lines that it called.",
+        "needless_us": "Of its own time, what is unused, repeated or padding; empty if not inspected.",
         "peak_bytes": "What it allocated that is alive at the peak; empty if not inspected.",
         "cpu_us": "The CPU's time in it, whether or not the device had other work meanwhile.",
         **CAUSE_COLUMNS,
@@ -34,9 +40,16 @@ LINES = Table(
 )
 
 
-def line_costs(job: Job) -> pd.DataFrame:
+@once
+def has_lines(job: Job) -> bool:
+    return bool(passing(cells(job)["line"], lambda site: site.line).any())
+
+
+def line_costs(job: Job, each: Each) -> pd.DataFrame:
     """The columns of `lines`, and the `checksum` of each line's text. The costliest line comes first."""
-    amounts = _times(job).join(_needless_ns(job), how="outer").join(_peak_bytes(job), how="outer")
+    if not has_lines(job):
+        return LINES.frame().assign(checksum=0)
+    amounts = pd.concat([_times(job), _with_calls_ns(job, each), _needless_ns(job), _peak_bytes(job)], axis=1)
     amounts = amounts.astype(float).fillna(0)
     amounts["share"] = amounts["time_ns"] / max(amounts["time_ns"].sum(), 1)
     sites = pd.DataFrame(
@@ -48,7 +61,7 @@ def line_costs(job: Job) -> pd.DataFrame:
 
     # A lambda shares its line with the function around it.
     how = {"function": "first", "checksum": "first", **dict.fromkeys(amounts.columns, "sum")}
-    rows = rows.groupby(["file", "line"], as_index=False, sort=False).agg(how)
+    rows = rows.groupby(["file", "line"], as_index=False, sort=False).agg(how | {"with_calls_ns": "max"})
     rows = rows.sort_values(["time_ns", "peak_bytes"], ascending=False, kind="stable", ignore_index=True)
     if inspected(job).keys().isdisjoint(job.shown_ranks):
         rows["needless_ns"] = np.nan
@@ -63,6 +76,27 @@ def _times(job: Job) -> pd.DataFrame:
     by_cause = {f"{cause.word}_ns": means["time_ns"].where(means["cause"] == cause, 0) for cause in Cause}
     times = pd.DataFrame({"time_ns": means["time_ns"], "cpu_ns": means["host_ns"], **by_cause})
     return times.groupby(means["line"].to_numpy(), sort=False).sum()
+
+
+def times_with_calls(activity: Activity) -> pd.DataFrame:
+    """The account's `time_ns` by step, for every line of each stack. Cells keep only the innermost line."""
+    segments, attribution, code = label_segments(activity), Attribution(activity), activity.user_code
+    by_host = is_among(segments.cause, (*HOST_CAUSES, Cause.UNRECORDED)) | (segments.work < 0)
+    of_work = pick(attribution.of_work.stack, segments.work)
+    stack = np.where(by_host, attribution.of_segments(segments).stack, of_work)
+    row, first = group(segments.step, stack)
+    sums = zip(segments.step[first], stack[first], sum_by(row, segments.length, len(first)), strict=True)
+    rows = [
+        (step, code.frames[frame], ns)
+        for step, one, ns in sums
+        for frame in (dict.fromkeys(code.stacks[one]) if one >= 0 else ())
+    ]
+    return pd.DataFrame(rows, columns=["step", "line", "with_calls_ns"])
+
+
+def _with_calls_ns(job: Job, each: Each) -> "pd.Series[float]":
+    rows = counted(job, each, times_with_calls)
+    return averaged(job, rows, ["line"], ["with_calls_ns"]).set_index("line")["with_calls_ns"]
 
 
 def _needless_ns(job: Job) -> "pd.Series[float]":

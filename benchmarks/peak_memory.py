@@ -143,10 +143,10 @@ def parts_are_right(base):
         model_bytes = 4 * sum(one.numel() for one in memory_jobs.build(DDP.model)[0].parameters())
     right = []
     for job, copies in COPIES.items():
-        run = recorded(job, base)
-        # These two stages peak in the optimizer's step, and free the gradients before it ends.
-        frees_gradients = job.parallel in ("deepspeed1", "deepspeed2")
-        held = run.memory_peaks() if frees_gradients else run.memory().groupby("rank").last()
+        levels = recorded(job, base).memory()
+        held = levels.groupby("rank").last()
+        if job.parallel in ("deepspeed1", "deepspeed2"):  # They free the gradients before the step ends.
+            held = levels.loc[levels.groupby("rank")["temporaries_bytes"].idxmax()]
         right += [
             line(f"{job.parallel}: {part}", held[part].sum(), count * model_bytes, PART_TOLERANCE)
             for part, count in zip(PARTS, copies, strict=True)

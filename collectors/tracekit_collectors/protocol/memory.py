@@ -17,7 +17,7 @@ NO_ADDRESS = 0  # of a block that only C++ holds, such as DDP's buckets
 
 
 class Block(NamedTuple):
-    """One storage. The shape and the type are those of the largest tensor in it."""
+    """One storage. If no one tensor fills most of it, its shape is flat."""
 
     device: str  # `cpu`, or `gpu` and its number
     address: int

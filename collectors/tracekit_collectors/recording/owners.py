@@ -108,22 +108,20 @@ def trained_parameters() -> Iterator[Any]:
 def blocks_of(owned: Iterable[Owned]) -> list[Block]:
     """A storage belongs to the first that names it."""
     blocks: dict[tuple[str, int], Block] = {}
-    largest: dict[tuple[str, int], int] = {}
     for owner, module, held in owned:
         for tensor in chain.from_iterable(map(inspection.plain_parts, tensors_in([held]))):
             storage, device = tensor.untyped_storage(), device_name(tensor.device)
             # NumPy's memory is not the allocator's, and may be a mapped file of any size.
             is_foreign = device == "cpu" and owner == memory.OTHER and not storage.resizable()
             key = device, inspection.address_of(tensor)
-            if is_foreign or not (size := storage.nbytes()) or not key[1]:
+            if is_foreign or key in blocks or not (size := storage.nbytes()) or not key[1]:
                 continue
-            elements = tensor.numel()
-            if (first := blocks.get(key)) is None:
+            if 2 * tensor.numel() * tensor.element_size() > size:
                 blocks[key] = Block(*key, size, owner, module, tuple(tensor.shape), _type_name(tensor))
-                largest[key] = elements
-            elif elements > largest[key]:  # A flat buffer belongs to no one module.
-                blocks[key] = first._replace(module="", shape=tuple(tensor.shape), dtype=_type_name(tensor))
-                largest[key] = elements
+            else:  # A flat buffer belongs to no one module.
+                blocks[key] = Block(
+                    *key, size, owner, "", (size // tensor.element_size(),), _type_name(tensor)
+                )
     return list(blocks.values())
 
 

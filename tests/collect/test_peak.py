@@ -1,5 +1,6 @@
 """The peak of real jobs' inspected steps, against arithmetic; and predicted peaks, against reruns."""
 
+import re
 import shutil
 from functools import cache
 
@@ -15,6 +16,7 @@ from tracekit.findings.advice.memory import if_it_fits
 from tracekit.loaded import job_of
 from tracekit.model.demand import Demand
 from tracekit.read.dataflow.file import dataflow_path, write_dataflow
+from tracekit.report.diff import diff_text
 from tracekit.report.figures import memory as figures
 from tracekit.report.json_report import report
 from tracekit.report.terminal import report_text
@@ -97,7 +99,8 @@ def test_any_moment_can_be_shown(recorded):
 def test_the_report_gives_it(recorded):
     result, run = recorded()
     text = " ".join(report_text(run, [str(result.output)]).split())
-    assert "Memory at its peak (MiB)" in text and f"peaks.py:{WIDE_LINE} (2.0 MiB)" in text
+    assert "Memory at its peak (MiB)" in text
+    assert f"peaks.py:{WIDE_LINE} (2.5 MiB)" in text  # four wide activations, and the gradient of one
     assert "a microbatch 8 times as large would fit" in text
     assert report(run)["memory_peaks"][0]["peak_bytes"] == peak_of(run)
 
@@ -159,6 +162,7 @@ def test_diff_tells_the_category_and_the_line(recorded):
     assert (categories["activations"], categories["parameters"]) == (SAVED - NARROW, 0)
     assert comparison.table("memory_lines")["line"][0].endswith(f"peaks.py:{WIDE_LINE}")
     assert "mostly in activations" in comparison.verdict
+    assert re.search(r"activations +2\.9 MiB +5\.8 MiB +\+2\.9 MiB", diff_text(comparison, [], 80))
     assert judge(parse_gate("peak_memory>10%"), comparison).failed
 
 

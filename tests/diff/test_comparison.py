@@ -34,7 +34,7 @@ def test_causes_and_phases_add_up_to_the_true_change(saved, name):
 def test_a_run_does_not_differ_from_itself(runs):
     comparison = tracekit.compare(runs / "straggler", tracekit.load(runs / "straggler"))
     assert "unchanged" in comparison.verdict and not comparison.notes
-    for name in TABLES:
+    for name in TABLES.keys() - {"memory_categories", "memory_lines"}:  # These need inspected steps.
         assert set(comparison.table(name)["status"]) == {"stayed" if name == "findings" else "same"}
 
 

@@ -24,6 +24,7 @@ _CHANGE = {
     "before_bytes": "At the earlier run's peak, on its fullest rank.",
     "after_bytes": "At the later run's.",
     "change_bytes": "The change (after minus before).",
+    "status": "`grew`, `shrank` or `same`.",
 }
 _NEEDS = "Both runs need inspected steps."
 MEMORY_CATEGORIES = Table(
@@ -118,8 +119,16 @@ def _paired(before: list[Line], after: list[Line]) -> list[tuple[str, int, int]]
 
 
 def _frame(table: Table, rows: list[tuple[str, int, int]]) -> pd.DataFrame:
-    whole = [(name, before, after, after - before) for name, before, after in rows if before or after]
+    whole = [
+        (name, before, after, after - before, _status(after - before))
+        for name, before, after in rows
+        if before or after
+    ]
     return table.frame(pd.DataFrame(sorted(whole, key=lambda row: -abs(row[3])), columns=list(table.columns)))
+
+
+def _status(change: int) -> str:
+    return "grew" if change > 0 else "shrank" if change < 0 else "same"
 
 
 def peak_change(before: PeakMemory | None, after: PeakMemory | None, tables: dict[str, pd.DataFrame]) -> str:

@@ -78,7 +78,7 @@ def _memory_sections(comparison: Compared) -> Iterator[tuple[list[str], list[lis
         if rows:
             texts = [
                 [cell("", what), size(before), size(after), ("+" if change > 0 else "") + size(change)]
-                for what, before, after, change in rows
+                for what, before, after, change, _ in rows
             ]
             yield [title, *_HEADINGS[:3]], texts
 

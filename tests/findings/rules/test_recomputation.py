@@ -33,7 +33,8 @@ def test_its_cost_stands_beside_the_free_memory(tmp_path):
     run = load(tmp_path, job(peak_gib=10))
     finding = finding_of(run, "recomputation")
     assert finding["saving_us"] == pytest.approx(200)
-    assert "33% of the counted FLOPs" in finding["evidence"] and "30.0 GiB is free" in finding["evidence"]
+    assert "33% of the counted FLOPs" in finding["evidence"]
+    assert "26.1 GiB is free" in finding["evidence"]  # 40 less 5% for CUDA, 5% for fragments, and 10
     (rank,) = run.utilisation().to_dict("records")
     assert (rank["flops_utilisation"], rank["model_flops_utilisation"]) == pytest.approx((6 / 312, 4 / 312))
 

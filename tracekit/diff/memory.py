@@ -65,9 +65,9 @@ def peak_memory(job: Job, needed_ranks: list[int]) -> PeakMemory | None:
     """Of the chosen ranks. None if a needed one has no peak. Chosen steps count if they have allocations."""
     traced: dict[int, int] = {}  # by rank
     for file in (job.files[index] for index in job.shown_files):
-        for step, peak in file.summary.step_peak_bytes.items():
+        for step, used in file.summary.step_peak_bytes.items():
             if job.chosen_steps is None or step - file.numbers_ahead in job.chosen_steps:
-                traced[file.rank] = max(traced.get(file.rank, 0), peak)
+                traced[file.rank] = max(traced.get(file.rank, 0), used)
     is_traced, devices = set(needed_ranks) <= set(traced), inspected_devices(job)
     if not set(needed_ranks) <= set(devices) or (is_traced and job.chosen_steps):
         return PeakMemory(max(traced.values()), job.mode != Mode.CPU) if is_traced else None

@@ -50,7 +50,7 @@ def fit(job: Job, demand: Demand) -> Fit | None:
     """None if the traces cannot tell. Without inspected steps, only `extra_bytes` can be judged."""
     if devices := inspected_devices(job):
         rows = [
-            (one.peak.used_bytes, _predicted(one.parts, demand, rank), one.limits)
+            (float(one.peak.used_bytes), _predicted(one.parts, demand, rank), one.limits)
             for rank, one in devices.items()
             if one.parts is not None
         ]
@@ -86,12 +86,12 @@ def _counted(file: File) -> tuple[float, Limits] | None:
 
 def _predicted(parts: Parts, demand: Demand, rank: int) -> float:
     scale = demand.activation_scale.get(rank, demand.batch_scale)
-    recomputed = {True: parts.recomputing, False: parts.not_recomputing, None: 0}[demand.recompute]
+    recomputed = parts.recomputing if demand.recompute else parts.not_recomputing
     level = (
         parts.used
         + (scale - 1) * parts.activations
         + (demand.batch_scale - 1) * parts.other_of_batch
-        + scale * recomputed
+        + (demand.recompute is not None) * scale * recomputed
         + demand.keep_gathered * parts.keeping_gathered
         + demand.foreach * parts.updating_at_once
         + demand.begins_to_gather * parts.gathering

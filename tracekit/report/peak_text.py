@@ -18,6 +18,7 @@ from tracekit.tables.device import tensor_memory
 from tracekit.text import size
 
 _RANKS = 8
+_UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 _LEAST_SHOWN = 0.005  # of the highest peak
 _CLEARLY_HIGHER = 1.1
 _BATCH_SCALES = (8, 4, 2)  # More is further than one run can predict.
@@ -90,11 +91,7 @@ def _table(devices: dict[int, DeviceMemory]) -> tuple[str, list[str], list[list[
     rows = pd.DataFrame([_row(devices[rank]) for rank in ranks])
     highest = rows["peak"].max()
     rows = rows.loc[:, rows.max() >= _LEAST_SHOWN * highest]
-    unit, scale = next(
-        one
-        for one in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
-        if highest >= one[1] or one[0] == "KiB"
-    )
+    unit, scale = next((one for one in _UNITS if highest >= one[1]), _UNITS[-1])
     decimals = 0 if highest >= 100 * scale else 1
     texts = [
         [str(rank), *("-" if math.isnan(count) else f"{count / scale:,.{decimals}f}" for count in row)]

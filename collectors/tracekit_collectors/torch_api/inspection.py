@@ -36,7 +36,7 @@ def remove_execution_trace() -> None:
 def start_allocation_profiler() -> None:
     native = torch._C._profiler
     try:
-        extras = native._ExperimentalConfig(trace_only=True)  # type: ignore[call-arg]
+        extras = native._ExperimentalConfig(trace_only=True)
     except TypeError:  # It only spares Python's objects for the events, and is new.
         extras = native._ExperimentalConfig()
     # The flags are for shapes, memory, stacks, FLOPs and modules.
@@ -44,7 +44,7 @@ def start_allocation_profiler() -> None:
     activities = {native.ProfilerActivity.CPU}
     scopes = {native.RecordScope.USER_SCOPE, native.RecordScope.BACKWARD_FUNCTION}
     torch._C._autograd._prepare_profiler(config, activities)
-    torch._C._autograd._enable_profiler(config, activities, scopes)  # type: ignore[call-arg]
+    torch._C._autograd._enable_profiler(config, activities, scopes)
 
 
 def stop_allocation_profiler() -> Any:

@@ -202,7 +202,8 @@ class _Device:
     def _end_lost_blocks(self, operator: Array, living: set[int]) -> None:
         """A release on another thread, such as gloo's, is not reported. The block ends with its last use."""
         flow, events = self._flow, len(operator)
-        last_use, exchanged = {}, set()
+        last_use: dict[int, int] = {}
+        exchanged: set[int] = set()
         for number, one in enumerate(flow.operators):
             storages = flow.storages(one.inputs, one.other_reads, one.writes, one.creates)
             last_use.update(dict.fromkeys(storages, number))

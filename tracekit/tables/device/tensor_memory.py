@@ -124,7 +124,7 @@ def fullest(job: Job, each: Each) -> list[Recorded]:
     """One for each rank and device. Where steps are chosen, their own allocations count, if there are any."""
     traced = of_traces(job, each)
     inspected = [] if traced and job.chosen_steps else of_inspected_steps(job)
-    weighed = [(one.memory.peak.used_bytes, one) for one in reversed(traced)]
+    weighed = [(float(one.memory.peak.used_bytes), one) for one in reversed(traced)]
     weighed += [(_CLEARLY_HIGHER * one.memory.peak.used_bytes, one) for one in inspected]
     best = {(one.rank, one.memory.device): one for _, one in sorted(weighed, key=lambda pair: pair[0])}
     return sorted(best.values(), key=lambda one: (one.rank, one.memory.device == "cpu", one.memory.device))

@@ -22,10 +22,12 @@ class Tolerance(NamedTuple):
 
 
 # The first leaves room for fused optimizers, threads and accumulation; the second for bfloat16 and TF32.
-SINGLE_PRECISION = Tolerance(1e-5, 2e-5, 5e-3, 2e-4, 0.03)
-HALF_PRECISION = Tolerance(1e-2, 2e-4, 3e-2, 0.1, 0.2)
+SINGLE_PRECISION = Tolerance(1e-5, 2e-5, 1e-3, 2e-4, 0.03)
+HALF_PRECISION = Tolerance(1e-2, 2e-4, 5e-3, 0.03, 0.2)
 _LARGEST_GROWTH = 30  # of the error, from one step to the next
 _AVERAGED_STEPS = 10
+# After this many steps, two runs drift apart about as the square of the step's number.
+_DRIFT_STEPS = 50
 _FLOAT_EPSILON = float(np.finfo(np.float32).eps)
 # After this many steps that agree in every bit, the arithmetic is known to be the same.
 _IDENTICAL_STEPS = 5
@@ -74,12 +76,12 @@ def beyond_rounding(first: Evidence, second: Evidence, tolerance: Tolerance) -> 
 def later_difference(
     first: Evidence, second: Evidence, tolerance: Tolerance, steps: int
 ) -> Difference | None:
-    """For two long launches that agree over `steps` steps. Rounding errors may grow to any size there."""
+    """For two long launches that agree over `steps` steps."""
     errors = loss_errors(first, second)
     if errors is None:
         return None
     same_arithmetic = not errors[:steps].any() and _start_alike(first, second)
-    return _in_losses(errors, tolerance._replace(mean_loss=np.inf), same_arithmetic)
+    return _in_losses(errors, tolerance, same_arithmetic)
 
 
 def _start_alike(first: Evidence, second: Evidence) -> bool:
@@ -94,7 +96,8 @@ def _in_losses(signed: Array, tolerance: Tolerance, same_arithmetic: bool) -> Di
     allowed = np.maximum(floor, _LARGEST_GROWTH * so_far)
     recent_mean = np.convolve(signed, np.ones(_AVERAGED_STEPS))[: len(errors)] / _AVERAGED_STEPS
     too_large = errors > (SINGLE_PRECISION.first_loss if same_arithmetic else allowed)
-    too_large |= np.abs(recent_mean) > tolerance.mean_loss
+    drift = np.maximum(np.arange(len(errors)) / _DRIFT_STEPS, 1) ** 2
+    too_large |= np.abs(recent_mean) > tolerance.mean_loss * drift
     if not too_large.any():
         return None
     shown_at = int(np.argmax(too_large))

@@ -96,7 +96,7 @@ class _StandIn:
 
     def __init__(self, guard: FileGuard, plain: Callable[..., Any]) -> None:
         self._guard, self._plain = guard, plain
-        functools.update_wrapper(self, plain)
+        functools.update_wrapper(self, plain)  # type: ignore[arg-type]
 
     def __reduce__(self) -> str:
         return "open"

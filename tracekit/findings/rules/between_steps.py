@@ -71,7 +71,9 @@ def part_of(change: Change, wall: WallTime) -> str:
         return ""
     if change.evaluates:
         return "evaluation"
-    if change.part == "checkpoint":
+    # A save also renames and deletes files, which the rank does not time.
+    is_mostly_saving = _is_large(wall, "checkpoints") and wall.part_us["checkpoints"] >= change.lost_us / 2
+    if change.part == "checkpoint" or (is_mostly_saving and not change.part):
         return "checkpoints"
     is_first_batch = change.part == "data" and wall.part_us["epoch_start"] >= change.lost_us / 2
     return "epoch_start" if is_first_batch else ""

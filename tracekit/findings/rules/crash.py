@@ -75,4 +75,6 @@ def _advice(crash: Crash) -> str:
         return f"Look in the log of {who} for why it gave up."
     if crash.is_alone or not crash.ranks:
         return "Read the traceback in the job's log."
+    if crash.is_alone or not first.rank_is_known:
+        return "Read the traceback in the job's log."
     return f"Read the traceback of {who} in the job's log, and pass over those that follow from it."

@@ -14,6 +14,8 @@ from tracekit.job.history.spikes import longer_ones
 from tracekit.job.history.wall_time import WallTime
 from tracekit.read.live import LineSamples
 
+_MOST_OF_LOSS = 0.75  # A drift that is taken for a jump seems to cost half as much as it does.
+
 SamplesOf = Callable[[Collection[int]], Mapping[int, LineSamples]]  # of those among the ranks that have any
 
 
@@ -68,12 +70,13 @@ def _told_apart(change: Change, series: Series, with_lines: Callable[[Change], C
 
 
 def _with_rising_line(changes: list[Change], rising: Change) -> list[Change]:
-    """Step times are more exact, so their account of the line stands if it is of one change of that kind."""
+    """Step times are more exact, so their account of the line stands if it is of one whole change."""
     if not rising.lines or rising.lost_us < SMALLEST_LOSS_US:
         return changes
     lasting = [change for change in changes if change.count is None]
     alike = [one for one in lasting if rising.lines[0].site in (line.site for line in one.lines)]
-    if [(one.kind, one.ongoing) for one in alike] == [(rising.kind, True)]:
+    is_one = len(alike) == 1 and alike[0].ongoing
+    if is_one and (alike[0].kind == rising.kind or alike[0].lost_us >= _MOST_OF_LOSS * rising.lost_us):
         return changes
     if rising.kind == "slowdown" and any(one.kind == "drift" for one in alike):
         return changes  # A drift that begins late looks most like a jump.

@@ -128,3 +128,8 @@ def test_the_advice_allows_for_temporaries_that_are_gone(job):
     advice = by_kind(run(job, "with_temporaries", expect=1))["out_of_memory"]["advice"]
     share = int(re.search(r"at least (\d+)% smaller", advice)[1]) / 100
     assert 150 <= 300 * (1 - share) <= 250
+
+
+def test_a_kill_within_one_step_is_explained_by_a_last_census(job):
+    ran_out = by_kind(run(job, "killed_within_a_step", expect=-signal.SIGKILL))["out_of_memory"]
+    assert (blamed(ran_out), ran_out["cause"]) == ("within", "killed")

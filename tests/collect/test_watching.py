@@ -98,13 +98,13 @@ def test_a_rank_that_misses_the_start_is_reported(job, tmp_path):
     ("options", "files"),
     [
         ({"step_log": False}, {"state", "held-gil"}),
-        ({"watchdog": False}, {"state", "steps.csv"}),
+        ({"watchdog": False}, {"state", "steps.csv", "memory.csv"}),
         ({"step_log": False, "watchdog": False}, set()),
     ],
 )
 def test_the_log_and_the_watchdog_can_each_be_switched_off(job, options, files):
     result = job("watched_job", options, size=1, work="faulty", fault="no_fault")
-    assert {path.name for path in result.output.glob("live/rank0/*")} - {"lines"} == files
+    assert {path.name for path in result.output.glob("live/rank0/*")} - {"lines", "censuses"} == files
     assert len(tracekit.load(result.output).step_history()) == (11 if "steps.csv" in files else 0)
 
 

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import os
+import re
 import resource
 import signal
 import sys
@@ -193,21 +194,56 @@ def leaking_in_a_worker():
         pass
 
 
-def killed_by_its_control_group(room_mib):
-    """The group's files are made up, and the job does the kernel's part."""
+def control_group(room_mib):
+    """Its files are made up. Returns a function that says how much of it is taken, and the live folder."""
     from tracekit_collectors import process
+    from tracekit_collectors.recording import monitor
     from tracekit_collectors.runtime import control_groups
 
     group = Path("group")
     group.mkdir()
     (group / "memory.max").write_text(str(room_mib * MIB))
     control_groups.folders = lambda _controller: [group]
+    monitor.SHORTEST_INTERVAL_SECONDS = 0.05
+
+    def take(mib):
+        (group / "next").write_text(f"anon {mib * MIB}")
+        (group / "next").replace(group / "memory.stat")
+
+    return take, Path(process.current().status.stem + ".live")
+
+
+def wait_for(path, pattern):
+    while not (path.exists() and re.search(pattern, path.read_text())):
+        time.sleep(0.02)
+
+
+def killed_by_its_control_group(room_mib):
+    """The job does the kernel's part."""
+    take, live = control_group(room_mib)
     kept = []
     for step, _ in steps(network(), 25):
         kept.append(block(4))  # keeps: killed
-        (group / "memory.stat").write_text(f"anon {4 * MIB * (step + 1)}")
-    log = Path(process.current().status.stem + ".live") / "memory.csv"
-    while not (log.exists() and "\n24,end," in log.read_text() and log.with_name("censuses").exists()):
-        time.sleep(0.05)
-    time.sleep(0.1)
+        take(4 * (step + 1))
+    ballast = block(16)  # Only a notable change is written at once.
+    wait_for(live / "memory.csv", rf"\n25,during,host,\d+,-1,{(room_mib - 100) * MIB}\n")
+    del ballast
+    wait_for(live / "censuses", "kept")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def killed_within_a_step():
+    take, live = control_group(130)
+    for _ in steps(network(), 2):
+        pass
+    outputs = [block(24)]
+    wait_for(live / "memory.csv", r"\n2,during,host")
+    time.sleep(0.3)
+    for count in range(1, 26):
+        outputs.append(block(4))  # keeps: within
+        take(24 + 4 * count)
+        time.sleep(0.03)
+    outputs += [block(4)]  # keeps: within
+    wait_for(live / "memory.csv", rf",-1,{6 * MIB}\n")
+    wait_for(live / "censuses", "outputs")
     os.kill(os.getpid(), signal.SIGKILL)

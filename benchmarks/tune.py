@@ -89,7 +89,7 @@ def measure_missing(jobs, args):
 
 
 def tried(report):
-    trials = (f"{trial['setting']}={trial['value']} {trial['outcome']}" for trial in report["trials"])
+    trials = (f"{trial['setting']} {trial['outcome']}" for trial in report["trials"])
     return report["problem"] or ", ".join(trials) or "nothing tried"
 
 

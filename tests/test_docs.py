@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from tests.support.collected import FORKING
 from tests.support.command import cli, output_of
 from tests.support.places import ROOT
 from tests.support.simulator import DDP, Job, Model, SlowLoader, simulate
@@ -86,17 +85,18 @@ def test_the_example_finding_is_what_the_sample_gives(clone, page):
     assert " ".join(quoted.split()) in " ".join(printed.split())
 
 
-def test_the_tutorial(clone, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+def test_the_tutorial(clone):
+    """`tune` and `bench` make dozens of launches. They have their own tests, on launches that are forked."""
     for words in commands("docs/tutorial.md"):
         if words[1] == "collect":  # five steps instead of twenty
             words[words.index("--skip") + 1], words[words.index("--active") + 1] = "0", "2"
             words += ["--steps", "5"]
-        if words[1] == "collect" and "run1" not in words:  # A real torchrun imports torch three times.
-            at = words.index("torchrun")
-            words[at : words.index("--nproc-per-node") + 1] = [sys.executable, *FORKING.split()]
-        run(words)
-    assert len(list(Path().glob("run[1-4]/iteration_*/rank*.json.gz"))) == 4 * 2
+        if words[1] not in ("tune", "bench"):
+            run(words)
+    assert len(list(Path().glob("run[12]/iteration_*/rank*.json.gz"))) == 2 * 2
+    script = Path("examples/tutorial.py").read_text().splitlines()
+    quoted = re.findall(r"tutorial\.py:(\d+)   (.*)", "".join(blocks("docs/tutorial.md", "")))
+    assert quoted and all(source.removesuffix("...") in script[int(line) - 1] for line, source in quoted)
 
 
 def run_python(page):

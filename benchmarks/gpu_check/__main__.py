@@ -19,13 +19,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracekit
-from benchmarks.gpu_check import checks, memory, peak
+from benchmarks.gpu_check import checks, gains, memory, peak
 from benchmarks.gpu_check.checks import Outcome
 
 JOBS_SCRIPT = Path(__file__).with_name("jobs.py")
 SKIPPED_STEPS = 10
 RECORDED_STEPS = [13, 14, 15]  # after the default two steps of waiting and one of warm-up
-# No job starts after this, and none runs past it, so that the whole check stays under eight minutes.
+# No job starts after this, and none runs past it, so that these jobs stay under eight minutes.
 BUDGET_SECONDS = 430
 LAUNCH_SECONDS = 180  # enough for a first compilation
 ENDING_SECONDS = 10
@@ -76,6 +76,7 @@ CASES = [
     Case("whole_graph", "whole_graph", gpus_needed=1, stop=True),
     Case("whole_graph_nccl", "whole_graph", stop=True, **ON_TWO_GPUS),
 ]
+COMMANDS = ("bench", "tune")  # They have budgets of their own.
 
 
 class Runner:
@@ -214,6 +215,13 @@ def run_cases(cases, runner):
     return rows
 
 
+def run_commands(commands, runner):
+    """The rows of `bench` and `tune`. A trial must not size the batch, or each would train on another."""
+    if commands and not (runner.work / "machine.json").exists():
+        runner.launch("machine", [], 1, "gloo")
+    return [(name, outcome) for name in commands for outcome in gains.judge(name, JOBS_SCRIPT, runner.work)]
+
+
 def report(rows, runner):
     """Markdown that also lines up in a terminal. It holds no path or host name."""
     machine = {"tracekit": tracekit.__version__, "Python": platform.python_version(), "on": platform.system()}
@@ -240,7 +248,9 @@ def report(rows, runner):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES], metavar="JOB")
+    parser.add_argument(
+        "--only", nargs="+", choices=[*(case.name for case in CASES), *COMMANDS], metavar="JOB"
+    )
     parser.add_argument("--work", type=Path, help="an empty or new folder for traces and logs")
     args = parser.parse_args(arguments)
     work = (args.work or Path(tempfile.mkdtemp(prefix="tracekit-gpu-check-"))).absolute()
@@ -249,6 +259,7 @@ def main(arguments=None):
         parser.error(f"{work} is not empty")
     runner = Runner(work)
     rows = run_cases([case for case in CASES if not args.only or case.name in args.only], runner)
+    rows += run_commands([name for name in COMMANDS if not args.only or name in args.only], runner)
     text = report(rows, runner)
     (work / "report.md").write_text(text + "\n")
     print(text, flush=True)

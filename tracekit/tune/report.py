@@ -43,7 +43,7 @@ def verdict(tuning: Tuning) -> str:
         assert ratio is not None
         return (
             f"{settings} the step about {1 - ratio.value:.0%} shorter. That is the product of their ratios: "
-            "there was no time to measure them together."
+            "they were not measured together."
         )
     before, after = tuning.overall.before, tuning.overall.after
     if ratio is None:

@@ -102,15 +102,18 @@ class _Search:
         self._proposed = proposals(run)
 
     def _untried(self) -> list[Proposal]:
-        """Two findings may name the same setting. Only one that has won is tried with another value."""
-        trials = self._tuning.trials
-        tried = {str(trial.proposal) for trial in trials}
-        in_vain = {trial.proposal.setting for trial in trials if trial.outcome != Outcome.KEPT}
+        """A setting is tried again only if it won, and the same finding now asks for another value."""
+
+        def rules_out(trial: Trial, one: Proposal) -> bool:
+            earlier = trial.proposal
+            goes_further = earlier.finding["id"] == one.finding["id"] and earlier.value != one.value
+            return earlier.setting == one.setting and not (trial.outcome == Outcome.KEPT and goes_further)
+
         waiting: dict[str, Proposal] = {}
         for one in self._proposed:
             is_allowed = self._allow_numerics or not one.changes_numerics
-            if is_allowed and str(one) not in tried and one.setting not in in_vain:
-                waiting.setdefault(str(one), one)
+            if is_allowed and not any(rules_out(trial, one) for trial in self._tuning.trials):
+                waiting.setdefault(one.setting, one)
         return list(waiting.values())
 
     def _try(self, waiting: list[Proposal]) -> None:

@@ -166,7 +166,7 @@ def test_every_option_in_an_example_exists():
         for verb, rest in re.findall(
             r"(?:^|`)tracekit (\w+)((?: [^`\n#]*)?)", page.read_text("utf-8"), re.MULTILINE
         ):
-            own = re.split(r" (?:--|torchrun|python|srun) ", rest)[0]
+            own = re.split(r" (?:--|torchrun|python|srun) ", re.sub("'[^']*'", "", rest))[0]
             shown |= {(verb, flag) for flag in re.findall(r" (--?[a-z][\w-]*)", own) if verb in known}
     assert ("diff", "--fail-if") in shown
     assert {(verb, flag) for verb, flag in shown if flag not in {*known[verb], "--help"}} == set()

@@ -141,8 +141,8 @@ def _column(name: str, values: "pd.Series[Any]", meaning: str | None) -> tuple["
         numbers, label, form = numbers / scale, f"{label} ({unit})", "%.2f" if scale > 1 else "%,.0f"
     elif is_share(name):
         numbers, form = 100 * numbers, "%.1f%%"
-    elif (numbers.dropna() % 1 == 0).all():
-        form = "%d"
+    elif (numbers.dropna().round(6) % 1 == 0).all():  # A mean of equal counts may be off in its last bit.
+        form = "%.0f"
     elif magnitudes.max() < 0.1:
         form = "%.2g"  # Two decimals would make them all 0.
     return numbers, st.column_config.NumberColumn(label, help=hint, format=form)

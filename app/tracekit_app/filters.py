@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from tracekit.loaded import Loaded, has_traces, watched_of
+from tracekit.loaded import Loaded, hang_of, has_traces, watched_of
 from tracekit.report.overview import check_chosen
 from tracekit.text import numbers, ranges
 from tracekit_app import url
@@ -50,7 +50,7 @@ def controls(run: Loaded, of_log: bool = False) -> None:
 def _window(run: Loaded) -> int:
     """0 for all of them."""
     windows = sorted(set(kept(Loaded.steps, run)["window"])) if has_traces(run) else []
-    if len(windows) < 2:
+    if len(windows) < (1 if hang_of(run) else 2):  # Choosing a window shows the steps before a hang.
         url.put("window", "")
         return 0
     resets = ("steps", *url.TIED_TO_STEPS)

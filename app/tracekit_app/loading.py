@@ -117,7 +117,7 @@ def traced_part(run: Loaded) -> Loaded:
         watched = watched_of(run)
         has_content = {"Memory": snapshots_of(run) or watched.ranks, "History": watched.series is not None}
         pages = ["Overview", *(page for page, has in has_content.items() if has)]
-        raise NoTrace(f"This run has no trace, which this page needs. What it has is on: {', '.join(pages)}.")
+        raise NoTrace(f"This run has no trace, which this page needs. See {' and '.join(pages)}.")
     return kept(without_hang, run) if hang_of(run) else run
 
 

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from tracekit.job.soundness import can_replay
-from tracekit.loaded import Loaded, has_traces, job_of
+from tracekit.loaded import Loaded, has_traces, job_of, watched_of
 from tracekit.report.whole_job import hidden_by_filter
 from tracekit_app import blocks
 from tracekit_app.loading import kept
@@ -26,6 +26,11 @@ def warnings(run: Loaded, across_ranks: bool = True, side: str = "") -> None:
         st.warning(message)
     if rest := messages[_SHOWN_IN_FULL:]:
         st.expander(f"More warnings ({len(rest)})").warning("\n\n".join(rest))
+
+
+def earlier_than_hang(run: Loaded) -> None:
+    if watched_of(run).hang is not None:
+        blocks.note("These are the steps that were recorded before the hang, which the Overview explains.")
 
 
 def hidden_ranks(run: Loaded) -> None:

@@ -74,6 +74,8 @@ def _show_page(page: Page, runs: list[Offered], loading: dict[str, Any]) -> None
             chosen_part = filters.current()
             run = run if page.shows_log else chosen_part.apply(run)
             command.set_run(chosen.paths, chosen_part, loading)
+            if page.needs_traces:
+                notices.earlier_than_hang(run)
             if not page.shows_warnings:
                 notices.warnings(run, page.across_ranks)
                 notices.hidden_ranks(run)

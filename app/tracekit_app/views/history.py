@@ -58,7 +58,7 @@ def _history(run: Loaded, fresh: Loaded) -> None:
             changes.drop(columns="description"), TABLES["step_changes"], "Slowdowns, drift and spikes"
         )
     else:
-        st.markdown("The step log shows no slowdown, drift or spikes.")
+        st.markdown("No slowdown, drift or recurring spike was found.")
     for name, caption in _WHERE_RECORDED.items():
         if len(rows := fresh.table(name)):
             blocks.grid(rows, TABLES[name], caption)

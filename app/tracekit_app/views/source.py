@@ -33,9 +33,10 @@ def show(run: Loaded, others: Others) -> None:
     peers = {f"rank {peer}": peer for peer in ranks if rank is not None and peer != rank}
     runs = {other.address: other for other in others.runs}
     titles = {key: key for key in (_NOTHING, *peers)} | {key: f"run {one.title}" for key, one in runs.items()}
+    if rank is None and len(ranks) > 1:
+        titles[_NOTHING] = "nothing; for a peer, choose a rank"
     with right:
-        hint = "" if rank is not None or len(ranks) == 1 else " (choose one rank to see it beside another)"
-        beside = url.choice(f"Beside{hint}", "beside", list(titles), title=titles.__getitem__)
+        beside = url.choice("Beside", "beside", list(titles), title=titles.__getitem__)
 
     # The listing is not kept, since the file on disk may change.
     if beside in peers:

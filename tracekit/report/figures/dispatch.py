@@ -119,7 +119,8 @@ def flame(run: Loaded, rank: int) -> Chart | None:
     )
     guide = (
         "Callers stand above what they call, and width is host time. Orange means that the device was idle "
-        "meanwhile, and grey that it was busy. Click a call to zoom in on it, and again to zoom out."
+        "meanwhile, and grey that it was busy. Click a call to zoom in on it, and again to zoom out. "
+        "In a CPU run, compute counts as the device's, and so is left out here."
     )
     return Chart(f"Flame graph of rank {rank}", figure, guide)
 

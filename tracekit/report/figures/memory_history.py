@@ -37,7 +37,7 @@ def over_the_job(run: Loaded) -> Chart | None:
         ]
     return Chart(
         "Memory over the job",
-        style.figure(traces, 300, {"title": "step"}, {"title": unit, "rangemode": "tozero"}),
+        style.figure(traces, 300, {"title": "step"}, {"title": unit, "rangemode": "tozero"}, showlegend=True),
         "What is left at the end of a step, on the rank that ends with most. A line that keeps rising is a "
         "leak, and one that levels off is a cache. The profiled steps take more host memory.",
     )

@@ -45,10 +45,10 @@ def listing(run: Loaded, name: str) -> Listing:
 
 
 def compared_listing(run: Loaded, other: Loaded, name: str) -> Listing:
-    """The rows follow the file of the side that has not been edited since it ran."""
+    """The rows follow the other's file if that is whole, since it is usually the later one."""
     own = source_file(run, name)
     files = [own, source_file(other, _twin(own, line_costs_of(other)))]
-    side = 1 if files[1].is_whole and not own.is_whole else 0
+    side = 1 if files[1].is_whole else 0
     listed, unlisted = files[side], files[1 - side]
     rows = _rows(listed, side)
     checksums = {number: line_checksum(code.strip()) for number, code in listed.code.items()}

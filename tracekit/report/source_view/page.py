@@ -74,8 +74,8 @@ def compared_page(run: Loaded, other: Loaded, name: str, sides: tuple[str, str])
         columns.append(Column("memory change", "In what is alive at the peak.", _memory_change))
     guide = (
         f"Times are per step, with what a line called. The change is {sides[1]} minus {sides[0]}, and a "
-        "small one may be noise. Lines are paired by their code, so they may have moved. A line that waits "
-        "for another rank grows when that rank is slow."
+        f"small one may be noise. The file is that of {sides[found.side]}; lines are paired by their code. "
+        "A line that waits for another rank grows when that rank is slow."
     )
     return SourcePage(_html(found, step_us, columns, list(sides)), _notes(found), guide)
 

@@ -10,12 +10,22 @@ from tracekit.errors import TracekitError
 from tracekit.job.recorded_cells import recorded_cells
 from tracekit.loaded import Loaded, has_traces, job_of, line_costs_of
 from tracekit.report import event_search
-from tracekit.report.figures import dispatch, kernels, ledger, operators, over_time, ranks, timeline, whatif
+from tracekit.report.figures import (
+    dispatch,
+    kernels,
+    ledger,
+    memory,
+    operators,
+    over_time,
+    ranks,
+    timeline,
+    whatif,
+)
 from tracekit.report.figures.style import FEW_RANKS
 from tracekit.report.moment_view import findings_with_moments, moment_view
 from tracekit.report.source_view.files import blamed_rank
 from tracekit_app.control_names import as_on_page
-from tracekit_app.loading import kept, newly_loaded, traced_part
+from tracekit_app.loading import kept, newly_loaded, ranks_shown, traced_part
 
 _MANY_CALLS = 50_000  # of operators; with fewer, every page is quick anyway
 
@@ -26,7 +36,9 @@ def prepare_new_runs() -> None:
 
 
 def _prepare(run: Loaded) -> None:
-    for part in (_moments, _source, _timeline, _within_a_rank, _what_if) if _is_worth_it(run) else ():
+    for part in (
+        (_moments, _source, _timeline, _within_a_rank, _memory, _what_if) if _is_worth_it(run) else ()
+    ):
         with suppress(TracekitError):  # The page will say what is wrong.
             part(traced_part(run))
 
@@ -61,9 +73,21 @@ def _within_a_rank(run: Loaded) -> None:
     kept(ranks.differences, run, rank, peer)
     if (row := kept(kernels.most_uneven, run)) is not None:
         kept(kernels.spread, run, row)
+        kept(kernels.all_ranks, run, row)
+    kept(kernels.top, run, "")
+    kept(kernels.matching, run, "")
+    kept(kernels.keys, run)
     kept(operators.device_time, run, "operators")
     kept(Loaded.table, run, "operators")
     kept(operators.utilisation, run, "")
+
+
+def _memory(run: Loaded) -> None:
+    for fullest in kept(memory.peaks, run)[:1]:
+        one = kept(Loaded.select, run, ranks=(fullest.rank,))
+        kept(memory.over_time, one)
+        kept(memory.at_peak, one, None)
+    kept(Loaded.table, kept(Loaded.select, run, ranks=tuple(ranks_shown(run))), "copies")
 
 
 def _what_if(run: Loaded) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tracekit.diff.breakdown import Breakdown
 from tracekit.diff.changes import CLEAR, MOVED
-from tracekit.model.terms import CAUSE_WORDS, COMM_CAUSES
+from tracekit.model.terms import CAUSE_WORDS, COMM_CAUSES, Cause
 from tracekit.model.vocabulary.kernel_names import is_copy
 from tracekit.text import duration, plural, shorten, signed
 
@@ -133,13 +133,28 @@ def _cause(row: Row, tables: Tables) -> str:
     change = row["change_us"]
     text = f"{_subject(row)} {'rose' if change > 0 else 'fell'} {_from_to(row)}"
     for rows in _candidates(row["cause"], tables):
-        share = rows["change_us"] / change
+        share = rows["change_us"] / change - _share_of_other_causes(row, tables)
         if len(rows) and _MOSTLY[0] < share.max() < _MOSTLY[1]:
             top = rows.loc[share.idxmax()].to_dict()
             phase = f" in {top['phase']}" if "phase" in top else ""
             name = shorten(str(next(iter(top.values()))), _WIDEST_NAME).replace("`", "'")
-            return f"{text}, mostly `{name}`{phase} ({signed(top['change_us'])})."
+            # The row's change is the larger one if it also holds hidden time, or another cause's.
+            is_part = top["change_us"] / change <= 1
+            amount = f" ({signed(top['change_us'])})" if is_part else ""
+            return f"{text}, mostly `{name}`{phase}{amount}."
     return f"{text}."
+
+
+def _share_of_other_causes(row: Row, tables: Tables) -> float:
+    """How much of a collective's change may lie in other causes, as a multiple of this cause's change.
+
+    A collective's exposed time is not split into transfer, wait and bubble.
+    """
+    words = {cause.word for cause in COMM_CAUSES}
+    if row["cause"] not in words:
+        return 0.0
+    others = tables["causes"][tables["causes"]["cause"].isin(words - {row["cause"]})]
+    return float((others["change_us"] / row["change_us"]).clip(lower=0).sum())
 
 
 def _candidates(cause: str, tables: Tables) -> list[pd.DataFrame]:
@@ -152,7 +167,8 @@ def _candidates(cause: str, tables: Tables) -> list[pd.DataFrame]:
         return [kernels[~copies], tables["operators"], tables["classes"]]
     if cause == "host_dispatch":
         return [tables["host"], tables["owners"]]
-    return [tables["collectives"]] if cause in [one.word for one in COMM_CAUSES] else []
+    # The bubble comes from the pipeline's schedule, and no collective explains it.
+    return [tables["collectives"]] if cause in (Cause.COMM_TRANSFER.word, Cause.COMM_WAIT.word) else []
 
 
 def _moves(tables: Tables) -> list[str]:

@@ -55,7 +55,7 @@ class FileGuard:
             return None
         if can_divert and (".tfevents." in name or os.path.exists(self._copies + path)):
             return self._copy(path, keep_content=False)
-        if name.endswith(".lock"):
+        if places.is_lock(path):
             self.creating(path, trial.FILE)
             return None
         if not (text or name.endswith(places.TEXT_SUFFIXES)):
@@ -95,7 +95,7 @@ class FileGuard:
             self.end("write", path)
 
     def removing(self, path: str, verb: str = "remove") -> None:
-        is_ours = self.is_free(path) or path.endswith(".lock") or path in self._journal()
+        is_ours = self.is_free(path) or places.is_lock(path) or path in self._journal()
         if os.path.lexists(path) and not is_ours:
             self.end(verb, path)
 

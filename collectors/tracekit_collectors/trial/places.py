@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+import traceback
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 
+from tracekit_collectors.protocol.trial import is_within
+
 LOG_SUFFIXES = (".log", ".out", ".err", ".csv", ".tsv", ".jsonl")
 # These are text even when they are opened as bytes, as for a copy.
-TEXT_SUFFIXES = (*LOG_SUFFIXES, ".txt", ".json", ".yaml", ".yml", ".toml", ".md", ".py", ".sh")
+TEXT_SUFFIXES = (*LOG_SUFFIXES, ".txt", ".json", ".yaml", ".yml", ".toml", ".md", ".py", ".sh", ".lock")
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".distcp", ".npz", ".npy", ".pkl", ".tar")
 _CHECKPOINT_NAME = re.compile(
     r"(ckpt|checkpoint|snapshot).*|.*(ckpt|checkpoint|snapshot)s?|(global_)?(step|epoch|iter)[-_=]?\d+"
@@ -18,6 +22,7 @@ _CHECKPOINT_NAME = re.compile(
     re.IGNORECASE,
 )
 _MOST_NEIGHBOURS = 1000
+_MOST_LOCK_BYTES = 128
 
 # Libraries' own caches, which a trial fills as any launch does. People keep checkpoints elsewhere in
 # ~/.cache, and beside these folders in HF_HOME and TORCH_HOME.
@@ -25,24 +30,25 @@ _IN_USER_CACHE = ("torch_extensions", "matplotlib", "fontconfig", "pip", "uv", "
 _IN_HOME = (".triton", ".nv", ".cupy", ".deepspeed", ".config/matplotlib", ".config/wandb")
 _IN_HF_HOME = ("hub", "datasets", "modules", "metrics", "evaluate", "assets", "xet")
 _IN_TORCH_HOME = ("hub", "kernels")
-_CACHE_VARIABLES = (
-    "HF_HUB_CACHE",
-    "HF_DATASETS_CACHE",
-    "HF_MODULES_CACHE",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-    "TRITON_CACHE_DIR",
-    "PYTHONPYCACHEPREFIX",
-    "MPLCONFIGDIR",
-    "NUMBA_CACHE_DIR",
-)
-_CACHE_NAME = re.compile(r"/(__pycache__|torchinductor_[^/]+)(/|$)")
+# People point these at a whole scratch folder, checkpoints and all. So only the modules that are listed with
+# a variable may change what is in its folder.
+_CACHE_VARIABLES = {
+    "HF_HUB_CACHE": ("huggingface_hub", "transformers.utils.hub", "datasets"),
+    "HF_DATASETS_CACHE": ("datasets",),
+    "HF_MODULES_CACHE": ("transformers.dynamic_module_utils", "diffusers.utils", "datasets", "evaluate"),
+    "TORCHINDUCTOR_CACHE_DIR": ("torch._inductor", "torch._dynamo", "torch._functorch", "triton"),
+    "TORCH_EXTENSIONS_DIR": ("torch.utils.cpp_extension", "deepspeed.ops"),
+    "TRITON_CACHE_DIR": ("triton", "torch._inductor", "deepspeed.ops"),
+    "PYTHONPYCACHEPREFIX": ("importlib._bootstrap_external", "_frozen_importlib_external"),
+    "MPLCONFIGDIR": ("matplotlib.font_manager", "matplotlib.texmanager"),
+    "NUMBA_CACHE_DIR": ("numba",),
+}
 _resolved = lru_cache(maxsize=None)(os.path.realpath)
 
 
 def is_in_a_cache(path: str) -> bool:
     """The variables are read each time, since scripts set them too."""
-    if _CACHE_NAME.search(path):
+    if "__pycache__" in path.split(os.sep):
         return True
     home, variables = os.path.expanduser("~"), os.environ
     user_cache = variables.get("XDG_CACHE_HOME") or os.path.join(home, ".cache")
@@ -53,8 +59,29 @@ def is_in_a_cache(path: str) -> bool:
         (variables.get("TORCH_HOME") or os.path.join(user_cache, "torch"), _IN_TORCH_HOME),
     )
     caches = [os.path.join(parent, name) for parent, names in groups for name in names]
-    caches += filter(None, map(variables.get, _CACHE_VARIABLES))
-    return (path + os.sep).startswith(tuple(_resolved(cache) + os.sep for cache in caches))
+    if any(is_within(path, _resolved(cache)) for cache in caches):
+        return True
+    if path.startswith(tuple(os.path.join(folder, "torchinductor_") for folder in temporary_folders())):
+        return True
+    return any(
+        variables.get(name) and is_within(path, _resolved(variables[name])) and _is_called_by(modules)
+        for name, modules in _CACHE_VARIABLES.items()
+    )
+
+
+def _is_called_by(modules: tuple[str, ...]) -> bool:
+    """Or by one of their submodules."""
+    prefixes = tuple(f"{module}." for module in modules)
+    callers = traceback.walk_stack(sys._getframe())
+    return any(f"{frame.f_globals.get('__name__')}.".startswith(prefixes) for frame, _ in callers)
+
+
+def is_lock(path: str) -> bool:
+    """It holds at most its owner's name, unlike a package manager's `uv.lock`."""
+    try:
+        return path.endswith(".lock") and os.path.getsize(path) <= _MOST_LOCK_BYTES
+    except OSError:  # It is yet to be made, or a peer has just removed it.
+        return True
 
 
 def temporary_folders() -> set[str]:

@@ -3,10 +3,12 @@
 import os
 import re
 import signal
+from collections.abc import Sequence
 from typing import Any
 
 from tracekit.bench.trials import Ending, Outcome
 from tracekit.text import plural, printable, shorten
+from tracekit_collectors.protocol.source_code import HIDDEN
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|\bMemoryError|can't allocate memory|bad_alloc")
 _KILLED = re.compile(r"Signal 9 \(SIGKILL\)|terminated with signal SIGKILL")
@@ -34,8 +36,9 @@ def failure(outcome: Outcome, *, counts_steps: bool = True) -> str | None:
         )
     if outcome.ending is not Ending.EXITED or not outcome.status:
         return None
-    last_words = _last_words(outcome.log)
-    if _OUT_OF_MEMORY.search(last_words):
+    last_line = _last_line(outcome.log)
+    last_words = _quoted(last_line, outcome.secrets)
+    if _OUT_OF_MEMORY.search(last_line):
         return f"It ran out of memory {when}: {last_words}"
     if outcome.status in (-signal.SIGKILL, 128 + signal.SIGKILL) or _KILLED.search(outcome.log):
         return f"It was killed {when} by SIGKILL, as happens when the host runs out of memory."
@@ -68,7 +71,14 @@ def _when(outcome: Outcome) -> str:
     return f"after {plural(outcome.steps, 'step')}" if outcome.steps else "before its first step"
 
 
-def _last_words(log: str) -> str:
+def _last_line(log: str) -> str:
     errors = [line for line in _ERROR_LINE.findall(log) if not _ECHOES.search(line)]
     lines = errors or log.strip().splitlines() or [""]
-    return shorten(printable(lines[-1].strip()), _LONGEST_QUOTE)
+    return str(lines[-1].strip())
+
+
+def _quoted(line: str, secrets: Sequence[str]) -> str:
+    """An error often repeats the command's words, as argparse does for an option that it does not know."""
+    for secret in secrets:
+        line = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", HIDDEN, line)
+    return shorten(printable(line), _LONGEST_QUOTE)

@@ -5,9 +5,9 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tracekit.bench.processes import (
     start_process,
 )
 from tracekit.bench.workplace import Workplace, command_line
+from tracekit.collect.redact import possible_secrets
 from tracekit.collect.supervise import job_environment
 from tracekit_collectors.protocol import trial
 from tracekit_collectors.protocol.options import Options
@@ -63,6 +64,7 @@ class Outcome:
     quiet_seconds: float = 0.0  # since the last step
     saw_python: bool = False
     log: str = ""
+    secrets: Sequence[str] = ()  # which no quote from the log may show
 
 
 class Trials:
@@ -99,11 +101,12 @@ class Trials:
             **plan,
         )
         environment = job_environment(place.environment(variant, orders), options, staging or folder)
+        secrets = possible_secrets(variant.words, environment)
         watch = _Watch(folder, self._patience)
         try:
             first = self._start(command_line(variant), environment, folder / "output")
         except OSError as error:
-            return Outcome(Ending.EXITED, 0.0, status=127, log=str(error))
+            return Outcome(Ending.EXITED, 0.0, status=127, log=str(error), secrets=secrets)
         try:
             while (ending := self._our_ending() or watch.ending(first)) is None:
                 time.sleep(_POLL_SECONDS)
@@ -112,7 +115,7 @@ class Trials:
             end_all(first, orders.to_json())
             outcome_of_save = next(iter(watch.reports(trial.SAVE)), None)
             place.undo(outcome_of_save and outcome_of_save["path"])
-        outcome = watch.outcome(ending, status)
+        outcome = replace(watch.outcome(ending, status), secrets=secrets)
         shutil.rmtree(folder, ignore_errors=True)
         if ending is not Ending.HUNG:
             self._longest_launch = max(self._longest_launch, outcome.seconds)

@@ -17,6 +17,7 @@ _SHORTEST_SECRET = 6  # Shorter values in the environment, such as `1`, would hi
 _NUMBER = r"[-+]?(?:\d[\d_]{0,14}(?:\.\d{0,15})?|\.\d{1,15})(?:[eE][-+]?\d{1,3})?"  # A longer one is a key.
 _NUMBERS = re.compile(rf"{_NUMBER}(?:[,:]{_NUMBER})*")
 _PROGRAM = re.compile(r"[\w./+-]+")
+_FILE_NAME = re.compile(r"[\w./+-]+\.[a-z]{1,5}")
 _MODULE = re.compile(r"\w+(?:\.\w+)*")
 # With one dash, all that follows two letters may be a value, as in `-pSECRET`.
 _OPTION = re.compile(r"--[A-Za-z][\w.-]{0,63}|-[A-Za-z]{1,2}|--?")
@@ -30,11 +31,7 @@ _SECRET_NAME = re.compile(
 
 
 def redact(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    secrets = {
-        value
-        for name, value in environment.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
-    }
+    secrets = _secret_values(environment)
     words: list[str] = []
     option = ""  # the one whose value the next word may be
     for word in command:
@@ -42,6 +39,26 @@ def redact(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
         words.append(word if is_program else _redact_word(word, option, secrets))
         option = word if _OPTION.fullmatch(word) and word != "--" else ""
     return words
+
+
+def possible_secrets(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """What to hide where the job's output is quoted, the longest first. A missing file's name is none."""
+    words = ["env", *command]  # The first may set a variable.
+    hidden = {
+        word.removeprefix(shown.removesuffix(HIDDEN))
+        for word, shown in zip(words, redact(words, environment), strict=True)
+        if word != shown
+    }
+    values = {one for one in hidden if len(one) >= _SHORTEST_SECRET and not _FILE_NAME.fullmatch(one)}
+    return sorted(values | _secret_values(environment), key=len, reverse=True)
+
+
+def _secret_values(environment: Mapping[str, str]) -> set[str]:
+    return {
+        value
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    }
 
 
 def _redact_word(word: str, option: str, secrets: set[str]) -> str:

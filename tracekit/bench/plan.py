@@ -20,7 +20,10 @@ FIRST_ROUND_SECONDS = 8.0
 LEAST_WARMUP = EARLY_STEP + 1  # The step after the early sample of the parameters pays for it.
 
 # What these start does not inherit our environment, so it could be neither guarded nor ended.
-_STARTS_ELSEWHERE = ("ssh", "sbatch", "qsub", "bsub", "docker", "podman", "kubectl", "sudo", "tmux", "screen")
+STARTS_ELSEWHERE = (
+    *("ssh", "pdsh", "sbatch", "qsub", "bsub"),
+    *("docker", "podman", "kubectl", "sudo", "tmux", "screen"),
+)
 _SHELL_WORD = re.compile(r"[\w./+-]+")
 
 
@@ -45,7 +48,7 @@ class Variant:
             raise TracekitError(f"Command {self.name} is empty. Give the job as you run it, in quotes.")
         starts = [word for before, word in zip(["&&", *words], words, strict=False) if before in ("&&", ";")]
         for program in (Path(word).name for word in starts):
-            if program in _STARTS_ELSEWHERE:
+            if program in STARTS_ELSEWHERE:
                 raise TracekitError(
                     f"Command {self.name} starts the job through {program}, where a trial could not be kept "
                     "from writing checkpoints. Run tracekit inside the container, allocation or host."

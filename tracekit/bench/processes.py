@@ -80,6 +80,12 @@ def has_unguarded_torch(first: Started, folder: Path) -> bool:
     return False
 
 
+def open_files() -> set[str]:
+    """Of all processes on this host that we may look into."""
+    processes = psutil.process_iter(["open_files"])
+    return {file.path for process in processes for file in process.info["open_files"] or ()}
+
+
 @contextmanager
 def ending_signals(handler: Callable[..., None]) -> Iterator[None]:
     """Within the block, Ctrl-C and its kin call `handler`, unless they are ignored, as under nohup."""

@@ -9,12 +9,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tracekit.bench.plan import Variant
+from tracekit.bench.plan import STARTS_ELSEWHERE, Variant
+from tracekit.bench.processes import open_files
 from tracekit.collect.supervise import BOOT_FOLDER
 from tracekit_collectors.protocol import trial
 
 _SHELL_TOOLS = ("rm", "rmdir", "unlink", "mv", "cp", "ln", "rsync", "mkdir")
 _ANNOUNCE = "import sys; from tracekit_collectors.trial.shell_tools import announce; announce(*sys.argv[1:])"
+_REFUSAL = (
+    "A trial may not run {}, since what that starts could not be kept from writing checkpoints. "
+    "Run tracekit inside the container, allocation or host."
+)
 _SETS_PYTHONPATH = re.compile(r"(?<![\w$-])PYTHONPATH=")
 
 
@@ -31,8 +36,13 @@ class Workplace:
             if real := shutil.which(tool):
                 python = shlex.join([sys.executable, "-c", _ANNOUNCE, tool])
                 check = f'PYTHONPATH={shlex.quote(str(BOOT_FOLDER))} {python} "$@" </dev/null'
-                (self._tools / tool).write_text(f'#!/bin/sh\n{check} && exec {shlex.quote(real)} "$@"\n')
-                (self._tools / tool).chmod(0o700)
+                self._add_tool(tool, f'{check} && exec {shlex.quote(real)} "$@"')
+        for tool in filter(shutil.which, STARTS_ELSEWHERE):  # for a script or a launcher that calls them
+            self._add_tool(tool, f"echo {shlex.quote(_REFUSAL.format(tool))} >&2; exit 126")
+
+    def _add_tool(self, name: str, script: str) -> None:
+        (self._tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self._tools / name).chmod(0o700)
 
     def environment(self, variant: Variant, orders: trial.Orders) -> dict[str, str]:
         environment = {**os.environ, **variant.environment, trial.TRIAL_VARIABLE: orders.to_json()}
@@ -40,10 +50,17 @@ class Workplace:
         return environment
 
     def undo(self, save: str | None) -> None:
-        """Removes what the last trial created, but for its logs. `save` is the path that it was to write."""
+        """Removes what the last trial created, but for its logs. `save` is the path that it was to write.
+
+        The trial's processes are gone, so a file that is still open has been taken over by another job.
+        """
         save_folder = None if save is None else os.path.dirname(save)
         kept = []
-        for path, kind in reversed(trial.read_journal(str(self.journal)).items()):
+        created = trial.read_journal(str(self.journal))
+        taken_over = open_files() if {trial.FILE, trial.LOG} & set(created.values()) else set()
+        for path, kind in reversed(created.items()):
+            if path in taken_over:
+                continue
             beside_the_save = save_folder not in (None, self.home) and os.path.dirname(path) == save_folder
             with suppress(OSError):
                 if kind == trial.LOG and not beside_the_save:

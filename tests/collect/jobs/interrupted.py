@@ -131,13 +131,14 @@ def timers_while_inspected(delays):
     _install(signal.SIGALRM, "raising")
     for step in iterations(9):
         for delay in delays if step == 6 else ():
+            began = time.monotonic()
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 while signal.getitimer(signal.ITIMER_REAL)[0]:
                     torch.ones(4).add(1)
-                time.sleep(5)
+                time.sleep(30)
             except TimeoutError:
-                _say("caught")
+                _say("caught" if time.monotonic() - began < 30 else "caught only after the sleep")
         _train_step(model, optimizer)
 
 

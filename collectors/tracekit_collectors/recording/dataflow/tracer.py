@@ -44,6 +44,8 @@ _UNSEEN = frozenset(
     {"replay", "nested_tensor", "_nested_tensor_from_mask", "_nested_tensor_from_tensor_list"}
 )
 _WATCHED = frozenset({*_TAKES_ADDRESS, *_UNSEEN, "_to_dlpack", "_to_dlpack_versioned", "capture_begin"})
+# A signal that we hold back has been delivered already, and so would not interrupt these.
+_BLOCKING = frozenset({"sleep", "acquire", "select", "poll", "waitpid", "read", "recv", "recv_into", "pause"})
 
 Handler = Callable[[FrameType, Any], None]
 
@@ -146,6 +148,8 @@ class Tracer:
             module = function.__module__ or type(function.__self__).__module__
             if function.__name__ in _WATCHED or module.partition(".")[0] not in _CANNOT_SEE_TENSORS:
                 self._safely(self._native_called, frame, function)
+            if signals.held and function.__name__ in _BLOCKING:
+                signals.release(frame)
 
     @signals.cannot_raise
     def _safely(self, handler: Handler, frame: FrameType, argument: Any) -> None:
@@ -153,6 +157,9 @@ class Tracer:
             self.stop()
             return
         try:
+            if sys.getprofile() is None:  # Python removes it when a signal's handler raises inside it.
+                self._give_up("a signal or a Python profiler interrupted them")
+                return
             handler(frame, argument)
             if time.monotonic() > self._next_check:
                 self._next_check = time.monotonic() + _CHECK_SECONDS

@@ -10,6 +10,7 @@ import torch
 from tracekit_collectors.protocol.memory import Block
 from tracekit_collectors.recording.recorder import WindowProbe
 from tracekit_collectors.runtime import host_memory
+from tracekit_collectors.torch_api.allocator import allowed_share
 from tracekit_collectors.torch_api.devices import gpus_in_use
 
 
@@ -37,7 +38,7 @@ def _gpu_limits(gpu: int) -> dict[str, int]:
     """The CUDA context, NCCL and other processes have what is neither free nor the allocator's."""
     try:
         free, capacity = torch.cuda.mem_get_info(gpu)
-        allowed = int(torch.cuda.get_per_process_memory_fraction(gpu) * capacity)
+        allowed = int(allowed_share(gpu) * capacity)
         usable = min(free + torch.cuda.memory_reserved(gpu), allowed)
         highest = torch.cuda.max_memory_allocated(gpu)
     except (RuntimeError, AssertionError):  # A pluggable allocator, such as RMM, keeps no figures.

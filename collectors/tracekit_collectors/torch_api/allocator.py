@@ -77,5 +77,10 @@ class GpuGauge:
 
 def _limit(gpu: int, reserved_bytes: int) -> int:
     free, total = torch.cuda.mem_get_info(gpu)
-    fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(gpu)
-    return int(min(free + reserved_bytes, fraction * total))
+    return int(min(free + reserved_bytes, allowed_share(gpu) * total))
+
+
+def allowed_share(gpu: int) -> float:
+    """Of a GPU that has a context. The allocator may make it the current device, and leave it so."""
+    with torch.cuda.device(gpu):
+        return float(getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(gpu))

@@ -320,9 +320,10 @@ class Session:
                 needed=(upcoming.first_step if upcoming else self._step) + 1,
                 step_rule=self.rule.name,
                 calls=dict(self.rule.calls),
-                gpu=self.status.fields.get("gpu")
-                or self.status.attempt("which GPU trains", training_gpu_name),
             )
+            # Until then, the only context may be a stray one on GPU 0.
+            if self.has_stepped and not self.status.fields.get("gpu"):
+                self.status.fields["gpu"] = self.status.attempt("which GPU trains", training_gpu_name)
             self.status.write()
 
     # A profiler of the script's own. Two at once crash the process, so ours gives way.

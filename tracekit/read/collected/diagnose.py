@@ -6,9 +6,10 @@ from tracekit_collectors.protocol.launch import SAW_PYTHON, SAW_TORCH, UNKNOWN_T
 from tracekit_collectors.protocol.options import Options
 
 NO_TRAINING = "saw 0 steps: no optimizer step or backward pass ran; for inference, use --step-on forward"
+FAILED_EARLY = "the job failed before its first step had ended"
 
 
-def why_no_trace(status: RankStatus, options: Options) -> str:
+def why_no_trace(status: RankStatus, options: Options, *, job_failed: bool = False) -> str:
     steps, needed, calls = status["steps"], status["needed"], status["calls"]
     if status["error"]:
         return f"the collector failed ({status['error']})"
@@ -30,7 +31,7 @@ def why_no_trace(status: RankStatus, options: Options) -> str:
     if calls:
         kind = "pipeline" if "pipeline" in calls else "backward"
         return f"saw {seen}, but no iteration in which every optimizer stepped; try --step-on {kind}"
-    return NO_TRAINING
+    return FAILED_EARLY if job_failed else NO_TRAINING
 
 
 def why_nothing(staging: Staging, options: Options) -> str:

@@ -80,7 +80,8 @@ class Manifests:
         elif self.record["exit_status"] is None and status["ended"] is None:
             state = "running"
         else:
-            state, entry["problem"] = "no_trace", why_no_trace(status, options)
+            job_failed = bool(self.record["exit_status"])
+            state, entry["problem"] = "no_trace", why_no_trace(status, options, job_failed=job_failed)
         if problem := status.get("dataflow", {}).get("problem"):
             entry["not_inspected"] = problem
         return {"status": state, **entry, "files": files}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracekit.read.collected import folder
-from tracekit.read.collected.diagnose import NO_TRAINING, why_no_trace, why_nothing
+from tracekit.read.collected.diagnose import FAILED_EARLY, NO_TRAINING, why_nothing
 from tracekit.read.collected.inspected import pack_dataflow, publish_dataflow
 from tracekit.read.collected.live_folders import LiveFolders
 from tracekit.read.collected.manifests import Manifests
@@ -111,7 +111,7 @@ class Mover:
         if self._staging.exit_status and self._staging.oom_kills:
             reason = "the job failed, and the kernel killed a process for lack of memory while it ran"
         elif self._staging.exit_status and reason == NO_TRAINING:
-            reason = "the job failed before its first step had ended"
+            reason = FAILED_EARLY
         elif self._staging.exit_status:
             reason = f"the job failed; {reason}"
         self._manifests.record["problem"] = reason
@@ -226,8 +226,9 @@ class Mover:
         for rank, status in job.ranks.items():
             messages = list(status["notes"])
             trained = status["steps"] > 0 or job_has_traces
-            if anything and trained and self._manifests.rank_entry(job, status)["status"] == "no_trace":
-                messages.append(f"no trace: {why_no_trace(status, self._options)}")
+            entry = self._manifests.rank_entry(job, status)
+            if anything and trained and entry["status"] == "no_trace":
+                messages.append(f"no trace: {entry['problem']}")
             for message in messages:
                 ranks_by_message.setdefault(message, []).append(rank)
         where = ""

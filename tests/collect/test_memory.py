@@ -52,6 +52,17 @@ def test_a_census_leaves_the_results_alone(job, bare_job):
     assert collected.stdout == bare.stdout != ""
 
 
+@pytest.mark.parametrize("kind", ["returned", "deleted"])
+def test_a_census_keeps_no_tensor_alive(job, kind):
+    assert run(job, "keeping_nothing", kind=kind).stdout == "freed\n"
+
+
+def test_a_census_names_no_key_that_is_data(job):
+    censuses = (run(job, "keyed_by_data").output / "live/rank0/censuses").read_text()
+    assert "by_customer['all']" in censuses
+    assert "alice" not in censuses
+
+
 def test_a_buffer_with_a_bound_is_no_leak(job):
     assert not by_kind(run(job, "leaking", kind="bounded", count=30))
 
@@ -78,7 +89,9 @@ def test_an_evaluation_that_keeps_its_graphs(job):
 
 
 def test_running_out_before_any_step(job):
-    ran_out = by_kind(run(job, "too_large", expect=1))["out_of_memory"]
+    result = run(job, "too_large", expect=1)
+    assert "--step-on" not in (result.output / "manifest.json").read_text()
+    ran_out = by_kind(result)["out_of_memory"]
     assert (blamed(ran_out), ran_out["cause"], ran_out["ranks"]) == ("block", "full", [0])
     assert "asked for 1.00 GiB" in ran_out["title"]
     assert "64.0 MiB of parameters" in ran_out["evidence"]

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import gc
 import os
 import re
 import resource
@@ -10,6 +11,7 @@ import signal
 import sys
 import time
 import types
+import weakref
 from pathlib import Path
 
 import torch
@@ -92,6 +94,37 @@ def leaking(kind, count=40):
             recent.append(block(2))
 
 
+def keeping_nothing(kind):
+    """Prints whether a tensor of the first step, which ends with a census, outlives its variable."""
+    gc.disable()
+    model = network()
+    optimizer = sgd(model)
+
+    def step():
+        logits = block(1)
+        loss_of(model).backward()
+        optimizer.step()
+        return weakref.ref(logits)
+
+    if kind == "returned":
+        reference = step()
+    else:
+        model.eval()
+        vars(model)
+        logits = block(1)
+        reference = weakref.ref(logits)
+        step()
+        del logits
+    print("freed" if reference() is None else "kept")
+
+
+def keyed_by_data():
+    by_customer = {"".join(["ali", "ce"]): [], "all": []}
+    for _ in steps(network(), 14):
+        by_customer["all"].append(block(1))
+        next(iter(by_customer.values())).append(block(1))
+
+
 @uncaught
 def leaking_until_full():
     kept = []
@@ -165,10 +198,22 @@ def gauge_of_a_pretended_gpu():
             "reserved_bytes": {"all": {"current": 900}},
         }
 
+    @contextlib.contextmanager
+    def device(gpu):
+        earlier, cuda.current = cuda.current, gpu
+        yield
+        cuda.current = earlier
+
+    def fraction(gpu):
+        cuda.current = gpu
+        return 1.0
+
     cuda = types.SimpleNamespace(memory_stats_as_nested_dict=stats, mem_get_info=lambda _gpu: (100, 1200))
+    cuda.current, cuda.device, cuda.get_per_process_memory_fraction = 0, device, fraction
     allocator.torch, allocator.gpus_in_use = types.SimpleNamespace(cuda=cuda), lambda: [3]
     gauge = allocator.GpuGauge()
     print([gauge.used_and_room() for _ in range(3)])
+    assert cuda.current == 0
 
 
 class Caching(torch.utils.data.Dataset):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
+import linecache
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ import torch
 
 from tracekit_collectors.recording.owners import instances_of
 from tracekit_collectors.recording.user_lines import USER, FileKinds
-from tracekit_collectors.runtime.local_variables import local_variables
+from tracekit_collectors.runtime.local_variables import local_variables, shares_snapshot
 from tracekit_collectors.torch_api import autograd_graph, inspection
 
 MOST_VISITS = 30_000  # A model of a thousand modules takes some 5,000.
@@ -87,7 +88,7 @@ class Search:
 
     def _add_frame(self, frame: FrameType) -> None:
         code = frame.f_code
-        if sys.version_info < (3, 11) or str(frame.f_globals.get("__name__")).startswith(_OURS):
+        if sys.version_info < (3, 11) or is_ours(frame) or shares_snapshot(code):
             return
         file = self._users_file(code.co_filename)
         if file or code.co_name != MODULE_SCOPE:
@@ -142,8 +143,11 @@ class Search:
         ):
             keys = list(dict.keys(value))
             if all(type(key) is str and key.isidentifier() for key in keys):  # as `history["loss"]`
+                source = "".join(linecache.getlines(variable.file))
                 for key, item in zip(keys, items):  # noqa: B905
-                    self._add(item, variable._replace(key=variable.key or key))
+                    # Any other key is the job's data, such as a customer's name.
+                    is_written = f'["{key}"]' in source or f"['{key}']" in source
+                    self._add(item, variable._replace(key=variable.key or (key if is_written else "")))
                 return
         kinds = set(map(type, items))
         is_structure = any(issubclass(kind, (torch.nn.Module, torch.nn.Parameter)) for kind in kinds)
@@ -182,6 +186,10 @@ class Search:
         else:  # an iterator, a bound method, or an object with slots
             for part in gc.get_referents(value)[:MOST_FIELDS]:
                 self._add(part, variable)
+
+
+def is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(_OURS)
 
 
 def attributes(value: Any) -> dict[str, Any]:

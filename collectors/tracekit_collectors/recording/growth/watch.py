@@ -16,6 +16,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from types import FrameType
 from typing import Any
 
 from tracekit_collectors.protocol.live import RankFolder
@@ -33,6 +34,7 @@ from tracekit_collectors.protocol.memory_log import (
 from tracekit_collectors.recording import loader_workers
 from tracekit_collectors.recording.growth import overrun
 from tracekit_collectors.recording.growth.census import Censuses
+from tracekit_collectors.recording.growth.variables import is_ours
 from tracekit_collectors.recording.recorder import EndedStep, Rank
 from tracekit_collectors.runtime import host_memory, signals
 from tracekit_collectors.runtime.frames import stack_of
@@ -129,7 +131,7 @@ class GrowthWatch:
 
     def _take_census(self, trigger: _Trigger, readings: list[Reading]) -> None:
         began, reading = time.thread_time(), readings[0]
-        frames = stack_of(threading.get_ident())
+        frames = _jobs_frames()
         is_final = reading.taken == DURING
         take = partial(self._censuses.take, frames, reading.step, is_final=is_final)
         self._keep(DURING if is_final else AT_END, self._rank.status.attempt("what holds the memory", take))
@@ -156,7 +158,7 @@ class GrowthWatch:
         if described["place"] == WORKERS:
             self._ask_workers(step)
             return {**described, "step": step}
-        take = partial(self._censuses.take, [*reversed(frames), *stack_of(threading.get_ident())], step)
+        take = partial(self._censuses.take, [*reversed(frames), *_jobs_frames()], step)
         census = self._rank.status.attempt("what held the memory", partial(take, is_final=True))
         return {**described, "step": step, "census": census}
 
@@ -227,6 +229,15 @@ class GrowthWatch:
             earlier_step, self._asked_at[census["pid"]] = self._asked_at.get(census["pid"]), step
             self._keep(WORKERS, {**census, "step": step, "earlier_step": earlier_step})
         self._asked_at = {pid: at for pid, at in self._asked_at.items() if pid in firsts}
+
+
+def _jobs_frames() -> list[FrameType]:
+    """Of this thread, innermost first.
+
+    A frame of ours that held a list with itself in it would be a cycle. That would keep the job's frames, and
+    their tensors, until Python collects garbage, which many jobs switch off.
+    """
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_ours(frame)]
 
 
 @functools.cache

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-import resource
 from pathlib import Path
 
 from tracekit_collectors.runtime import control_groups
 
 _FIGURE = re.compile(rb"^(RssAnon|RssShmem|VmSize|VmData|Private_Dirty):\s+(\d+) kB", re.MULTILINE)
-_LIMITS = {b"VmSize": resource.RLIMIT_AS, b"VmData": resource.RLIMIT_DATA}
 
 
 def _figures(pid: int, file: str) -> dict[bytes, int]:
@@ -20,7 +18,10 @@ def _figures(pid: int, file: str) -> dict[bytes, int]:
 def used_and_room(pid: int = 0) -> tuple[int, int | None]:
     """Its resident bytes that are no file's, and what `ulimit` leaves it. Raises OSError if it is gone."""
     figures = _figures(pid, "status")
-    limits = {name: resource.prlimit(pid, kind)[0] for name, kind in _LIMITS.items() if name in figures}
+    import resource  # Windows has none, and does not get this far.
+
+    kinds = {b"VmSize": resource.RLIMIT_AS, b"VmData": resource.RLIMIT_DATA}
+    limits = {name: resource.prlimit(pid, kind)[0] for name, kind in kinds.items() if name in figures}
     rooms = [max(limit - figures[name], 0) for name, limit in limits.items() if limit >= 0]
     return figures.get(b"RssAnon", 0) + figures.get(b"RssShmem", 0), min(rooms, default=None)
 

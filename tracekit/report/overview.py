@@ -32,7 +32,7 @@ from tracekit.report.judged_steps import left_out_text, only_warm_up_text, step_
 from tracekit.report.needless import unchecked_text, useful_text
 from tracekit.report.throughput import NOTHING_GIVEN, Given, basis_of, compute_bound_text, throughput_text
 from tracekit.tables.host.host import profiling_slowdown
-from tracekit.text import duration, numbered, plural, ranges, rank_list
+from tracekit.text import duration, numbered, plural, rank_list
 
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
@@ -197,7 +197,7 @@ def _steps_text(run: Loaded) -> str:
     # Ranks may flag a step differently, and the fullest account is given.
     by_step = reasons.groupby(left_out["step"]).agg(lambda words: max(words, key=len))
     parts = [
-        f"{ranges(numbers.index, 4)} left out: {reason or 'flagged on another rank'}"
+        f"{numbered('step', numbers.index)} left out: {reason or 'flagged on another rank'}"
         for reason, numbers in by_step.groupby(by_step, sort=False)
     ]
     return f"{text} ({'; '.join(parts)})" if parts else text

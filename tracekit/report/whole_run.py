@@ -165,9 +165,9 @@ def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
         return overview.about(run, given)
     watched = watched_of(run)
     source = (
-        f"The live files of {plural(len(watched.ranks), 'rank')}."
+        f"This rests on the logs that `collect` kept of {plural(len(watched.ranks), 'rank')}."
         if watched.ranks
-        else f"The flight-recorder dumps of {plural(watched.dump_count, 'rank')}."
+        else f"This rests on the flight-recorder dumps of {plural(watched.dump_count, 'rank')}."
     )
     if has_traces(run):
         return f"{source} For the steps that were recorded before the hang, add --window 1."

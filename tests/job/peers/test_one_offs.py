@@ -30,7 +30,7 @@ def test_one_slow_step_is_named_and_costs_no_other_step(tmp_path, backend, ranks
         "Step 3 took 300 ms, and is left out as a one-off. Waiting for the host took 200 ms longer" in verdict
     )
     assert ("on rank 1," in verdict) == (ranks == 2)
-    assert "3 left out" in overview.about(run)
+    assert "step 3 left out" in overview.about(run)
     assert overview.ledger_rows(run, 8)["step_us"].tolist() == pytest.approx([100_100] * ranks, rel=0.001)
     assert run.ledger()["step_us"].tolist() == pytest.approx([100_100] * ranks, rel=0.001)
     assert run.steps().query("step == 3")["flags"].tolist() == [["one_off"]] * ranks

@@ -54,8 +54,8 @@ def _launch(request):
     sys.path.insert(0, boot)
     sys.modules.pop("sitecustomize", None)
     __import__("sitecustomize")
-    print(os.getpid(), flush=True)
     log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    print(os.getpid(), flush=True)  # The log must be there by now, as it is after `start_process`.
     for number in (1, 2):
         os.dup2(log, number)
     torch.seed()  # as in a new process

@@ -91,22 +91,103 @@ static Numbers grown(Numbers old) {
     return table;
 }
 
-int64_t number_values(Vector values, int64_t *codes, int64_t *first) {
+/* The number of `value`, which is given the next one if it is new. -1 if memory runs out. */
+static inline int64_t number_of(Numbers *table, int64_t value, int64_t *count) {
+    Slot *slot = slot_for(*table, value);
+    if (slot->number) return slot->number - 1;
+    *slot = (Slot){value, ++*count};
+    if (2 * *count > (int64_t)1 << table->bits) *table = grown(*table);
+    return table->slots ? *count - 1 : -1;
+}
+
+static Numbers new_numbers(void) {
     enum { FIRST_BITS = 10 };
-    const int64_t *value = values.data;
-    Numbers table = {calloc(1 << FIRST_BITS, sizeof(Slot)), FIRST_BITS};
-    int64_t count = 0;
-    for (size_t row = 0; table.slots && row < values.count; row++) {
-        Slot *slot = slot_for(table, value[row]);
-        bool is_new = !slot->number;
-        if (is_new) {
-            first[count++] = (int64_t)row;
-            *slot = (Slot){value[row], count};
+    return (Numbers){calloc(1 << FIRST_BITS, sizeof(Slot)), FIRST_BITS};
+}
+
+/* Writes each row's keys as the digits of one number. It wraps, but rows that differ still do. */
+static void combine(const Digit *digits, size_t digit_count, size_t from, size_t rows, uint64_t *combined) {
+    for (size_t row = 0; row < rows; row++) combined[row] = 0;
+    for (const Digit *digit = digits; digit < digits + digit_count; digit++) {
+        uint64_t place = digit->place, least = (uint64_t)digit->least;
+#define ADD_DIGIT(type) \
+    for (size_t row = 0; row < rows; row++) \
+    combined[row] += place * ((uint64_t)((const type *)digit->key.data)[from + row] - least)
+        if (digit->key.item_size == 1) ADD_DIGIT(int8_t);
+        else if (digit->key.item_size == 4) ADD_DIGIT(int32_t);
+        else ADD_DIGIT(int64_t);
+    }
+}
+
+int64_t number_rows(const Digit *digits, size_t digit_count, uint64_t possible, Vector codes, int64_t *first) {
+    enum { BLOCK = 1024 }; /* rows whose combined keys stay in the fastest cache */
+    uint64_t combined[BLOCK];
+    int64_t *code = codes.data, count = 0;
+    /* Where few combinations are possible, each has a place of its own, and nothing is hashed. */
+    bool is_dense = possible <= 4 * codes.count && codes.count < INT32_MAX;
+    int32_t *dense = is_dense ? calloc(possible + 1, sizeof *dense) : NULL;
+    Numbers table = new_numbers();
+    for (size_t from = 0; table.slots && from < codes.count; from += BLOCK) {
+        size_t rows = codes.count - from < BLOCK ? codes.count - from : BLOCK;
+        combine(digits, digit_count, from, rows, combined);
+        for (size_t row = 0; table.slots && row < rows; row++) {
+            int64_t before = count;
+            if (dense && combined[row] < possible) {
+                if (!dense[combined[row]]) dense[combined[row]] = (int32_t)++count;
+                code[from + row] = dense[combined[row]] - 1;
+            } else {
+                code[from + row] = number_of(&table, (int64_t)combined[row], &count);
+            }
+            if (count > before) first[before] = (int64_t)(from + row);
         }
-        codes[row] = slot->number - 1;
-        if (is_new && 2 * count > (int64_t)1 << table.bits) table = grown(table);
+    }
+    free(dense);
+    if (!table.slots) return -1;
+    free(table.slots);
+    return count;
+}
+
+int64_t number_paths(Vector parents, const int32_t *name, int32_t deepest, int64_t *path, int64_t *first, int32_t *depth) {
+    const int32_t *parent = parents.data;
+    Numbers table = new_numbers();
+    int64_t count = 0;
+    for (size_t span = 0; table.slots && span < parents.count; span++) {
+        int32_t above = parent[span];
+        if (above >= 0 && (size_t)above >= span) {
+            free(table.slots);
+            return -2;
+        }
+        int64_t outer = above < 0 ? -1 : path[above], before = count;
+        int32_t outer_depth = outer < 0 ? 0 : depth[outer];
+        path[span] = outer_depth == deepest ? outer : number_of(&table, (outer + 1) << 32 | (uint32_t)name[span], &count);
+        if (count > before) first[before] = (int64_t)span, depth[before] = outer_depth + 1;
     }
     if (!table.slots) return -1;
     free(table.slots);
     return count;
+}
+
+bool pick_rows(Vector values, Vector index, const void *missing, void *picked) {
+    int64_t size = (int64_t)values.count;
+    if (!size) values.data = (void *)missing;
+    bool is_valid = true;
+    /* It reads row 0 for a missing one, and then chooses, since a branch would often be mispredicted. */
+#define PICK(value_type, index_type) \
+    for (size_t row = 0; row < index.count; row++) { \
+        int64_t wanted = ((const index_type *)index.data)[row]; \
+        uint64_t is_there = -(uint64_t)((uint64_t)wanted < (uint64_t)size); \
+        uint64_t found = ((const value_type *)values.data)[(uint64_t)wanted & is_there]; \
+        ((value_type *)picked)[row] = (value_type)((found & is_there) | (*(const value_type *)missing & ~is_there)); \
+        is_valid &= (uint64_t)wanted + 1 <= (uint64_t)size + 1; \
+    }
+#define PICK_BY(index_type) \
+    if (values.item_size == 1) PICK(uint8_t, index_type) \
+    else if (values.item_size == 4) PICK(uint32_t, index_type) \
+    else PICK(uint64_t, index_type)
+    if (index.item_size == 4) {
+        PICK_BY(int32_t)
+    } else {
+        PICK_BY(int64_t)
+    }
+    return is_valid;
 }

@@ -83,15 +83,12 @@ static PyObject *scan(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-/* The loops below keep the GIL. They take milliseconds, and no other thread then changes their arrays. */
-
 typedef struct {
-    const char *code, *name; /* as numpy has them */
-    size_t size;
+    const char *codes, *name; /* as numpy has them */
 } Type;
 
-static const Type INT32 = {"<i4", "int32", 4}, INT64 = {"<i8", "int64", 8}, FLOAT64 = {"<f8", "float64", 8};
-static const Type BOOL = {"|b1", "bool", 1};
+static const Type INT32 = {"<i4", "int32"}, INT64 = {"<i8", "int64"}, FLOAT64 = {"<f8", "float64"}, BOOL = {"|b1", "bool"};
+static const Type INDEX = {"<i4 <i8", "int32 or int64"}, SIGNED = {"|b1 |i1 <i4 <i8", "bool, int8, int32 or int64"};
 
 /* Through numpy's array interface, because the buffer protocol joined the stable ABI only in Python 3.11. */
 static bool vector_of(PyObject *array, Type wanted, bool written, Vector *vector) {
@@ -106,9 +103,10 @@ static bool vector_of(PyObject *array, Type wanted, bool written, Vector *vector
     int read_only;
     bool fits = fields && PyArg_ParseTuple(fields, "s(n)(Op)O", &type, &count, &address, &read_only, &strides);
     if (fits) {
-        *vector = (Vector){PyLong_AsVoidPtr(address), (size_t)count};
-        fits = !PyErr_Occurred() && !strcmp(type, wanted.code) && strides == Py_None &&
-               !(written && read_only) && (!count || (uintptr_t)vector->data % wanted.size == 0);
+        fits = strlen(type) == 3 && strstr(wanted.codes, type);
+        *vector = (Vector){PyLong_AsVoidPtr(address), (size_t)count, fits ? (size_t)(type[2] - '0') : 0};
+        fits = fits && !PyErr_Occurred() && strides == Py_None && !(written && read_only) &&
+               (!count || (uintptr_t)vector->data % vector->item_size == 0);
     }
     Py_XDECREF(fields);
     Py_XDECREF(interface);
@@ -161,7 +159,10 @@ static PyObject *py_edge_order(PyObject *Py_UNUSED(module), PyObject *args) {
         !vector_of(given[2], INT32, true, &out))
         return NULL;
     if (target.count != source.count || out.count != source.count) return lengths_differ();
-    int64_t outcome = edge_order((Graph){source.data, target.data, source.count, (size_t)node_count}, out.data);
+    int64_t outcome;
+    Py_BEGIN_ALLOW_THREADS /* The rules run meanwhile. No other thread has these arrays yet. */
+    outcome = edge_order((Graph){source.data, target.data, source.count, (size_t)node_count}, out.data);
+    Py_END_ALLOW_THREADS
     return outcome < 0 ? graph_error(outcome) : PyLong_FromLongLong(outcome);
 }
 
@@ -203,16 +204,59 @@ static PyObject *py_nearest_wanted(PyObject *Py_UNUSED(module), PyObject *args) 
     return Py_BuildValue("");
 }
 
-static PyObject *py_number_values(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *given[3];
-    Vector values, codes, first;
-    if (!PyArg_ParseTuple(args, "OOO", &given[0], &given[1], &given[2]) ||
-        !vector_of(given[0], INT64, false, &values) || !vector_of(given[1], INT64, true, &codes) ||
-        !vector_of(given[2], INT64, true, &first))
+static PyObject *py_number_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { MOST_DIGITS = 64 }; /* each at least doubles the combinations */
+    PyObject *keys, *given[2];
+    unsigned long long possible, place;
+    long long least;
+    Vector codes, first;
+    Digit digits[MOST_DIGITS];
+    if (!PyArg_ParseTuple(args, "O!KOO", &PyTuple_Type, &keys, &possible, &given[0], &given[1]) ||
+        !vector_of(given[0], INT64, true, &codes) || !vector_of(given[1], INT64, true, &first))
         return NULL;
-    if (codes.count != values.count || first.count != values.count) return lengths_differ();
-    int64_t count = number_values(values, codes.data, first.data);
+    if (PyTuple_Size(keys) > MOST_DIGITS) return PyErr_Format(PyExc_ValueError, "there are too many keys");
+    for (Py_ssize_t at = 0; at < PyTuple_Size(keys); at++) {
+        PyObject *key;
+        if (!PyArg_Parse(PyTuple_GetItem(keys, at), "(OLK)", &key, &least, &place) ||
+            !vector_of(key, SIGNED, false, &digits[at].key))
+            return NULL;
+        if (digits[at].key.count != codes.count) return lengths_differ();
+        digits[at].least = least, digits[at].place = place;
+    }
+    if (first.count != codes.count) return lengths_differ();
+    int64_t count = number_rows(digits, (size_t)PyTuple_Size(keys), possible, codes, first.data);
     return count < 0 ? PyErr_NoMemory() : PyLong_FromLongLong(count);
+}
+
+static PyObject *py_number_paths(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[5];
+    int deepest;
+    Vector parents, name, path, first, depth;
+    if (!PyArg_ParseTuple(args, "OOiOOO", &given[0], &given[1], &deepest, &given[2], &given[3], &given[4]) ||
+        !vector_of(given[0], INT32, false, &parents) || !vector_of(given[1], INT32, false, &name) ||
+        !vector_of(given[2], INT64, true, &path) || !vector_of(given[3], INT64, true, &first) ||
+        !vector_of(given[4], INT32, true, &depth))
+        return NULL;
+    size_t spans = parents.count;
+    if (name.count != spans || path.count != spans || first.count != spans || depth.count != spans) return lengths_differ();
+    if (spans >= INT32_MAX) return PyErr_Format(PyExc_OverflowError, "there are too many spans");
+    int64_t count = number_paths(parents, name.data, deepest, path.data, first.data, depth.data);
+    if (count == -2) return PyErr_Format(PyExc_ValueError, "a parent does not come before its child");
+    return count < 0 ? PyErr_NoMemory() : PyLong_FromLongLong(count);
+}
+
+static PyObject *py_pick_rows(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given[4];
+    Vector values, index, missing, out;
+    if (!PyArg_ParseTuple(args, "OOOO", &given[0], &given[1], &given[2], &given[3]) ||
+        !vector_of(given[0], SIGNED, false, &values) || !vector_of(given[1], INDEX, false, &index) ||
+        !vector_of(given[2], SIGNED, false, &missing) || !vector_of(given[3], SIGNED, true, &out))
+        return NULL;
+    if (missing.item_size != values.item_size || out.item_size != values.item_size)
+        return PyErr_Format(PyExc_TypeError, "the arrays differ in type");
+    if (out.count != index.count || missing.count != 1) return lengths_differ();
+    if (!pick_rows(values, index, missing.data, out.data)) return PyErr_Format(PyExc_IndexError, "a row is out of range");
+    return Py_BuildValue("");
 }
 
 static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -232,7 +276,9 @@ static PyMethodDef functions[] = {
     {"count_points", py_count_points, METH_VARARGS, NULL},
     {"span_parents", py_span_parents, METH_VARARGS, NULL},
     {"nearest_wanted", py_nearest_wanted, METH_VARARGS, NULL},
-    {"number_values", py_number_values, METH_VARARGS, NULL},
+    {"number_rows", py_number_rows, METH_VARARGS, NULL},
+    {"number_paths", py_number_paths, METH_VARARGS, NULL},
+    {"pick_rows", py_pick_rows, METH_VARARGS, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -39,11 +39,34 @@ def span_parents(end: NDArray[Any], out: NDArray[Any], /) -> None:
 def nearest_wanted(parent: NDArray[Any], wanted: NDArray[Any], out: NDArray[Any], /) -> None:
     """`nesting.nearest_wanted`, from contiguous int32 and bool to int32."""
 
-def number_values(values: NDArray[Any], codes: NDArray[Any], first: NDArray[Any], /) -> int:
-    """`arrays.group` for one key. Gives the number of codes.
+def number_rows(
+    digits: tuple[tuple[NDArray[Any], int, int], ...],
+    possible: int,
+    codes: NDArray[Any],
+    first: NDArray[Any],
+    /,
+) -> int:
+    """`arrays.group`. A digit is a key, its least value and its place value. Gives the number of codes.
 
-    The arrays are contiguous int64, and equally long. `codes` may be `values` itself.
+    The arrays are contiguous and equally long. Keys are bool, int8, int32 or int64, and the others int64.
     """
+
+def number_paths(
+    parent: NDArray[Any],
+    name: NDArray[Any],
+    deepest: int,
+    path: NDArray[Any],
+    first: NDArray[Any],
+    depth: NDArray[Any],
+    /,
+) -> int:
+    """The numbering of `paths.build_paths`, in order of appearance. Gives the number of paths.
+
+    The arrays are contiguous and equally long: int32, int32, int64, int64 and int32.
+    """
+
+def pick_rows(values: NDArray[Any], index: NDArray[Any], missing: NDArray[Any], out: NDArray[Any], /) -> None:
+    """`arrays.pick`, for contiguous bool, int8, int32 or int64 values, and an int32 or int64 index."""
 
 def keep_freed_memory() -> None:
     """Has glibc keep up to 256 MB of freed memory for reuse. With another C library it does nothing."""

@@ -34,8 +34,8 @@ class Recipe:
     def activity(self, trace: Trace, file: TraceFile) -> Activity:
         return Activity(trace, self.rules, self.step_marker, _inspected(trace, file))
 
-    def activities(self, file: TraceFile) -> Iterator[Activity]:
-        return (self.activity(trace, file) for trace in self.cache.traces(file))
+    def activities(self, file: TraceFile, *, is_first_pass: bool = False) -> Iterator[Activity]:
+        return (self.activity(trace, file) for trace in self.cache.traces(file, is_first_pass=is_first_pass))
 
     def key(self, what: str) -> str:
         return repr((what, self.rules, self.step_marker))
@@ -47,7 +47,7 @@ class Recipe:
 
         def build() -> list[Summary]:
             summaries = []
-            for activity in self.activities(file):
+            for activity in self.activities(file, is_first_pass=True):
                 own = account(activity)
                 summaries.append(summarise(activity, own))
                 if with_graphs:

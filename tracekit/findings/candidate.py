@@ -3,6 +3,7 @@
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracekit.findings.claims import removed
@@ -11,8 +12,9 @@ from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import if_only_once
 from tracekit.job.account.user_lines import LineTime, costliest_lines
 from tracekit.job.comparison import is_near_worst
-from tracekit.job.counted_steps import job_steps, means_by_rank
+from tracekit.job.counted_steps import counted_step_count, job_steps, means_by_rank
 from tracekit.job.job import Job
+from tracekit.model.columns import Array
 from tracekit.text import duration, plural, rank_list
 
 _WORTH_A_MENTION = 0.01  # of the time that a finding names
@@ -29,17 +31,18 @@ class Candidate:
     def __init__(self, job: Job, cells: pd.DataFrame, amount: str = "time_ns") -> None:
         self.job, self.cells, self.amount = job, cells, amount
         means = means_by_rank(job, cells, [name for name in (amount, "profiler_ns") if name in cells])
-        self._profiler_ns = pd.Series(means.get("profiler_ns", 0.0), job.ranks)
+        profiler_ns = means.get("profiler_ns", np.zeros(len(job.ranks)))
         # All of that cost is taken off, since what the device hid of it still used up the host's lead.
-        self.by_rank = (pd.Series(means[amount], job.ranks) - self._profiler_ns).clip(lower=0)
-        self.ranks = worst_first(self.by_rank)
-        self.time_ns = float(self.by_rank[self.ranks].mean())
-        self.worst_ns = float(self.by_rank.max())
+        own_ns = np.maximum(means[amount] - profiler_ns, 0)
+        listed = _worst_first(own_ns)
+        self.by_rank = pd.Series(own_ns, job.ranks)
+        self.ranks = [job.ranks[place] for place in listed]
+        self.time_ns, self.worst_ns = float(own_ns[listed].mean()), float(own_ns.max())
+        self._profiler_ns: Array = profiler_ns[listed]
 
     @property
     def exceeds_noise(self) -> bool:
-        profiler_ns = self._profiler_ns[self.ranks[0]]
-        return exceeds_noise(self.job, self.worst_ns + profiler_ns, profiler_ns)
+        return exceeds_noise(self.job, self.worst_ns + self._profiler_ns[0], self._profiler_ns[0])
 
     @cached_property
     def sites(self) -> tuple[LineTime, ...]:
@@ -54,9 +57,8 @@ class Candidate:
     @property
     def in_steps(self) -> str:
         """`2 of 3 steps`: those in which any rank has some of it."""
-        steps = job_steps(self.job)
-        counted = steps["key"][steps["counted"]].nunique()
-        return f"{steps['key'][self.by_step.index].nunique()} of {plural(counted, 'step')}"
+        with_some = job_steps(self.job)["key"][self.by_step.index].nunique()
+        return f"{with_some} of {plural(counted_step_count(self.job), 'step')}"
 
     @property
     def where(self) -> str:
@@ -75,7 +77,7 @@ class Candidate:
     @property
     def profiler_note(self) -> str:
         """Says what was left out of the times; '' where that is too little to notice."""
-        profiler_ns = self._profiler_ns[self.ranks].mean()
+        profiler_ns = self._profiler_ns.mean()
         if profiler_ns < _WORTH_A_MENTION * self.time_ns:
             return ""
         is_measured = all(file.summary.profiler_cost.measured for file in self.job.files)
@@ -100,5 +102,9 @@ class Candidate:
 
 def worst_first(by_rank: "pd.Series[float]") -> list[int]:
     """The ranks that have a fair part of the largest value."""
-    affected = by_rank[is_near_worst(by_rank)]
-    return [int(rank) for rank in affected.sort_values(ascending=False, kind="stable").index]
+    return [int(rank) for rank in by_rank.index[_worst_first(by_rank.to_numpy())]]
+
+
+def _worst_first(ns: Array) -> Array:
+    order = np.argsort(-ns, kind="stable")
+    return np.asarray(order[is_near_worst(ns[order], np.nanmax(ns, initial=0))])

@@ -8,6 +8,10 @@ from tracekit.job.comm.representatives import MOST_RANKS_REPLAYED, representativ
 from tracekit.job.job import Job
 
 
+def is_replayed_whole(job: Job) -> bool:
+    return len(job.ranks) <= MOST_RANKS_REPLAYED
+
+
 def for_replay(
     job: Job, suspects: list[Suspect], find: Callable[[Job], list[Suspect]]
 ) -> tuple[Job, list[Suspect]]:
@@ -15,9 +19,7 @@ def for_replay(
 
     The whole job is replayed after all, unless the representatives show every fault that has a repair.
     """
-    small = None
-    if len(job.ranks) > MOST_RANKS_REPLAYED:
-        small = representatives(job, [suspect.ranks for suspect in suspects])
+    small = None if is_replayed_whole(job) else representatives(job, [suspect.ranks for suspect in suspects])
     if small is None:
         return job, suspects
     unpaired = find(small)

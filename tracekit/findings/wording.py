@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.counted_steps import counted_step_count, job_steps, mean_step_ns
 from tracekit.job.job import Job
 from tracekit.model.columns import Array
 from tracekit.model.sites import Site, SiteKind
@@ -20,7 +20,7 @@ def if_only_once(job: Job, step_indices: Array) -> str:
     """The end of a title whose time per step was all lost in one of several steps; otherwise empty."""
     steps = job_steps(job)
     affected = steps.iloc[step_indices]
-    step_count = steps["key"][steps["counted"]].nunique()
+    step_count = counted_step_count(job)
     if affected["key"].nunique() != 1 or step_count == 1:
         return ""
     step = affected["step"].iloc[0]

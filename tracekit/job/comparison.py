@@ -1,6 +1,7 @@
 """The one comparison of a step with another: that of a peer, or a usual step of the same rank."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,6 @@ def excess_share(
     return share
 
 
-def is_near_worst(ns: "pd.Series[float]", worst_ns: "pd.Series[float] | None" = None) -> "pd.Series[bool]":
+def is_near_worst(ns: Any, worst_ns: Any = None) -> Any:
     """Which ranks or threads are named beside the worst. That is the largest of `ns`, unless it is given."""
     return ns >= _SHARE_OF_WORST * (ns.max() if worst_ns is None else worst_ns)

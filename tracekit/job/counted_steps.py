@@ -115,10 +115,21 @@ def _early_steps(job: Job, steps: pd.DataFrame) -> tuple["pd.Series[bool]", "pd.
     return steps["key"].isin(warming), steps["key"].isin(odd) & starts_of_runs(steps["file"].to_numpy())
 
 
+@once
+def counted_steps(job: Job) -> pd.DataFrame:
+    """The rows of `job_steps(job)` that count, under their step index."""
+    steps = job_steps(job)
+    return steps[steps["counted"]]
+
+
+def counted_step_count(job: Job) -> int:
+    """A step counts once, on however many ranks it ran."""
+    return int(counted_steps(job)["key"].nunique())
+
+
 def only_warm_up(job: Job) -> bool:
     """Whether no steady step is left to count."""
-    steps = job_steps(job)
-    return bool(steps["warm_up"][steps["counted"]].all())
+    return bool(counted_steps(job)["warm_up"].all())
 
 
 def weights(job: Job, step_index: "pd.Series[int] | Array") -> Array:
@@ -165,8 +176,7 @@ def mean_step_ns(job: Job) -> float:
 @once
 def typical_step_ns(job: Job) -> "pd.Series[float]":
     """Each rank's median counted step."""
-    steps = job_steps(job)
-    return steps[steps["counted"]].groupby("rank")["duration_ns"].median()
+    return counted_steps(job).groupby("rank")["duration_ns"].median()
 
 
 @once

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracekit.job.counted_steps import job_steps
+from tracekit.job.counted_steps import counted_steps
 from tracekit.job.job import Job
 from tracekit.job.slower import Margin, is_slower
 from tracekit.model.trace import TraceWarning
@@ -49,7 +49,7 @@ def difference(job: Job, is_spike: Callable[[int], bool]) -> Difference | None:
     """None if the windows agree. `is_spike` says of a slow step whether those around it were fast."""
     if len(set(job.window.tolist())) < 2:
         return None
-    steps = job_steps(job).query("counted")
+    steps = counted_steps(job)
     by_step = steps.groupby(["window", "key"])["duration_ns"].median() / 1000
     by_window = by_step.groupby("window")
     windows = by_window.agg(["median", "size"])

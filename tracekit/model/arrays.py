@@ -12,6 +12,11 @@ from tracekit.model.columns import NEVER, Array
 _MOST_CODES = 2**63  # what 64 bits keep apart, with room to spare
 _FEW_WANTED = 32
 _FEW_TIMES = 256  # numpy searches for this many in the time that it takes to call the C extension
+_FEW_PICKS = 8192  # likewise
+_INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+_COMPILED_TYPES = (*_INDEX_TYPES, np.dtype(np.int8), np.dtype(bool))
+
+_Digit = tuple[Array, int, int]  # a key, its least value, and its place value
 
 
 def group(*keys: Array) -> tuple[Array, Array]:
@@ -21,38 +26,45 @@ def group(*keys: Array) -> tuple[Array, Array]:
     """
     if not len(keys[0]):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    codes, *others = (key if key.dtype.kind in "biu" else _as_whole_numbers(key) for key in keys)
-    codes = codes.astype(np.int64)
-    # Each key becomes one digit of a mixed-radix number. The digits need not start at 0 to keep rows apart.
-    size = _width(codes) if others else 0  # how many codes are possible so far
-    for key in others:
-        width = _width(key)
-        if size * width >= _MOST_CODES:
-            codes, key = _numbered(codes)[0], _numbered(key.astype(np.int64))[0]
-            size, width = _width(codes), _width(key)
-        codes *= width
-        np.add(codes, key, out=codes, dtype=np.int64, casting="unsafe")
-        size *= width
-    return _numbered(codes)
+    # Each key becomes one digit of a mixed-radix number.
+    digits: list[_Digit] = []
+    possible = 1  # combinations of the digits so far
+    for key in map(_as_whole_numbers, keys):
+        least, width = _range(key)
+        if possible * width >= _MOST_CODES:
+            codes, first = _numbered(digits, possible, len(key))
+            digits, possible = [(codes, 0, 1)], len(first)
+        if possible * width >= _MOST_CODES:
+            key, first = _numbered([(key, 0, 1)], _MOST_CODES, len(key))
+            least, width = 0, len(first)
+        if width > 1:
+            digits.append((key, least, possible))
+            possible *= width
+    return _numbered(digits, possible, len(keys[0]))
 
 
-def _width(key: Array) -> int:
-    return int(key.max()) - int(key.min()) + 1
+def _range(key: Array) -> tuple[int, int]:
+    least = int(key.min())
+    return least, int(key.max()) - least + 1
 
 
-def _numbered(values: Array) -> tuple[Array, Array]:
-    """`group` for one int64 key, which it may overwrite."""
+def _numbered(digits: list[_Digit], possible: int, rows: int) -> tuple[Array, Array]:
     if compiled.BUILT:
-        first = np.empty(len(values), np.int64)
-        count = compiled.loops.number_values(values, values, first)
-        return values, first[:count].copy()
-    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+        codes, first = np.empty(rows, np.int64), np.empty(rows, np.int64)
+        count = compiled.loops.number_rows(tuple(digits), possible, codes, first)
+        return codes, first[:count].copy()
+    combined = np.zeros(rows, np.int64)
+    for key, least, place in digits:
+        combined += (key.astype(np.int64) - least) * place
+    _, first, codes = np.unique(combined, return_index=True, return_inverse=True)
     by_appearance = np.argsort(first)
     return np.argsort(by_appearance)[codes], first[by_appearance]
 
 
 def _as_whole_numbers(key: Array) -> Array:
     """Numbers that are equal where the values are. NaN equals itself here."""
+    if key.dtype.kind in "biu":
+        return np.ascontiguousarray(key, key.dtype if key.dtype in _COMPILED_TYPES else np.int64)
     if key.dtype != object:
         return np.unique(key, return_inverse=True)[1]
     # Many rows hold the same few objects, and hashing one can take a call into Python.
@@ -160,16 +172,29 @@ def min_by(codes: Array, values: Array, size: int, empty: int = NEVER) -> Array:
     return -max_by(codes, -values, size, -empty)
 
 
+def quantiles_by(codes: Array, values: Array, size: int, *quantiles: float) -> list[Array]:
+    """Each quantile of the whole numbers of each code below `size`; NaN if it has none."""
+    if not len(values):
+        return [np.full(size, np.nan) for _ in quantiles]
+    least, width = _range(values)
+    counts = np.bincount(codes, minlength=size)
+    if size * width < _MOST_CODES:  # One key sorts several times faster than two.
+        offsets = np.arange(size) * width - least
+        ordered = np.sort(offsets[codes] + values) - np.repeat(offsets, counts)
+    else:
+        ordered = values[np.lexsort((values, codes))]
+    first = np.minimum(np.cumsum(counts) - counts, len(values) - 1)
+
+    def at(place: Array) -> Array:
+        below, above = (ordered[first + whole(place).astype(int)] for whole in (np.floor, np.ceil))
+        return np.where(counts > 0, below + (above - below) * (place % 1), np.nan)
+
+    return [at(quantile * np.maximum(counts - 1, 0)) for quantile in quantiles]
+
+
 def median_by(codes: Array, values: Array) -> Array:
-    """For each code up to the largest, the median of its values; NaN if it has none."""
-    sizes = np.bincount(codes)
-    medians = np.full(len(sizes), np.nan)
-    by_value = np.argsort(values)
-    ordered = values[by_value[np.argsort(codes[by_value], kind="stable")]]
-    used = np.flatnonzero(sizes)
-    first, size = (np.cumsum(sizes) - sizes)[used], sizes[used]
-    medians[used] = (ordered[first + (size - 1) // 2] + ordered[first + size // 2]) / 2
-    return medians
+    """For each code up to the largest."""
+    return quantiles_by(codes, values, int(codes.max(initial=-1)) + 1, 0.5)[0]
 
 
 def position_in(codes: Array) -> Array:
@@ -182,7 +207,13 @@ def position_in(codes: Array) -> Array:
 
 def pick(values: Array, index: Array, missing: Any = -1) -> Array:
     """`values[index]`, with `missing` where the index is -1 or one past the end."""
-    return np.asarray(np.concatenate((values, np.array([missing], values.dtype))).take(index))
+    absent = np.array([missing], values.dtype)
+    is_many = np.ndim(index) == 1 and len(index) + len(values) > _FEW_PICKS
+    if not (compiled.BUILT and is_many and values.dtype in _COMPILED_TYPES and index.dtype in _INDEX_TYPES):
+        return np.asarray(np.concatenate((values, absent)).take(index))
+    picked = np.empty(len(index), values.dtype)
+    compiled.loops.pick_rows(np.ascontiguousarray(values), np.ascontiguousarray(index), absent, picked)
+    return picked
 
 
 def find(keys: Array, wanted: Array) -> Array:

@@ -64,7 +64,7 @@ def label_segments(activity: Activity) -> Segments:
     time = bounds.start
 
     opens_piece = marked(count_before(time, thread.start), len(time))
-    piece = np.cumsum(opens_piece, dtype=np.int32) - 1
+    piece = np.cumsum(opens_piece) - 1
     wait = count_until(waits.start, time) - 1
     blocked = time < pick(waits.end, wait, 0)
     host_cause = _host_causes(activity)[piece]

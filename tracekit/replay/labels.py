@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import distinct, group, strings
+from tracekit.model.arrays import distinct, group, starts_of_runs, strings
 from tracekit.model.columns import Array, Columns
+from tracekit.model.intervals import Intervals
 from tracekit.model.paths import CallPaths
 from tracekit.model.segments import CAUSE_OF_WORK
 from tracekit.model.terms import Cause
@@ -28,6 +29,11 @@ class Labels(Columns):
     operator: Array
     communicates: Array  # launched by, or spent in, a call that starts a collective
     unexplained: Array
+
+
+@dataclass
+class HostLabels(Intervals):
+    label: Array
 
 
 @dataclass
@@ -51,27 +57,25 @@ class LabelMaker:
         self._activity, self._account = activity, account
         self._made: list[Labels] = []
 
-    def host(self, segment: Array) -> Array:
-        """The label of each listed `segment`, with the cause and the owner that the account gives it."""
+    def host(self) -> HostLabels:
+        """The training thread's time, with the cause and the owner that the account gives it."""
         thread, account = self._activity.thread, self._account
         segments, site = account.segments, account.sites.code
         like, sample = group(account.host_entry, thread.path[segments.piece])
-        like = like[segment]
-        used = distinct(like, len(sample))
-        chosen = sample[used]
-        piece = segments.piece[chosen]
-        label = np.empty(len(sample), np.int32)
-        label[used] = self._add(
-            step=segments.host_step[chosen],
-            cell=account.cell_of_entry[account.host_entry[chosen]],
-            cause=segments.host_cause[chosen],
-            owner=segments.owner[chosen],
+        piece = segments.piece[sample]
+        label = self._add(
+            step=segments.host_step[sample],
+            cell=account.cell_of_entry[account.host_entry[sample]],
+            cause=segments.host_cause[sample],
+            owner=segments.owner[sample],
             phase=thread.phase[piece],
             path=thread.path[piece],
-            name=self._first_site + site[chosen],
+            name=self._first_site + site[sample],
             each=True,
         )
-        return np.asarray(label[like])
+        first = np.flatnonzero(starts_of_runs(like))  # Most segments end for the device's sake.
+        start = segments.start[first]
+        return HostLabels(start, np.append(start[1:], segments.end[-1]), label.astype(np.int32)[like[first]])
 
     def work(self, rows: Array, each: bool = False) -> Array:
         """With `each`, every row gets a label of its own."""

@@ -184,10 +184,9 @@ class _Builder:
         waits = activity.host_waits
         not_blocked = Intervals(np.array([0]), chain.end[-1:]) - union(waits.start, waits.end)
         running, link_of_running, _ = overlaps(chain, not_blocked)
-        pieces, running_of_piece, segment = overlaps(running, self.account.segments)
-        link = link_of_running[running_of_piece]  # of each piece: the interval of the chain that holds it
-        label = self.maker.host(segment)
-        self._weigh(edge[link], label, pieces.end - pieces.start)
+        labelled = self.maker.host()
+        pieces, running_of_piece, row = overlaps(running, labelled)
+        self._weigh(edge[link_of_running][running_of_piece], labelled.label[row], pieces.end - pieces.start)
         # A wait in which no recorded work ended cannot come out of the replay, so it is played back.
         waits_for_nothing = pick(activity.work.end, waits.work) <= waits.start
         idle, link, _ = overlaps(chain, waits.take(waits_for_nothing))

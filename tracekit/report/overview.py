@@ -16,6 +16,7 @@ from tracekit.job.account.places import line_places
 from tracekit.job.account.unprofiled import Obstacle
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import (
+    counted_step_count,
     device_unseen,
     job_steps,
     mean_step_ns,
@@ -82,12 +83,7 @@ def _lines_text(job: Job) -> str:
 
 def _basis_text(job: Job) -> str:
     """What an all-clear rests on."""
-    steps = job_steps(job)
-    counted = (
-        "the trace"
-        if job.step_source == WHOLE_TRACE
-        else plural(steps["key"][steps["counted"]].nunique(), "step")
-    )
+    counted = "the trace" if job.step_source == WHOLE_TRACE else plural(counted_step_count(job), "step")
     if not len(line_places(job)):
         return f"That rests on {counted} with no lines of code, which `tracekit collect` records."
     if "shapes" not in job.features:

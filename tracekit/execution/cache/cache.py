@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -25,6 +26,7 @@ Value = TypeVar("Value")
 
 _DEFAULT_GB = 8.0  # holds the columns of about 100 GB of text
 _FEWEST_EVENTS = 20_000  # Fewer are parsed in 10 ms, which is less than importing Parquet takes.
+_QUICK_S_PER_EVENT = 1.5e-6  # The C reader needs a quarter of this, gzipped or not, and storing a thirtieth.
 _PACKAGE = Path(__file__).parents[2]
 _ALL_CODE = r".*\.(?:py|toml|so|pyd)"  # patterns for paths below the package
 _READER_CODE = r"(?:read/.*|execution/cache/.*|model/(?:trace|rank_lists|.*/other_tools))\.py|_native.*"
@@ -37,13 +39,22 @@ class Cache:
         self.enabled = enabled
         self._store = Store(_folder() / "entries", _limit_bytes() if enabled else 0)
 
-    def traces(self, file: TraceFile) -> list[Trace]:
+    def traces(self, file: TraceFile, *, is_first_pass: bool = False) -> list[Trace]:
+        """Most runs need no second pass. So the first one stores only what was very slow to read."""
+        began = time.monotonic()
+
         def read() -> list[Trace]:
             return read_traces(file, self.scratch)
 
+        def worth_keeping(traces: list[Trace]) -> bool:
+            events = sum(len(trace.host) + len(trace.frames) + len(trace.device) for trace in traces)
+            is_plain = len(traces) == 1 and traces[0].info.tool == PROFILER
+            was_quick = time.monotonic() - began < _QUICK_S_PER_EVENT * events
+            return not is_plain or (events >= _FEWEST_EVENTS and not (is_first_pass and was_quick))
+
         if not self.enabled:
             return read()
-        return self._fetch([file], _code(_READER_CODE), read, parquet.load, parquet.save, _slow_to_read)
+        return self._fetch([file], _code(_READER_CODE), read, parquet.load, parquet.save, worth_keeping)
 
     def derived(self, files: Sequence[TraceFile], key: str, build: Callable[[], Value]) -> Value:
         """`build()`, which must depend only on the files, `key` and tracekit's code."""
@@ -84,11 +95,6 @@ class Cache:
         if worth_keeping(value) and _key(files, recipe) == key:  # else a file was still being written
             self._store.put(key, lambda create: save(value, create))
         return value
-
-
-def _slow_to_read(traces: list[Trace]) -> bool:
-    events = sum(len(trace.host) + len(trace.frames) + len(trace.device) for trace in traces)
-    return events >= _FEWEST_EVENTS or len(traces) > 1 or traces[0].info.tool != PROFILER
 
 
 def _derivation(key: str) -> object:

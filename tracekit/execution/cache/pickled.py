@@ -4,6 +4,7 @@ import os
 import pickle
 from typing import Any
 
+import numpy as np
 from isal.isal_zlib import crc32
 
 from tracekit.execution.cache.store import Open
@@ -36,7 +37,7 @@ def load(open_file: Open) -> Any:
         expected, *sizes = map(int, file.readline().split())
         if file.tell() + sum(sizes) != os.fstat(file.fileno()).st_size:
             raise ValueError("wrong size")
-        parts = [bytearray(size) for size in sizes]
+        parts = [np.empty(size, np.uint8).data for size in sizes]  # A bytearray would be zeroed first.
         checksum = 0
         for part in parts:
             file.readinto(part)  # type: ignore[attr-defined]

@@ -17,12 +17,7 @@ if TYPE_CHECKING:
     from tracekit.execution.workers.process import Worker
 
 _MOST_WORKERS = 3  # Their start is wasted if all turns out to be in the cache.
-_IMPORTED_ONCE_FOR_ALL = (
-    "loky",
-    "tracekit.execution.recipe",
-    "tracekit.read.kineto.reader",
-    "pyarrow.parquet",
-)
+_IMPORTED_ONCE_FOR_ALL = ("loky", "tracekit.execution.recipe", "tracekit.read.kineto.reader")
 # What a worker reads ahead lasts about as long as the import.
 _FILES_AHEAD = 2
 _LARGEST_AHEAD_BYTES = 100 * 2**20

@@ -29,7 +29,7 @@ from tracekit.findings.advice.optimizers import could_fuse_adam
 from tracekit.findings.advice.owners import for_owner
 from tracekit.findings.advice.parameters import can_hide_updates, to_gather_sooner
 from tracekit.findings.advice.pipelines import INTERLEAVE, MOVE_LAYERS, SPLIT_BACKWARD, more_microbatches
-from tracekit.findings.advice.purposes import Purpose, inside_layers, purposes
+from tracekit.findings.advice.purposes import Purpose, purposes
 from tracekit.findings.advice.redundant import for_redundant
 from tracekit.findings.advice.saving import for_checkpoint
 from tracekit.findings.advice.small import are_buckets, are_shards, for_small_collectives
@@ -65,7 +65,6 @@ __all__ = [
     "for_small_collectives",
     "for_syncs",
     "graphs_would_help",
-    "inside_layers",
     "mixed_precision",
     "more_microbatches",
     "purposes",

@@ -2,11 +2,11 @@
 
 from tracekit.findings.advice.microbatches import fewer_microbatches
 from tracekit.findings.remedy import Remedy, now, sentences
+from tracekit.job.comm.collective_costs import REDUCTIONS
 from tracekit.job.comm.stages import pipelined
 from tracekit.job.comm.waits import waits
 from tracekit.job.frameworks import frameworks, setting
 from tracekit.job.job import Job
-from tracekit.job.layout.late_reductions import REDUCTIONS
 from tracekit.job.layout.recorded import zero_stage
 from tracekit.model.terms import Mode, Phase
 from tracekit.model.vocabulary.trainers import Framework

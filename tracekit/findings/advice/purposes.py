@@ -5,8 +5,8 @@ from enum import Enum, auto
 import numpy as np
 import pandas as pd
 
-from tracekit.job.job import Job
-from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
+from tracekit.job.comm.collective_costs import REDUCTIONS, collective_costs
+from tracekit.job.job import Job, once
 from tracekit.job.layout.layout import layout
 from tracekit.job.layout.recorded import zero_stage
 from tracekit.model.terms import Phase
@@ -27,8 +27,10 @@ class Purpose(Enum):
     OTHER = auto()
 
 
-def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
+@once
+def purposes(job: Job) -> "pd.Series[str]":
     """The name of a `Purpose` for each row of `collective_costs(job)`."""
+    rows = collective_costs(job)
     kind, phase = rows["kind"], rows["phase"]
     after_backward = phase.isin(_AFTER_BACKWARD)
     is_gather = kind == "all_gather"
@@ -39,10 +41,10 @@ def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
     shares_updates = (kind.isin(("all_gather", "broadcast")) & after_backward) | (is_gather & opens_step)
     # A later line overrules an earlier one.
     signs = {
-        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & ((phase != Phase.FORWARD) | late_reductions(rows)),
+        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & ((phase != Phase.FORWARD) | rows["is_late_reduction"]),
         Purpose.UPDATED_PARAMETERS: shares_updates & has_sharded_optimizer,
         Purpose.SHARDED_PARAMETERS: is_gather & (~after_backward | (zero_stage(job) == 3)) & is_sharded,
-        Purpose.TENSOR_PARALLEL: inside_layers(rows) & ("TP" in layout(job)) & (zero_stage(job) != 3),
+        Purpose.TENSOR_PARALLEL: inside_layers(job) & ("TP" in layout(job)) & (zero_stage(job) != 3),
         Purpose.ALL_TO_ALL: kind == "all_to_all",
         Purpose.PIPELINE: rows["bubble"],
     }
@@ -52,12 +54,14 @@ def purposes(job: Job, rows: pd.DataFrame) -> "pd.Series[str]":
     return pd.Series(result, rows.index, dtype=object)
 
 
-def inside_layers(rows: pd.DataFrame) -> "pd.Series[bool]":
+@once
+def inside_layers(job: Job) -> "pd.Series[bool]":
     """Which collectives exchange activations or their gradients, so that the next operator needs the result.
 
     Those of the forward pass do, unless they serve an FSDP module. So do those that mirror them in backward.
     """
-    is_plain = (rows["module"] == "") & ~rows["bubble"] & ~late_reductions(rows)
+    rows = collective_costs(job)
+    is_plain = (rows["module"] == "") & ~rows["bubble"] & ~rows["is_late_reduction"]
     in_forward = is_plain & (rows["phase"] == Phase.FORWARD)
     named = [dimension for dimension in rows["dimension"].unique() if is_tensor_parallel(dimension)]
     # A loss or a metric is reduced once in forward, and its group may well carry all the gradients.

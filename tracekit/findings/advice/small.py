@@ -7,10 +7,10 @@ from tracekit.findings.advice.gradients import LARGER_BUCKETS, reduces_by_itself
 from tracekit.findings.advice.microbatches import fewer_microbatches
 from tracekit.findings.advice.owners import for_owner
 from tracekit.findings.advice.parameters import KEEP_SMALL_PARAMETERS, SHARD_SMALL_PARAMETERS
-from tracekit.findings.advice.purposes import Purpose, purposes
+from tracekit.findings.advice.purposes import Purpose, inside_layers, purposes
 from tracekit.findings.advice.redundant import LOG_PER_EPOCH
 from tracekit.findings.remedy import Remedy, sentences
-from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs
+from tracekit.job.comm.collective_costs import SCALAR_BYTES
 from tracekit.job.job import Job
 from tracekit.job.layout.layout import layout
 from tracekit.job.layout.recorded import zero_stage
@@ -38,13 +38,13 @@ def are_buckets(small: pd.DataFrame) -> bool:
     return bool(small["in_bucket"].mean() > 0.5)
 
 
-def for_small_collectives(job: Job, small: pd.DataFrame, inside_layers: "pd.Series[bool]") -> str:
+def for_small_collectives(job: Job, small: pd.DataFrame) -> str:
     def most(rows: "pd.Series[bool]") -> bool:
         return bool(rows.mean() > 0.5)
 
     if are_buckets(small):
         return resized_buckets(job, LARGER_BUCKETS)
-    purpose = purposes(job, collective_costs(job))[small.index]
+    purpose = purposes(job)[small.index]
     if zero_stage(job) == 3 and most(purpose == Purpose.SHARDED_PARAMETERS.name):
         if not most(small["phase"].isin((Phase.FORWARD, Phase.BACKWARD))):
             return SHARD_SMALL_PARAMETERS.for_job(job)
@@ -55,7 +55,8 @@ def for_small_collectives(job: Job, small: pd.DataFrame, inside_layers: "pd.Seri
     if are_shards(job, small):
         return for_owner(job, "fsdp")
     # A script's own loop over tensors also counts as forward, but has no counterpart in backward.
-    if most(inside_layers) and (small["phase"][inside_layers] == Phase.BACKWARD).any():
+    in_layers = inside_layers(job)[small.index]
+    if most(in_layers) and (small["phase"][in_layers] == Phase.BACKWARD).any():
         cannot_merge = "Each feeds the next operator of its layer, so they cannot be merged."
         if "TP" in layout(job):
             return sentences(cannot_merge, LESS_TENSOR_PARALLEL.for_job(job), fewer_microbatches(job))

@@ -104,7 +104,7 @@ def _exposed_transfers(job: Job) -> pd.DataFrame:
     cannot_hide = rows["exposure"].isin(UNAVOIDABLE) | rows["bubble"]
     if _fsdp_blocks(job):
         cannot_hide |= rows["module"] != ""
-    purpose = advice.purposes(job, rows)
+    purpose = advice.purposes(job)
     if not advice.can_hide_updates(job):
         cannot_hide |= purpose == Purpose.UPDATED_PARAMETERS.name
     return rows.assign(

@@ -13,6 +13,7 @@ from tracekit.findings.wording import of_step
 from tracekit.job.account.ledger import mean_ns
 from tracekit.job.counted_steps import per_rank, per_step, weights
 from tracekit.job.job import Job
+from tracekit.model.frames import passing
 from tracekit.model.terms import Cause
 from tracekit.model.vocabulary.kernel_names import copy_direction
 from tracekit.text import duration, size
@@ -48,9 +49,11 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     rows = job.gather("copies")
     rows = rows[weights(job, rows["step_index"]) > 0]
     copying = caused_by(cells, Cause.MEMORY)
-    way = copying["kernel"].map(copy_direction)
-    crossing = Candidate(job, copying[way.isin(("HtoD", "DtoH"))])
-    within = Candidate(job, copying[way == "DtoD"])
+
+    def going(*ways: str) -> Candidate:
+        return Candidate(job, copying[passing(copying["kernel"], lambda name: copy_direction(name) in ways)])
+
+    crossing, within = going("HtoD", "DtoH"), going("DtoD")
     return [
         *_between_host_and_gpu(job, crossing, rows[rows["direction"].isin(_WORDS)]),
         *_within_gpu(job, within, rows[rows["direction"] == "device_to_device"]),

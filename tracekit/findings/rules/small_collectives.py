@@ -15,6 +15,7 @@ from tracekit.job.account.user_lines import costliest_lines, with_collective_lin
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.counted_steps import per_rank, per_step, weights
 from tracekit.job.job import Job
+from tracekit.model.arrays import first_rows
 from tracekit.model.frames import passing
 from tracekit.model.terms import Cause, Mode, Owner, Phase
 from tracekit.model.vocabulary.spans import is_c10d_call
@@ -42,7 +43,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
     with_lines = with_collective_lines(job, counted)
-    fix = advice.for_small_collectives(job, with_lines, advice.inside_layers(rows)[counted.index])
+    fix = advice.for_small_collectives(job, with_lines)
     transfers = transfers_of(job, cells, counted, "exposed_ns")
     on_host = _on_host(job, cells, with_lines, share_of_small)
 
@@ -81,7 +82,9 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
 def _on_host(job: Job, cells: pd.DataFrame, small: pd.DataFrame, share_of_small: float) -> pd.DataFrame:
     """What they cost the host: their launches, and the loop or the hooks that make them."""
     host = caused_by(cells, Cause.HOST_DISPATCH)
-    in_own_loop = host["side_work"] & host["line"].isin(set(small["line"][small["module"] == ""]))
+    lines = small["line"].to_numpy()[small["module"] == ""]
+    own_lines = set(lines[first_rows(lines)])
+    in_own_loop = host["side_work"] & passing(host["line"], own_lines.__contains__)
     launches = passing(host["site"], lambda site: not site.is_python and is_c10d_call(site.name))
     hooks = (host["owner"] == Owner.FSDP) & advice.are_shards(job, small)  # Fewer groups run fewer hooks.
     part = part_of(host, np.where(in_own_loop, 1, share_of_small * (launches | hooks)))

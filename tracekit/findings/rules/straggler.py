@@ -16,7 +16,7 @@ from tracekit.job.account.ledger import ledger
 from tracekit.job.comm.stages import stage_by_rank
 from tracekit.job.comm.waits import waits
 from tracekit.job.comparison import is_near_worst
-from tracekit.job.counted_steps import job_steps, per_step
+from tracekit.job.counted_steps import counted_step_count, job_steps, per_step
 from tracekit.job.job import Job
 from tracekit.job.peers.blame import root_waits, wait_matrix
 from tracekit.job.peers.excess import excess, main_fault
@@ -129,9 +129,8 @@ def _who_delays_whom(job: Job, culprits: Culprits, ranks: list[int], delay: Dela
 
 
 def _how_often(job: Job, culprits: Culprits) -> str:
-    steps = job_steps(job)
-    slow_steps = steps.iloc[culprits.steps]
-    slow_count, step_count = slow_steps["key"].nunique(), steps["key"][steps["counted"]].nunique()
+    slow_steps = job_steps(job).iloc[culprits.steps]
+    slow_count, step_count = slow_steps["key"].nunique(), counted_step_count(job)
     if step_count == 1:
         return "Only one step counts, so the traces cannot show whether this repeats."
     if slow_count == step_count:

@@ -7,18 +7,19 @@ from tracekit.job.comm.groups import dimension, group_label
 from tracekit.job.comm.matching.match import matching
 from tracekit.job.comm.waits import waits
 from tracekit.job.job import Job, once
-from tracekit.model.arrays import pick, strings
+from tracekit.model.arrays import codes_of, marked, pick, strings
 from tracekit.model.columns import Array
-from tracekit.model.frames import passing
-from tracekit.model.terms import Mode
+from tracekit.model.frames import key_codes, passing
+from tracekit.model.terms import Mode, Phase
 from tracekit.summary.comm_args import UNKNOWN_SPLITS
 
+REDUCTIONS = ("all_reduce", "reduce_scatter")
 SCALAR_BYTES = 1024  # A smaller collective carries a loss, a norm or a count.
 
 
 @once
 def collective_costs(job: Job) -> pd.DataFrame:
-    """`waits(job)`, with the group's label, sizes and bandwidths, and `in_bucket` for DDP's buckets."""
+    """`waits(job)`, with the group's label, sizes and bandwidths, `in_bucket` and `is_late_reduction`."""
     rows, groups = waits(job).copy(deep=False), matching(job).groups
     group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
     for column, describe in (("group", group_label), ("dimension", dimension)):
@@ -28,6 +29,7 @@ def collective_costs(job: Job) -> pd.DataFrame:
     rows["size_bytes"] = np.where((size >= 0) & (kind != "send_recv"), size, np.nan)
     rows["in_bucket"] = passing(rows["module"], lambda module: module.startswith("bucket "))
     rows["exposed_transfer_ns"] = (rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"])
+    rows["is_late_reduction"] = _late_reductions(rows)
     rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
 
     # Data moves from the last member's arrival until the last member's end. Some members finish earlier.
@@ -38,6 +40,20 @@ def collective_costs(job: Job) -> pd.DataFrame:
     rows["algorithm_gb_per_s"] = (_bytes_moved(rows, factor) / moving_ns).where(timed)
     rows["bus_gb_per_s"] = rows["algorithm_gb_per_s"] * factor
     return rows
+
+
+def _late_reductions(rows: pd.DataFrame) -> Array:
+    """Which rows reduce a microbatch's last gradients, though they seem to belong to a forward pass.
+
+    ZeRO empties its last bucket after autograd has returned, so with accumulation that falls in the next
+    microbatch's forward phase. After the last microbatch the same reduction falls in the optimizer's phase,
+    where no layer exchanges activations.
+    """
+    size, phase = rows["size_bytes"].to_numpy(), rows["phase"].to_numpy()
+    reduces = passing(rows["kind"], REDUCTIONS.__contains__) & ~np.isnan(size)
+    alike = codes_of(rows["group_id"].to_numpy(), key_codes(rows["kind"].array), size)
+    before_update = marked(alike[reduces & (phase == Phase.OPTIMIZER)], len(rows))[alike]
+    return np.asarray(reduces & (phase == Phase.FORWARD) & before_update)
 
 
 def _bytes_moved(rows: pd.DataFrame, factor: Array) -> "pd.Series[float]":

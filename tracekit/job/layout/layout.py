@@ -6,12 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs, usual_group_size
+from tracekit.job.comm.collective_costs import REDUCTIONS, SCALAR_BYTES, collective_costs, usual_group_size
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.comm.stages import pipelined
 from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job, once
-from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
 from tracekit.job.layout.pipeline import schedule
 from tracekit.job.layout.recorded import recorded_layout, zero_stage
 from tracekit.model.frames import passing
@@ -98,7 +97,7 @@ def _tensor_parallel_rows(job: Job, rows: pd.DataFrame) -> pd.DataFrame:
         & _at_least(rows, SCALAR_BYTES)
         & ~rows["bubble"]
         & ~ruled_out
-        & ~late_reductions(rows)
+        & ~rows["is_late_reduction"]
     ]
     mirrored = rows["kind"].isin(("all_reduce", "all_gather")) & (rows["phase"] == Phase.BACKWARD)
     # Without FSDP, DTensors are there to split layers, so one such collective in each direction will do.

@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracekit.job.comm.waits import waits
 from tracekit.job.comparison import is_near_worst
-from tracekit.job.counted_steps import job_steps, per_step, weights
+from tracekit.job.counted_steps import counted_steps, job_steps, per_step, weights
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import excess, main_fault
 from tracekit.model.arrays import find
@@ -67,7 +67,7 @@ def root_waits(job: Job) -> pd.DataFrame:
     onward = direct[columns].set_axis(["culprit", "next_group", "next_culprit", "next_ns"], axis=1)
     unsettled = direct.loc[~direct["bubble"], columns].astype({"lost_ns": float})
     settled = []
-    for _ in range(_MOST_HOPS):
+    while len(unsettled) and len(settled) < _MOST_HOPS:
         kept, unsettled = _pass_blame_on(job, unsettled.reset_index(drop=True), onward)
         settled.append(kept)
     rows = pd.concat([*settled, unsettled]).groupby(["step_index", "culprit"])["lost_ns"].sum().reset_index()
@@ -112,7 +112,7 @@ def blame(job: Job) -> pd.DataFrame:
     rows = pairs.groupby("root")[["lost_ns", "ranks_held"]].sum().rename_axis("rank")
     over = (excess(job).total * steps["weight"]).groupby(steps["rank"]).sum()
     rows["excess_ns"] = over.reindex(rows.index)
-    counted = steps[steps["counted"]].groupby("rank").groups
+    counted = counted_steps(job).groupby("rank").groups
     rows["cause"] = [
         main_fault(job, counted[rank].to_numpy()) if ns > 0 else "" for rank, ns in rows["excess_ns"].items()
     ]

@@ -7,7 +7,7 @@ import pandas as pd
 from tracekit.job.account.dispatch import host_rows
 from tracekit.job.account.ledger import cause_times
 from tracekit.job.comparison import excess_share, in_usual_step, usual_of
-from tracekit.job.counted_steps import job_steps, only_warm_up
+from tracekit.job.counted_steps import counted_step_count, counted_steps, job_steps, only_warm_up
 from tracekit.job.job import Job, once
 from tracekit.job.peers.one_offs import Kinds, growth_of, two_kinds
 from tracekit.job.slow_steps import OUTLIER, may_open_the_job, step_durations
@@ -48,7 +48,7 @@ class WarmUpSteps:
 @once
 def stalls(job: Job) -> list[Stall]:
     steps = job_steps(job)
-    counted, left_out = steps[steps["counted"]], steps[steps["chosen"] & ~steps["counted"]]
+    counted, left_out = counted_steps(job), steps[steps["chosen"] & ~steps["counted"]]
     slow = [left_out[left_out["one_off"]]]
     for window, first in left_out[left_out["first_step"]].groupby("window"):
         others = step_durations(counted[counted["window"] == window])
@@ -91,8 +91,8 @@ def _stall_site(job: Job, worst: int, others: Array, extra_ns: float) -> Site | 
 
 
 def warm_up_steps(job: Job) -> WarmUpSteps | None:
-    steps = job_steps(job).query("chosen")
-    warming = steps[steps["warm_up"]]
+    steps = job_steps(job)
+    warming = steps[steps["chosen"] & steps["warm_up"]]
     if not len(warming):
         return None
     totals = warming.groupby("rank")[["duration_ns", "loading_ns", "capturing_ns"]].sum().max()
@@ -107,8 +107,8 @@ def warm_up_steps(job: Job) -> WarmUpSteps | None:
 
 def kinds_of_step(job: Job) -> Kinds | None:
     """The two kinds, whether both count or only the slow one."""
-    steps = job_steps(job).query("chosen")
-    counted, fast = steps[steps["counted"]], steps[steps["fast_kind"]]
+    steps = job_steps(job)
+    counted, fast = counted_steps(job), steps[steps["chosen"] & steps["fast_kind"]]
     return Kinds(fast, counted) if len(fast) else two_kinds(job, counted)
 
 
@@ -130,7 +130,7 @@ def not_compared(job: Job) -> list[str]:
 def stall_us_by_cause(job: Job) -> dict[str, float]:
     """What the stalls that are left out would add to the mean step, unless they may be the job's start-up."""
     found = [stall for stall in stalls(job) if not stall.may_open_the_job]
-    step_count = job_steps(job).query("counted")["key"].nunique() + len(found)
+    step_count = counted_step_count(job) + len(found)
     by_cause: dict[str, float] = {}
     for stall in found:
         extra_us = max(stall.extra_ns, 0) / 1000

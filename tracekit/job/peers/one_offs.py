@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tracekit.job.comparison import usual_of
-from tracekit.job.counted_steps import job_steps
+from tracekit.job.counted_steps import counted_steps, job_steps
 from tracekit.job.job import Job
 from tracekit.job.peers.excess import excess
 from tracekit.job.peers.peers import own_times
@@ -41,7 +41,7 @@ def with_unusual_steps_flagged(job: Job) -> Job:
         return job
     for flag, find in (("warm_up", _slow_start), ("fast_kind", _fast_kind), ("one_off", _one_off)):
         sound = sound_part(job)
-        counted = job_steps(sound).query("counted")
+        counted = counted_steps(sound)
         unusual = find(sound, counted)
         if len(unusual) and _can_be_left_out(unusual, counted.drop(unusual.index)):
             job = replace(

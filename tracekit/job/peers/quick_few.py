@@ -7,7 +7,7 @@ gap parts them from all the rest, step after step, and if they were not given le
 import numpy as np
 import pandas as pd
 
-from tracekit.job.counted_steps import job_steps
+from tracekit.job.counted_steps import counted_step_count, job_steps
 from tracekit.job.job import Job
 from tracekit.job.peers.side_by_side import operators_beside
 from tracekit.model.arrays import max_by
@@ -48,7 +48,7 @@ def _is_ahead(job: Job, own_ns: Array, peers: Array, usual: Array) -> Array:
     next_slower = np.empty(len(order), np.int64)
     next_slower[order] = np.roll(order, -1)
     least_ns = np.maximum(device.gap_share * steps["duration_ns"].to_numpy(), max(2 * device.short_ns, 1))
-    if steps["key"][steps["counted"]].nunique() == 1:  # Nothing can repeat, so the rest must be alike.
+    if counted_step_count(job) == 1:  # Nothing can repeat, so the rest must be alike.
         slowest_ns = max_by(peers, time_ns, code_count)[peers]
         least_ns = np.maximum(least_ns, slowest_ns - time_ns[next_slower])
     opens_gap = (time_ns < time_ns[usual]) & (time_ns[next_slower] - time_ns >= least_ns)

@@ -10,7 +10,7 @@ import pandas as pd
 from tracekit.job.account.cpu_use import time_off_core
 from tracekit.job.account.gil_waits import gil_waits
 from tracekit.job.comparison import is_near_worst
-from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.counted_steps import counted_step_count, job_steps, mean_step_ns
 from tracekit.job.job import Job, once
 from tracekit.job.peers.excess import NAMED_FAULTS, excess, host_ns_by_owner, sites_by_step
 from tracekit.job.peers.peers import HOST_DELAY, baseline_steps, own_times
@@ -40,12 +40,6 @@ def _unexcused_ns(job: Job) -> Array:
     off_core_ns = time_off_core(job)["lost_ns"].to_numpy()
     excused_ns = np.maximum(off_core_ns - off_core_ns[baseline_steps(job)], 0)
     return np.asarray(np.maximum(slowness_ns(job) - excused_ns, 0))
-
-
-@once
-def _step_count(job: Job) -> int:
-    steps = job_steps(job)
-    return int(steps["key"][steps["counted"]].nunique())
 
 
 @once
@@ -85,7 +79,7 @@ def _steadily_slow(job: Job) -> Array:
     variation_ns = by_rank["difference_ns"].std().fillna(0).quantile(0.5, interpolation="higher")
     standard_error_ns = variation_ns / np.sqrt((by_rank.size() - 1).clip(lower=1))
     least_ns = np.maximum(device.steady_margin * standard_error_ns, device.jitter_ns)
-    least_share = device.steady_share if _step_count(job) > 1 else device.single_step_share
+    least_share = device.steady_share if counted_step_count(job) > 1 else device.single_step_share
     is_steady = (usual["share"] >= least_share) & (usual["excess_ns"] >= least_ns)
     return steps["rank"].isin(usual.index[is_steady]).to_numpy()
 
@@ -134,7 +128,7 @@ def _stalled_again(job: Job) -> Array:
     """Steps with a stall at a site where some rank stalls in most steps, or one rank stalls long twice."""
     steps, device, stalls = job_steps(job), job.device, _stalls(job)
     stalled_steps = stalls.groupby("site", sort=False)["key"].transform("nunique")
-    in_most_steps = stalled_steps >= max(MOST_STEPS * _step_count(job), 2)
+    in_most_steps = stalled_steps >= max(MOST_STEPS * counted_step_count(job), 2)
     long = stalls[(stalls["lost_ns"] >= device.jitter_ns) & (stalls["share"] >= device.large_share)]
     repeated = long.groupby(["site", "rank"], sort=False)["key"].transform("nunique") > 1
     stalled = np.concatenate([stalls["step_index"][in_most_steps], long["step_index"][repeated]])

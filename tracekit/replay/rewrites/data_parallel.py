@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracekit.job.comm.collective_costs import SCALAR_BYTES, collective_costs, usual_group_size
+from tracekit.job.comm.collective_costs import REDUCTIONS, SCALAR_BYTES, collective_costs, usual_group_size
 from tracekit.job.job import Job, once
-from tracekit.job.layout.late_reductions import REDUCTIONS, late_reductions
 from tracekit.job.layout.layout import layout
 from tracekit.model.columns import Array
 from tracekit.model.terms import Phase
@@ -32,7 +31,7 @@ def data_parallel(job: Job) -> DataParallel:
     if not chosen.any():  # neither DDP nor FSDP: look for reductions that no layer takes part in
         reduces = among_peers & rows["kind"].isin(REDUCTIONS) & (rows["step_index"] >= 0)
         reduces &= ~(rows["size_bytes"] < SCALAR_BYTES)
-        in_forward = reduces & (rows["phase"] == Phase.FORWARD) & ~late_reductions(rows)
+        in_forward = reduces & (rows["phase"] == Phase.FORWARD) & ~rows["is_late_reduction"]
         per_step = in_forward.groupby([rows["group_id"], rows["step_index"]]).transform("sum")
         in_layers = _in_groups_of(rows, per_step >= _PER_STEP_IN_LAYERS)
         chosen = among_peers & _in_groups_of(rows, reduces & ~in_forward & ~in_layers)

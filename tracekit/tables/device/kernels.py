@@ -1,16 +1,18 @@
 """Which kernels take the time, and are they as fast on every rank?"""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from tracekit.job.account.cells import kernel_cells
-from tracekit.job.counted_steps import job_steps, per_step, weights
+from tracekit.job.counted_steps import counted_steps, job_steps, per_step, weights
 from tracekit.job.job import Job, once
 from tracekit.job.peers.peers import beside_baseline
-from tracekit.model.arrays import group
+from tracekit.model.arrays import group, quantiles_by, sum_by
 from tracekit.model.table import Table
 from tracekit.model.vocabulary.rules import KERNEL_CLASSES
-from tracekit.summary.device import KernelKeys
+from tracekit.summary.device import KernelKeys, KernelRuns
 
 _NAME = "A short name; in a CPU trace, the operator, with its self time."
 _CLASS = f"One of {', '.join(f'`{name}`' for name in KERNEL_CLASSES)}."
@@ -57,30 +59,42 @@ KERNELS_BY_RANK = Table(
 
 
 @once
-def counted_runs(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The counted runs, and the keys that their `key` and `kernel` columns index."""
-    own = [file.summary.kernel_keys for file in job.files]
-    keys = KernelKeys.concat(own)
-    runs = job.gather("kernel_runs").drop(columns="window")
-    runs["key"] = runs["key"] + np.cumsum([0, *map(len, own)])[runs.pop("file")]
-    codes, first = group(keys.full_name, keys.operator, keys.kernel_class)
-    runs["kernel"] = first[codes][runs["key"]]
-    counted = weights(job, runs["step_index"]) > 0
-    named = pd.DataFrame(keys.arrays()).rename(columns={"kernel_class": "class"})
-    return runs if counted.all() else runs[counted], named
+def counted_runs(job: Job) -> tuple[KernelRuns, KernelKeys]:
+    """The counted runs of all files, and the keys that they refer to. Their `step` is a step index."""
+    keys = [file.summary.kernel_keys for file in job.files]
+    first_keys = np.cumsum([0, *map(len, keys)])
+    own = (file.summary.kernel_runs for file in job.files)
+    runs = KernelRuns.concat(
+        [
+            replace(one, key=one.key + first_key, step=one.step + first_step)
+            for one, first_key, first_step in zip(own, first_keys, job.first_step_index, strict=False)
+        ]
+    )
+    is_counted = weights(job, runs.step) > 0
+    return runs if is_counted.all() else runs.take(is_counted), KernelKeys.concat(keys)
 
 
 def kernels(job: Job) -> pd.DataFrame:
-    runs, keys = counted_runs(job)
-    runs = job.shown(runs)
-    by_kernel = runs.groupby("kernel")["duration_ns"]
-    rows = by_kernel.agg(
-        count="size", total_ns="sum", mean_ns="mean", min_ns="min", median_ns="median", max_ns="max"
+    (runs, keys), steps = counted_runs(job), job_steps(job)
+    if job.chosen_ranks is not None:
+        runs = runs.take(steps["rank"].isin(job.chosen_ranks).to_numpy()[runs.step])
+    codes, first = group(keys.full_name, keys.operator, keys.kernel_class)
+    kernel, size = codes[runs.key], len(first)
+    count, total_ns = np.bincount(kernel, minlength=size), sum_by(kernel, runs.duration_ns, size)
+    spread = quantiles_by(kernel, runs.duration_ns, size, 0, 0.5, 0.95, 1)
+    rows = pd.DataFrame(
+        {
+            **keys.take(first).arrays(),
+            **dict(zip(("min_ns", "median_ns", "p95_ns", "max_ns"), spread, strict=True)),
+            "class": keys.kernel_class[first],
+            "count": count,
+            "total_ns": total_ns,
+            "mean_ns": total_ns / np.maximum(count, 1),
+            "per_step_ns": total_ns / max(len(job.shown(counted_steps(job))), 1),
+            "share": total_ns / max(total_ns.sum(), 1),
+        }
     )
-    rows["p95_ns"] = by_kernel.quantile(0.95)
-    rows["per_step_ns"] = rows["total_ns"] / job.shown(job_steps(job))["counted"].sum()
-    rows["share"] = rows["total_ns"] / max(rows["total_ns"].sum(), 1)
-    return KERNELS.frame(rows.join(keys).sort_values("total_ns", ascending=False, kind="stable"))
+    return KERNELS.frame(rows[count > 0].sort_values("total_ns", ascending=False, kind="stable"))
 
 
 @once

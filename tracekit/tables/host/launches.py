@@ -1,9 +1,11 @@
 """What do the calls that launch device work cost, and how long does that work wait?"""
 
+import numpy as np
 import pandas as pd
 
-from tracekit.job.counted_steps import per_step
+from tracekit.job.counted_steps import weights
 from tracekit.job.job import Job, once
+from tracekit.model.arrays import group, quantiles_by
 from tracekit.model.table import Table
 from tracekit.model.vocabulary.frameworks import FEATURES
 from tracekit.tables.device.kernels import counted_runs
@@ -31,20 +33,28 @@ LAUNCHES = Table(
 @once
 def launches(job: Job) -> pd.DataFrame:
     runs, keys = counted_runs(job)
-    call, names = pd.factorize(keys["launch_call"])
-    runs = runs.assign(
-        call=call[runs["key"]],
-        kernels=1,
-        tiny_kernels=runs["duration_ns"] < _TINY_NS,
-        calls=runs["cost_ns"].notna(),
+    key_rank = np.repeat(job.rank, [len(file.summary.kernel_keys) for file in job.files])
+    codes, first = group(key_rank, keys.launch_call)
+    row, size, weight = codes[runs.key], len(first), weights(job, runs.step)
+    is_call = ~np.isnan(runs.cost_ns)  # and not a further kernel of a graph
+    call_row, call_weight = row[is_call], weight[is_call]
+    cost_ns, delay_ns = (ns[is_call].astype(np.int64) for ns in (runs.cost_ns, runs.delay_ns))
+    median_delay_ns, p95_delay_ns = quantiles_by(call_row, delay_ns, size, 0.5, 0.95)
+    rows = pd.DataFrame(
+        {
+            "rank": key_rank[first],
+            "call": keys.launch_call[first],
+            "calls": np.bincount(call_row, call_weight, size),
+            "kernels": np.bincount(row, weight, size),
+            "tiny_kernels": np.bincount(row, weight * (runs.duration_ns < _TINY_NS), size),
+            "cost_ns": np.bincount(call_row, call_weight * cost_ns, size),
+            "median_cost_ns": quantiles_by(call_row, cost_ns, size, 0.5)[0],
+            "median_delay_ns": median_delay_ns,
+            "p95_delay_ns": p95_delay_ns,
+        }
     )
-    rows = per_step(job, runs, ["rank", "call"], ["calls", "kernels", "tiny_kernels", "cost_ns"])
-    by_call = runs.groupby(runs["rank"] * len(names) + runs["call"])
-    spread = by_call[["cost_ns", "delay_ns"]].median().astype(float).add_prefix("median_")
-    spread["p95_delay_ns"] = by_call["delay_ns"].quantile(0.95)
-    rows = rows.assign(key=rows["rank"] * len(names) + rows["call"]).join(spread, on="key")
-    rows["call"] = names.to_numpy()[rows["call"]]
-    return LAUNCHES.frame(rows[rows["call"] != ""].sort_values(["rank", "cost_ns"], ascending=[True, False]))
+    rows = rows[(rows["call"] != "") & (rows["kernels"] > 0)]
+    return LAUNCHES.frame(rows.sort_values(["rank", "cost_ns"], ascending=[True, False]))
 
 
 def graphed_share(job: Job) -> float:

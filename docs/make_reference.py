@@ -3,8 +3,6 @@
 import inspect
 from pathlib import Path
 
-import typer.main
-
 from tracekit.api import Run
 from tracekit.cli.main import app
 from tracekit.loaded import TABLES
@@ -52,7 +50,7 @@ def reference():
         text += f" If it is empty: {table.needs}" * bool(table.needs)
         blocks += [f"\n### {name}\n\n{text}\n", rows("column", table.columns)]
     blocks.append("\n## Options of the commands")
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         flags = {" ".join(one.opts): one.help for one in command.params if one.opts[0].startswith("-")}
         blocks += [f"\n### tracekit {name}\n", rows("option", flags)]
     return "\n".join(blocks) + "\n"

@@ -262,6 +262,7 @@ static PyObject *py_pick_rows(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 32 << 20); /* the most that it takes */
+    mallopt(M_ARENA_MAX, 1);             /* so that a thread reuses what another has freed */
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
 #endif
     return Py_BuildValue("");

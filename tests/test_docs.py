@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer.main
 
 from tests.support.command import cli, output_of
 from tests.support.places import ROOT
@@ -159,7 +158,7 @@ def test_every_option_in_an_example_exists():
     """Also in the examples that need a GPU, or another program, to run."""
     known = {
         name: {flag for parameter in command.params for flag in parameter.opts}
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in app.commands.items()
     }
     shown = set()
     for page in PAGES:

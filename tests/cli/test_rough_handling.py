@@ -154,7 +154,7 @@ def check_refusal(result, *words):
     ("how", "kind", "text", "words"),
     [
         ("plainly", "import", "gc", "analyze run"),
-        ("plainly", "import", "typer", "collect -- touch ran"),
+        ("plainly", "import", "click", "collect -- touch ran"),
         ("plainly", "import", "tracekit.collect.command", "collect -- touch ran"),
         ("plainly", "subprocess.Popen", "cat", "collect -- sleep 600"),
         ("in a finaliser", "import", "numpy", "analyze run"),

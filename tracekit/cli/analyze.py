@@ -2,10 +2,11 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
@@ -16,38 +17,40 @@ if TYPE_CHECKING:
 _ROWS_ON_A_TERMINAL = 40
 
 
+@click.command(epilog=options.PATHS_HELP)
+@options.paths
+@options.as_json
+@options.flag("--brief", "Print only the verdict, findings and warnings, as JSON under 8 KB.")
+@options.markdown
+@click.option(
+    "--html", type=options.PATH, metavar="FILE", help="Also write the report, with charts, as one HTML file."
+)
+@click.option("--show", metavar="TABLE", help="Print one table; `--show tables` lists them.")
+@click.option(
+    "--peaks",
+    metavar="LIST",
+    help="The GPU's peak TFLOP/s and GB/s, if tracekit lacks them, as in bf16=989,memory=3350.",
+)
+@click.option(
+    "--samples-per-step", type=float, metavar="N", help="The global batch size, to report samples per second."
+)
+@click.option(
+    "--tokens-per-step",
+    type=float,
+    metavar="N",
+    help="The tokens of one step on all ranks, to report tokens per second.",
+)
 @options.reads_traces()
 def analyze(
-    paths: options.Paths,
-    as_json: options.Json = False,
-    brief: Annotated[
-        bool,
-        typer.Option("--brief", help="Print only the verdict, findings and warnings, as JSON under 8 KB."),
-    ] = False,
-    markdown: options.Markdown = False,
-    html: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Also write the report, with charts, as one HTML file."),
-    ] = None,
-    show: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Print one table; `--show tables` lists them.")
-    ] = None,
-    peaks: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LIST",
-            help="The GPU's peak TFLOP/s and GB/s, if tracekit lacks them, as in bf16=989,memory=3350.",
-        ),
-    ] = None,
-    samples_per_step: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="The global batch size, to report samples per second."),
-    ] = None,
-    tokens_per_step: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="The tokens of one step on all ranks, to report tokens per second."),
-    ] = None,
-    *,
+    paths: Sequence[str],
+    as_json: bool,
+    brief: bool,
+    markdown: bool,
+    html: Path | None,
+    show: str | None,
+    peaks: str | None,
+    samples_per_step: float | None,
+    tokens_per_step: float | None,
     reading: options.Reading,
 ) -> None:
     """Say why the step is slow, who is to blame, and what to do."""
@@ -67,7 +70,7 @@ def analyze(
     show = show and show.replace("-", "_")
     if show == "tables":
         for name in sorted(TABLES):
-            typer.echo(plain_text.wrap(TABLES[name].description, options.width(), f"{name:20}"))
+            click.echo(plain_text.wrap(TABLES[name].description, options.width(), f"{name:20}"))
         return
     if show is not None:
         table_named(show)
@@ -86,15 +89,15 @@ def analyze(
         from tracekit.report.html import write_html
 
         write_html(run, html, given)
-        typer.echo(plain_text.wrap(f"Wrote {html}.", options.width()), err=True)
+        click.echo(plain_text.wrap(f"Wrote {html}.", options.width()), err=True)
     if show:
         _show(run, show, table_options, as_json, markdown)
     elif brief:
-        typer.echo(json_values.dumps(brief_report(run)))
+        click.echo(json_values.dumps(brief_report(run)))
     elif as_json:
-        typer.echo(json_values.dumps(json_report.report(run, given)))
+        click.echo(json_values.dumps(json_report.report(run, given)))
     else:
-        typer.echo(
+        click.echo(
             report_markdown(run, given)
             if markdown
             else terminal.report_text(run, paths, options.width(), given)
@@ -109,23 +112,23 @@ def _show(run: "Loaded", name: str, table_options: dict[str, Any], as_json: bool
     frame = getattr(run, name)(**table_options)
     if not len(frame):
         why = f"The table `{name}` is empty. {why_empty(run, name)}"
-        typer.echo(plain_text.wrap(why, options.width()), err=True)
+        click.echo(plain_text.wrap(why, options.width()), err=True)
     elif name == "flops" and frame["roof_share"].isna().all():
-        typer.echo("This device's peaks are not all known. Give them with --peaks.", err=True)
+        click.echo("This device's peaks are not all known. Give them with --peaks.", err=True)
     if as_json:
-        typer.echo(json_values.dumps(json_values.records(frame)))
+        click.echo(json_values.dumps(json_values.records(frame)))
     elif not len(frame):
         return
     elif markdown:
-        typer.echo(table_markdown(frame))
+        click.echo(table_markdown(frame))
     elif name == "findings":
-        typer.echo(terminal.findings_text(run, options.width()))
+        click.echo(terminal.findings_text(run, options.width()))
     elif sys.stdout.isatty():
         first = frame.head(_ROWS_ON_A_TERMINAL).drop(columns="full_name", errors="ignore")
-        typer.echo(plain_text.table_text(first, shutil.get_terminal_size().columns))
+        click.echo(plain_text.table_text(first, shutil.get_terminal_size().columns))
         if len(frame) > len(first):
-            typer.echo(
+            click.echo(
                 f"{len(first)} of {len(frame):,} rows; pipe the output, or add --json, for all.", err=True
             )
     else:
-        typer.echo(plain_text.table_text(frame.drop(columns="full_name", errors="ignore")))
+        click.echo(plain_text.table_text(frame.drop(columns="full_name", errors="ignore")))

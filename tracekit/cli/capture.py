@@ -2,25 +2,22 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.collect.tell import tell
 
 
-def capture(
-    folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="The output folder of a running `collect`.")
-    ],
-    active: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Steps to record.  [default: as `collect` does]")
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop waiting after this long.")
-    ] = None,
-) -> None:
+@click.command(epilog="FOLDER is the output folder of a running `collect`.")
+@click.argument("folder", type=options.PATH)
+@click.option(
+    "--active", type=options.POSITIVE, metavar="N", help="Steps to record.  [default: as `collect` does]"
+)
+@click.option(
+    "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop waiting after this long."
+)
+def capture(folder: Path, active: int | None, timeout: float | None) -> None:
     """Record a window of a running job now, and give its verdict."""
     from tracekit.api import load
     from tracekit.collect.capture import capture as capture_window
@@ -35,7 +32,7 @@ def capture(
     windows = [file.window for file in job_of(run).files if file.summary.info.path in paths]
     if not windows:  # The folder holds a newer run too.
         run, windows = load(sorted(paths)), [1]
-    typer.echo(verdict_text(run.select(window=windows[0]), options.width()))
+    click.echo(verdict_text(run.select(window=windows[0]), options.width()))
     if windows[0] > 1:
-        typer.echo(wrap(change_from_baseline(run, baseline=1, windows=windows[:1]), options.width()))
+        click.echo(wrap(change_from_baseline(run, baseline=1, windows=windows[:1]), options.width()))
     tell(f"next: tracekit analyze {shlex.quote(str(captured.job_folder))} --window {windows[0]}")

@@ -2,83 +2,88 @@
 
 import os
 import shlex
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
+from tracekit.cli import options
 from tracekit.collect.tell import tell
 from tracekit.text import numbers_or_all, plural
 from tracekit_collectors.protocol.options import Options
 
-# Everything from the command's first word on is the command's, with or without `--`.
-CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+def _count(name: str, meaning: str) -> Callable[[options.Command], options.Command]:
+    return click.option(
+        f"--{name}", default=getattr(Options, name), metavar="N", show_default=True, help=meaning
+    )
 
 
+def _switch(name: str, meaning: str) -> Callable[[options.Command], options.Command]:
+    return click.option(f"--{name}/--no-{name}", default=True, show_default=True, help=meaning)
+
+
+@click.command(context_settings=options.TAKES_A_JOB, epilog="COMMAND is the job, as you run it.")
+@options.job
+@click.option(
+    "-o", "--output", type=options.PATH, default="profilers", show_default=True, help="Folder for the traces."
+)
+@_count("skip", "Steps to let pass first.")
+@_count("wait", "Unprofiled steps before each window.")
+@_count("warmup", "Steps in which the profiler warms up.")
+@_count("active", "Steps recorded in each window.")
+@_count("repeat", "Number of windows.")
+@click.option("--ranks", metavar="LIST", help="Ranks to record, as in 0,4-7.  [default: all]")
+@click.option(
+    "--step-on",
+    default=Options.step_on,
+    show_default=True,
+    help="What ends a step: auto, optimizer, backward, pipeline or forward; backward:2 counts two.",
+)
+@_switch("shapes", "Record tensor shapes, which give message sizes.")
+@_switch("lines", "Sample the Python stack, so that findings name the line of your code.")
+@_switch("inspect", "Inspect two more steps, to find work that need not be done.")
+@options.flag("--stacks", "Record Python frames (slows the step).")
+@options.flag("--memory", "Record allocations.")
+@options.flag("--stop", "End the job once the traces are written.")
+@options.flag("--watch", "Record further windows when steps become slower, or spike.")
+@click.option(
+    "--watch-windows",
+    type=options.POSITIVE,
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="The most that --watch adds.",
+)
+@_switch("step-log", "Log the time of every step.")
+@_switch("watchdog", "Save stacks and pending collectives when no step ends.")
+@click.option(
+    "--hang-after",
+    type=float,
+    metavar="SECONDS",
+    help="When that is.  [default: 10 usual steps, and at least 30]",
+)
+@click.option("--run-id", help="The same on every node that shares the folder.")
+@_switch("analyze", "End with a short verdict.")
 def collect(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you run it.")],
-    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the traces.")] = Path(
-        "profilers"
-    ),
-    skip: Annotated[int, typer.Option(help="Steps to let pass first.")] = Options.skip,
-    wait: Annotated[int, typer.Option(help="Unprofiled steps before each window.")] = Options.wait,
-    warmup: Annotated[int, typer.Option(help="Steps in which the profiler warms up.")] = Options.warmup,
-    active: Annotated[int, typer.Option(help="Steps recorded in each window.")] = Options.active,
-    repeat: Annotated[int, typer.Option(help="Number of windows.")] = Options.repeat,
-    ranks: Annotated[str | None, typer.Option(help="Ranks to record, as in 0,4-7.  [default: all]")] = None,
-    step_on: Annotated[
-        str,
-        typer.Option(
-            help="What ends a step: auto, optimizer, backward, pipeline or forward; backward:2 counts two."
-        ),
-    ] = Options.step_on,
-    shapes: Annotated[bool, typer.Option(help="Record tensor shapes, which give message sizes.")] = True,
-    lines: Annotated[
-        bool, typer.Option(help="Sample the Python stack, so that findings name the line of your code.")
-    ] = Options.lines,
-    inspect: Annotated[
-        bool, typer.Option(help="Inspect two more steps, to find work that need not be done.")
-    ] = Options.inspect,
-    stacks: Annotated[bool, typer.Option("--stacks", help="Record Python frames (slows the step).")] = False,
-    memory: Annotated[bool, typer.Option("--memory", help="Record allocations.")] = False,
-    stop: Annotated[bool, typer.Option("--stop", help="End the job once the traces are written.")] = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Record further windows when steps become slower, or spike.")
-    ] = False,
-    watch_windows: Annotated[int, typer.Option(min=1, metavar="N", help="The most that --watch adds.")] = 3,
-    step_log: Annotated[bool, typer.Option(help="Log the time of every step.")] = Options.step_log,
-    watchdog: Annotated[
-        bool, typer.Option(help="Save stacks and pending collectives when no step ends.")
-    ] = Options.watchdog,
-    hang_after: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="When that is.  [default: 10 usual steps, and at least 30]"),
-    ] = None,
-    run_id: Annotated[str | None, typer.Option(help="The same on every node that shares the folder.")] = None,
-    analyze: Annotated[bool, typer.Option(help="End with a short verdict.")] = True,
+    command: Sequence[str],
+    output: Path,
+    ranks: str | None,
+    watch: bool,
+    watch_windows: int,
+    run_id: str | None,
+    analyze: bool,
+    **recording: Any,
 ) -> None:
     """Profile an unmodified training job."""
     from tracekit.collect import supervise
     from tracekit.collect.command import exit_like
 
-    schedule = {"skip": skip, "wait": wait, "warmup": warmup, "active": active, "repeat": repeat}
-    options = supervise.checked_options(
-        numbers_or_all("--ranks", ranks),
-        step_on=step_on,
-        shapes=shapes,
-        lines=lines,
-        inspect=inspect,
-        stacks=stacks,
-        memory=memory,
-        stop=stop,
-        watch=watch_windows if watch else 0,
-        step_log=step_log,
-        watchdog=watchdog,
-        hang_after=hang_after,
-        **schedule,
-    )
-    result = supervise.collect(command, output, options, run_id, tell)
+    recording["watch"] = watch_windows if watch else 0
+    checked = supervise.checked_options(numbers_or_all("--ranks", ranks), **recording)
+    result = supervise.collect(list(command), output, checked, run_id, tell)
     if result.published.why_nothing:
         why = "the job was interrupted" if result.interrupted else result.published.why_nothing
         tell(f"warning: nothing was captured: {why}")
@@ -124,7 +129,7 @@ def _show_verdict(folder: Path) -> None:
         from tracekit.api import load
         from tracekit.report.terminal import verdict_text
 
-        typer.echo(verdict_text(load(folder)))
+        click.echo(verdict_text(load(folder)))
     except KeyboardInterrupt:
         tell("interrupted; the traces are saved")
     except Exception as error:

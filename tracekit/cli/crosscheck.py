@@ -1,17 +1,17 @@
 """`tracekit crosscheck`."""
 
-import typer
+from collections.abc import Sequence
+
+import click
 
 from tracekit.cli import options
 
 
+@click.command(epilog=options.PATHS_HELP)
+@options.paths
+@options.as_json
 @options.reads_traces("steps", "step_marker", "dask")
-def crosscheck(
-    paths: options.Paths,
-    as_json: options.Json = False,
-    *,
-    reading: options.Reading,
-) -> None:
+def crosscheck(paths: Sequence[str], as_json: bool, reading: options.Reading) -> None:
     """Print tracekit's figures beside HolisticTraceAnalysis's, and why they differ."""
     reading.prepare(paths)
     from tracekit.crosscheck import check
@@ -21,6 +21,6 @@ def crosscheck(
 
     require_hta()
     results = check.crosscheck(reading.open(paths))
-    typer.echo(
+    click.echo(
         json_values.dumps(crosscheck_json(results)) if as_json else crosscheck_text(results, options.width())
     )

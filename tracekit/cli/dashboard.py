@@ -3,10 +3,10 @@
 import glob
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
@@ -15,29 +15,23 @@ from tracekit.text import printable
 _USUAL_FOLDER = "profilers"  # where `collect` writes by default
 
 
+@click.command(
+    epilog="PATH is a trace file, a folder or a glob, or the saved JSON of bench or tune. "
+    "Default: those under this folder."
+)
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="N", help="Default: the first free one from 8501."
+)
 @options.reads_traces("window", "ranks", "steps")
-def dashboard(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[PATH]...",
-            help="Trace files, folders or globs, or the saved JSON of bench or tune. "
-            "Default: those under this folder.",
-        ),
-    ] = None,
-    port: Annotated[
-        int | None, typer.Option(min=1, max=65535, metavar="N", help="Default: the first free one from 8501.")
-    ] = None,
-    *,
-    reading: options.Reading,
-) -> None:
+def dashboard(paths: Sequence[str], port: int | None, reading: options.Reading) -> None:
     """Explore runs in a browser. It is served on loopback only, and needs the token in the printed URL."""
     from tracekit.cli.server import listen, serve
     from tracekit.read.rule_file import read_rules
 
     if reading.rules:
         read_rules(reading.rules)  # to fail here, and not on every page
-    settings = {"runs": offered_runs(paths or []), "loading": reading.for_load()}
+    settings = {"runs": offered_runs(list(paths)), "loading": reading.for_load()}
     serve(listen(port), json.dumps(settings))
 
 
@@ -70,7 +64,7 @@ def _runs_at(paths: list[str]) -> list[list[str]]:
             watched_without_traces(paths, no_traces)  # A step log or a hang's dumps will do; else it raises.
         if awaits_job(paths) and (missing := [path for path in paths if not os.path.isdir(path)]):
             names = printable(", ".join(missing))
-            typer.echo(f"There is no folder {names} yet. The pages will wait for a job to make it.", err=True)
+            click.echo(f"There is no folder {names} yet. The pages will wait for a job to make it.", err=True)
             return [[run] for run in _each_run(paths)]
     if not all(map(os.path.isdir, paths)):
         return [paths, *([path] for path in paths if len(paths) == 2)]

@@ -1,36 +1,38 @@
 """`tracekit diff`."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
 
-_SIDE = "traces (a file, a folder or a quoted glob), or a report from `analyze --json`. `-` reads a pipe."
 
-
+@click.command(
+    epilog="BEFORE and AFTER are each traces (a file, a folder or a quoted glob), or a report from "
+    "`analyze --json`. `-` reads a pipe."
+)
+@click.argument("before")
+@click.argument("after")
+@click.option(
+    "--fail-if",
+    multiple=True,
+    metavar="GATE",
+    help="Exit 1 if this grew past a limit, as in 'step>5%', 'comm_wait>2ms' or 'launches>100'. Repeatable.",
+)
+@options.flag("--allow-noise", "Pass a gate whose change is within step-to-step noise.")
+@options.as_json
+@options.markdown
+@click.option("--show", metavar="TABLE", help="Print one table in full, such as `kernels`.")
 @options.reads_traces()
 def diff(
-    before: Annotated[str, typer.Argument(help=f"The earlier run: {_SIDE}")],
-    after: Annotated[str, typer.Argument(help=f"The later run: {_SIDE}")],
-    fail_if: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="GATE",
-            help="Exit 1 if this grew past a limit, as in 'step>5%', 'comm_wait>2ms' "
-            "or 'launches>100'. Repeatable.",
-        ),
-    ] = None,
-    allow_noise: Annotated[
-        bool, typer.Option("--allow-noise", help="Pass a gate whose change is within step-to-step noise.")
-    ] = False,
-    as_json: options.Json = False,
-    markdown: options.Markdown = False,
-    show: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Print one table in full, such as `kernels`.")
-    ] = None,
-    *,
+    before: str,
+    after: str,
+    fail_if: Sequence[str],
+    allow_noise: bool,
+    as_json: bool,
+    markdown: bool,
+    show: str | None,
     reading: options.Reading,
 ) -> None:
     """Explain the change in step time between two runs."""
@@ -44,7 +46,7 @@ def diff(
     from tracekit.report import json_values, plain_text
     from tracekit.report.markdown_text import table_markdown
 
-    gates = [parse_gate(text) for text in fail_if or []]
+    gates = [parse_gate(text) for text in fail_if]
     saved = [saved_breakdown(path) for path in (before, after)]
     choices = (reading.window, reading.ranks, reading.steps, reading.step_marker, reading.rules)
     if all(saved) and any(choice is not None for choice in choices):
@@ -62,16 +64,16 @@ def diff(
     if show:
         frame = comparison.table(show)
         if as_json:
-            typer.echo(json_values.dumps(json_values.records(frame)))
+            click.echo(json_values.dumps(json_values.records(frame)))
         else:
-            typer.echo(table_markdown(frame) if markdown else plain_text.table_text(frame))
+            click.echo(table_markdown(frame) if markdown else plain_text.table_text(frame))
     elif as_json:
-        typer.echo(json_values.dumps(report.diff_json(comparison, judgements)))
+        click.echo(json_values.dumps(report.diff_json(comparison, judgements)))
     elif markdown:
-        typer.echo(report.diff_markdown(comparison, judgements))
+        click.echo(report.diff_markdown(comparison, judgements))
     else:
-        typer.echo(report.diff_text(comparison, judgements, options.width()))
+        click.echo(report.diff_text(comparison, judgements, options.width()))
     if failed := [judgement for judgement in judgements if judgement.failed]:
         for judgement in failed if show or as_json or markdown else []:
-            typer.echo(plain_text.wrap(report.judgement_line(judgement), options.width()), err=True)
-        raise typer.Exit(1)
+            click.echo(plain_text.wrap(report.judgement_line(judgement), options.width()), err=True)
+        raise SystemExit(1)

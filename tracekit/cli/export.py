@@ -1,43 +1,38 @@
 """`tracekit export`."""
 
 import os
-from enum import Enum
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
 from tracekit.text import plural, printable
 
 
-class Format(str, Enum):
-    perfetto = "perfetto"
-    csv = "csv"
-    parquet = "parquet"
-
-
+@click.command(epilog=options.PATHS_HELP)
+@options.paths
+@click.option(
+    "--output",
+    "-o",
+    type=options.PATH,
+    help="The trace, gzipped if it ends in .gz (default: run.perfetto.gz); "
+    "or the folder for tables (default: tables).",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["perfetto", "csv", "parquet"]),
+    help="Default: perfetto; csv if --table is given.",
+)
+@click.option("--table", multiple=True, metavar="NAME", help="Only this table. Repeatable.")
 @options.reads_traces()
 def export(
-    paths: options.Paths,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="The trace, gzipped if it ends in .gz (default: run.perfetto.gz); "
-            "or the folder for tables (default: tables).",
-        ),
-    ] = None,
-    kind: Annotated[
-        Format | None, typer.Option("--format", help="Default: perfetto; csv if --table is given.")
-    ] = None,
-    table: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")
-    ] = None,
-    *,
+    paths: Sequence[str],
+    output: Path | None,
+    kind: str | None,
+    table: Sequence[str],
     reading: options.Reading,
 ) -> None:
     """Write one aligned trace for Perfetto, or the tables as CSV or Parquet."""
@@ -48,30 +43,30 @@ def export(
     from tracekit.report.table_files import write_tables
 
     names = [table_named(name.replace("-", "_")).name for name in table or TABLES]
-    kind = kind or (Format.csv if table else Format.perfetto)
-    if table and kind == Format.perfetto:
+    kind = kind or ("csv" if table else "perfetto")
+    if table and kind == "perfetto":
         raise TracekitError("--table does not go with a Perfetto trace. Give --format csv or parquet.")
-    output = output or Path("run.perfetto.gz" if kind == Format.perfetto else "tables")
-    if kind == Format.perfetto:
+    output = output or Path("run.perfetto.gz" if kind == "perfetto" else "tables")
+    if kind == "perfetto":
         check_replaceable(output, is_export)
         _check_apart(output, paths)
     run = reading.open(paths)
 
-    if kind == Format.perfetto:
+    if kind == "perfetto":
         events = plural(write_perfetto(run, output), "event")
-        typer.echo(printable(f"Wrote {events} to {output}. Open it at https://ui.perfetto.dev."))
+        click.echo(printable(f"Wrote {events} to {output}. Open it at https://ui.perfetto.dev."))
         return
-    if kind == Format.parquet:
+    if kind == "parquet":
         options.check_unicode_paths(run, "Parquet")
-    written, missing = write_tables(run, output, kind.value, names)
+    written, missing = write_tables(run, output, kind, names)
     if not written:
         raise TracekitError(next(iter(missing.values())))
     for name, reason in missing.items():
-        typer.echo(printable(f"warning: no table `{name}`. {reason}"), err=True)
-    typer.echo(printable(f"Wrote {plural(len(written), 'table')} to {output}."))
+        click.echo(printable(f"warning: no table `{name}`. {reason}"), err=True)
+    click.echo(printable(f"Wrote {plural(len(written), 'table')} to {output}."))
 
 
-def _check_apart(output: Path, paths: list[str]) -> None:
+def _check_apart(output: Path, paths: Sequence[str]) -> None:
     from tracekit.read.discover import is_candidate
 
     above = Path(os.path.realpath(output)).parents  # `resolve` raises on a symlink loop

@@ -3,9 +3,9 @@
 import io
 import os
 import sys
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from tracekit import __version__
 from tracekit.cli import (
@@ -26,36 +26,44 @@ from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+_CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+app = _InOrderOfUse(
+    help="Why is my training step slow, which rank is to blame, and what would I gain by fixing it?",
+    commands=[
+        collect.collect,
+        capture.capture,
+        status.status,
+        analyze.analyze,
+        whatif.whatif,
+        diff.diff,
+        bench.bench,
+        tune.tune,
+        crosscheck.crosscheck,
+        dashboard.dashboard,
+        export.export,
+        mcp.mcp,
+    ],
 )
-app.command(context_settings=collect.CONTEXT_SETTINGS)(collect.collect)
-app.command()(capture.capture)
-app.command()(status.status)
-app.command()(analyze.analyze)
-app.command()(whatif.whatif)
-app.command()(diff.diff)
-app.command()(bench.bench)
-app.command(context_settings=collect.CONTEXT_SETTINGS)(tune.tune)
-app.command()(crosscheck.crosscheck)
-app.command()(dashboard.dashboard)
-app.command()(export.export)
-app.command()(mcp.mcp)
 
 
-def _show_version(wanted: bool) -> None:
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        typer.echo(f"tracekit {__version__} ({reader_in_use()} reader)")
-        raise typer.Exit
+        click.echo(f"tracekit {__version__} ({reader_in_use()} reader)")
+        context.exit()
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Why is my training step slow, which rank is to blame, and what would I gain by fixing it?"""
+app.params.append(
+    click.Option(
+        ["--version"], is_flag=True, expose_value=False, callback=_show_version, help="Show the version."
+    )
+)
 
 
 def main() -> None:
@@ -65,18 +73,25 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's characters.
     try:
-        app(prog_name="tracekit")
-    except SystemExit as ended:
-        # A closed pipe ends in status 1 by default, which here means that a gate failed.
-        sys.exit(141 if isinstance(ended.__context__, BrokenPipeError) else ended.code)
+        # click's own `main` ends Ctrl-C and a closed pipe in status 1, which here means that a gate failed.
+        with app.make_context("tracekit", sys.argv[1:]) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as ended:
+        sys.exit(ended.exit_code)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except TracekitError as error:
         _fail("\n".join(printable(line) for line in str(error).split("\n")))
     except MemoryError:
         _fail("Out of memory. Read fewer files at once (--jobs 1), or fewer files.")
     except OSError as error:  # the output could not be written
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(_CLOSED_PIPE)
         where = printable(str(error.filename or "The output"))
         _fail(f"{where}: {error.strerror or error}. Free some space, or choose another place.")
+    sys.exit(0)
 
 
 def _fail(message: str) -> NoReturn:

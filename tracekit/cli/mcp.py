@@ -2,9 +2,12 @@
 
 from importlib.util import find_spec
 
+import click
+
 from tracekit.errors import missing_extra
 
 
+@click.command()
 def mcp() -> None:
     """Serve analyze, tables, whatif and diff to a coding agent, over MCP on stdio. It only reads."""
     if find_spec("mcp") is None:

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import wraps
-from inspect import Signature, signature
+from functools import reduce, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from tracekit.errors import TracekitError
 from tracekit.text import numbers_or_all
@@ -18,24 +17,41 @@ from tracekit.text import numbers_or_all
 if TYPE_CHECKING:
     from tracekit.loaded import Loaded
 
-Paths = Annotated[
-    list[str],
-    typer.Argument(metavar="PATH...", help="Trace files, folders, globs or archives; - for standard input."),
-]
-Window = Annotated[int | None, typer.Option(metavar="N", help="Only this profiling window, counted from 1.")]
-Ranks = Annotated[str | None, typer.Option(metavar="LIST", help="Show only these ranks, such as 0,4-7.")]
-Steps = Annotated[str | None, typer.Option(metavar="LIST", help="Only these steps, such as 11-13.")]
-StepMarker = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="End a step with each span whose name holds this.")
-]
-Rules = Annotated[Path | None, typer.Option(metavar="FILE", help="More classification rules, in TOML.")]
-NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
-Jobs = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Files read at once. Default: as CPU and memory allow.")
-]
-Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Read the files on this Dask cluster.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown.")]
+Command = Callable[..., None]
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(min=1)
+PATHS_HELP = "PATH is a trace file, a folder, a glob or an archive; - for standard input."
+# Everything from the job's first word on is the job's, with or without `--`.
+TAKES_A_JOB = {"allow_interspersed_args": False}
+
+
+def flag(name: str, meaning: str) -> Callable[[Command], Command]:
+    return click.option(name, is_flag=True, help=meaning)
+
+
+paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+job = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+markdown = flag("--markdown", "Print Markdown.")
+_READING = {
+    "window": click.option(
+        "--window", type=int, metavar="N", help="Only this profiling window, counted from 1."
+    ),
+    "ranks": click.option("--ranks", metavar="LIST", help="Show only these ranks, such as 0,4-7."),
+    "steps": click.option("--steps", metavar="LIST", help="Only these steps, such as 11-13."),
+    "step_marker": click.option("--step-marker", help="End a step with each span whose name holds this."),
+    "rules": click.option("--rules", type=PATH, metavar="FILE", help="More classification rules, in TOML."),
+    "no_cache": flag("--no-cache", "Neither read nor write the cache."),
+    "jobs": click.option(
+        "--jobs", type=POSITIVE, metavar="N", help="Files read at once. Default: as CPU and memory allow."
+    ),
+    "dask": click.option("--dask", metavar="ADDRESS", help="Read the files on this Dask cluster."),
+}
+
+
+def all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator. The help lists them in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def width() -> int:
@@ -74,14 +90,14 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 class Reading:
     """The options that say which part of a run to read, and how."""
 
-    window: Window = None
-    ranks: Ranks = None
-    steps: Steps = None
-    step_marker: StepMarker = None
-    rules: Rules = None
-    no_cache: NoCache = False
-    jobs: Jobs = None
-    dask: Dask = None
+    window: int | None = None
+    ranks: str | None = None
+    steps: str | None = None
+    step_marker: str | None = None
+    rules: Path | None = None
+    no_cache: bool = False
+    jobs: int | None = None
+    dask: str | None = None
 
     def for_load(self) -> dict[str, Any]:
         """As keywords of `tracekit.load`, less those not given."""
@@ -120,19 +136,19 @@ class Reading:
         with _progress_bar() as progress:
             run = load(paths, progress=progress, **keywords)
         for message in run.warnings()["message"]:
-            typer.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
+            click.echo(wrap(message, width(), f"{label}: ", "  "), err=True)
         return run
 
 
-def reads_traces(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Puts the fields of `Reading`, less those named, in place of a command's parameter `reading`."""
-    fields = signature(Reading).parameters.values()
-    shared = [field for field in fields if field.name not in left_out]
+def reads_traces(*left_out: str) -> Callable[[Command], Command]:
+    """Adds the options of `Reading`, less those named, and hands them to the command as `reading`."""
+    names = [name for name in _READING if name not in left_out]
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
+        @all_of(*(_READING[name] for name in names))
         @wraps(command)
         def with_options(**given: Any) -> None:
-            reading = Reading(**{field.name: given.pop(field.name) for field in shared})
+            reading = Reading(**{name: given.pop(name) for name in names})
             from tracekit.execution.workers.early import end_workers
 
             try:
@@ -140,9 +156,6 @@ def reads_traces(*left_out: str) -> Callable[[Callable[..., None]], Callable[...
             finally:
                 end_workers()
 
-        own = [one for one in signature(command).parameters.values() if one.name != "reading"]
-        with_options.__annotations__ = {one.name: one.annotation for one in own + shared}
-        vars(with_options)["__signature__"] = Signature(own + shared)
         return with_options
 
     return decorate

@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
-import typer
+import click
 
 from tracekit.errors import TracekitError
 from tracekit.text import printable
@@ -98,14 +98,14 @@ def _make_output_private() -> None:
             "The output goes to a file in which other users could read the dashboard's token, and that "
             f"cannot be changed: {error.strerror}. Send it to a file of your own, or to a terminal."
         ) from None
-    typer.echo("The output file is now readable only by you, since it holds the token.", err=True)
+    click.echo("The output file is now readable only by you, since it holds the token.", err=True)
 
 
 def _announce(url: str, port: int) -> None:
     login = socket.gethostname()
     with suppress(KeyError, OSError):
         login = f"{getpass.getuser()}@{login}"
-    typer.echo(
+    click.echo(
         f"Dashboard: {url}\n"
         "Whoever has this address can read your traces. Links copied from the browser lack the token.\n"
         "From another machine, first forward the port:\n"

@@ -1,19 +1,18 @@
 """`tracekit status`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.read.collected.staging_paths import has_staging, staging_paths
 from tracekit.text import printable
 
 
-def status(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The output folder of `collect`.")],
-    as_json: options.Json = False,
-) -> None:
+@click.command(epilog="FOLDER is the output folder of `collect`.")
+@click.argument("folder", type=options.PATH)
+@options.as_json
+def status(folder: Path, as_json: bool) -> None:
     """Show each rank's step, rate and state, while the job runs or afterwards."""
     from tracekit.execution.watched import Watched, watched_job
     from tracekit.report import json_values
@@ -22,8 +21,8 @@ def status(
     if has_staging(str(folder)):
         from tracekit.read.collected.recover import recover
 
-        recover(folder, staging_paths(folder), lambda message: typer.echo(printable(message), err=True))
+        recover(folder, staging_paths(folder), lambda message: click.echo(printable(message), err=True))
     watched = Watched(watched_job(folder))
-    typer.echo(
+    click.echo(
         json_values.dumps(status_report(watched)) if as_json else status_text(watched, options.width())
     )

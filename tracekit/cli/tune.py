@@ -1,30 +1,29 @@
 """`tracekit tune`."""
 
 import signal
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Any
 
-import typer
+import click
 
 from tracekit.cli import bench, options
 
 
-def tune(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you run it.")],
-    budget: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="Stop after this long.  [default: about 300 for each setting]"),
-    ] = None,
-    max_trials: Annotated[int, typer.Option(min=1, metavar="N", help="The most settings to try.")] = 8,
-    allow_numerics: Annotated[
-        bool, typer.Option("--allow-numerics", help="Also try TF32, autocast and torch.compile.")
-    ] = False,
-    steps: bench.Steps = None,
-    warmup: bench.Warmup = None,
-    step_on: Annotated[str, typer.Option(help="What ends a step, as for collect.")] = "auto",
-    writable: bench.Writable = None,
-    hang_after: bench.HangAfter = None,
-    as_json: options.Json = False,
-) -> None:
+@click.command(context_settings=options.TAKES_A_JOB, epilog="COMMAND is the job, as you run it.")
+@options.job
+@bench.budget("about 300 for each setting")
+@click.option(
+    "--max-trials",
+    type=options.POSITIVE,
+    default=8,
+    show_default=True,
+    metavar="N",
+    help="The most settings to try.",
+)
+@options.flag("--allow-numerics", "Also try TF32, autocast and torch.compile.")
+@bench.launch_options
+@options.as_json
+def tune(command: Sequence[str], max_trials: int, as_json: bool, **given: Any) -> None:
     """Try the settings that findings name on the unmodified job, and list the edits that prove a gain."""
     from tracekit.bench.plan import Settings
     from tracekit.collect.command import exit_like
@@ -32,16 +31,7 @@ def tune(
     from tracekit.report.json_values import dumps
     from tracekit.tune import report, search
 
-    settings = Settings(
-        budget,
-        allow_numerics,
-        steps=steps,
-        warmup=warmup,
-        step_on=step_on,
-        writable=writable or (),
-        hang_after_s=hang_after,
-    )
-    tuning = search.tune(command, settings, tell, max_trials)
-    typer.echo(dumps(report.tune_json(tuning)) if as_json else report.tune_text(tuning, options.width()))
+    tuning = search.tune(list(command), Settings(**given), tell, max_trials)
+    click.echo(dumps(report.tune_json(tuning)) if as_json else report.tune_text(tuning, options.width()))
     if tuning.interrupted:
         exit_like(-signal.SIGINT)

@@ -1,15 +1,14 @@
 """`tracekit whatif`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import Field
-from inspect import Parameter
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
+import click
 
 from tracekit.cli import options
 from tracekit.errors import TracekitError
-from tracekit.replay.options import OPTIONS, flag_of, takes_options
+from tracekit.replay.options import OPTIONS, flag_of
 from tracekit.text import numbers
 
 # How the texts of a repeatable option become its value, by the type of that value.
@@ -20,21 +19,25 @@ _PARSERS: dict[object, Callable[[str, list[str]], object]] = {
 }
 
 
-def _parameter(option: Field[Any]) -> Parameter:
-    kind, default = (list[str] | None, None) if option.type in _PARSERS else (option.type, option.default)
-    annotation = Annotated[kind, typer.Option(flag_of(option.name), **option.metadata)]  # type: ignore[valid-type]
-    return Parameter(option.name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
+def _option(option: Field[Any]) -> Callable[[options.Command], options.Command]:
+    flag = flag_of(option.name)
+    if option.type in _PARSERS or option.type is bool:
+        return click.option(
+            flag, multiple=option.type in _PARSERS, is_flag=option.type is bool, **option.metadata
+        )
+    return click.option(flag, type=get_args(option.type)[0], **option.metadata)
 
 
+@click.command(epilog=options.PATHS_HELP)
+@options.paths
+@options.all_of(*map(_option, OPTIONS.values()))
+@options.as_json
 @options.reads_traces("ranks")
-@takes_options(_parameter)
-def whatif(
-    paths: options.Paths, as_json: options.Json = False, *, reading: options.Reading, **changes: Any
-) -> None:
+def whatif(paths: Sequence[str], as_json: bool, reading: options.Reading, **changes: Any) -> None:
     """Predict the step time and the peak memory after a change. With no option, rank the standard changes."""
     for name, texts in changes.items():
         if parse := _PARSERS.get(OPTIONS[name].type):
-            changes[name] = parse(flag_of(name), texts or [])
+            changes[name] = parse(flag_of(name), list(texts))
     reading.prepare(paths)
     from tracekit.report import json_values
     from tracekit.report.whatif import whatif_text
@@ -44,9 +47,9 @@ def whatif(
     if as_json:
         rows = json_values.records(predictions)
         extra = {"changes": rows, "warnings": json_values.records(run.warnings())}
-        typer.echo(json_values.dumps({"schema_version": json_values.SCHEMA_VERSION, **rows[0], **extra}))
+        click.echo(json_values.dumps({"schema_version": json_values.SCHEMA_VERSION, **rows[0], **extra}))
     else:
-        typer.echo(whatif_text(run, predictions, options.width()))
+        click.echo(whatif_text(run, predictions, options.width()))
 
 
 def _speedup(text: str) -> tuple[str, float]:

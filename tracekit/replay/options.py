@@ -96,7 +96,7 @@ def _keyword(one: Field[Any]) -> Parameter:
 def takes_options(
     parameter_for: Callable[[Field[Any]], Parameter] = _keyword,
 ) -> Callable[[Function], Function]:
-    """Shows a function's `**options` as one parameter for each option, to `help` and to the command line."""
+    """Shows a function's `**options` as one parameter for each option, to `help` and to an MCP client."""
 
     def decorate(function: Function) -> Function:
         first, *others, _ = signature(function).parameters.values()

@@ -66,7 +66,7 @@ def root_waits(job: Job) -> pd.DataFrame:
     # The same waits, as seen from a culprit: whom it waited for in turn.
     onward = direct[columns].set_axis(["culprit", "next_group", "next_culprit", "next_ns"], axis=1)
     unsettled = direct.loc[~direct["bubble"], columns].astype({"lost_ns": float})
-    settled = []
+    settled: list[pd.DataFrame] = []
     while len(unsettled) and len(settled) < _MOST_HOPS:
         kept, unsettled = _pass_blame_on(job, unsettled.reset_index(drop=True), onward)
         settled.append(kept)

@@ -1,7 +1,8 @@
 """From the account to the findings. The rules claim what they know; a large rest is a hotspot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pandas as pd
 
@@ -88,22 +89,20 @@ RULES: tuple[Rule, ...] = (
 def findings(job: Job, replay_of: Callable[[Job], Replay], rules: Sequence[Rule] = RULES) -> list[Finding]:
     if cannot_tell(job):
         return []
-    # Joining the ranks' graphs takes about as long as the rules do, and can use another core.
+    find = partial(suspects, rules=rules)
     with ThreadPoolExecutor(1) as beside:
-        found, joining = [], None
-        for suspect in suspects(job, rules):
-            found.append(suspect)
-            if not joining and (suspect.repair or suspect.settings) and is_replayed_whole(job):
-                joining = beside.submit(replay_of, job)
-    replayed, found = for_replay(job, found, lambda small: list(suspects(small, rules)))
+        # Joining the ranks' graphs takes about as long as the rules do, and can use another core.
+        joining = beside.submit(replay_of, job) if is_replayed_whole(job) else None
+        replayed, found = for_replay(job, find(job), find)
     unpriced = duplicate_data.find(job) if rules else []
     return [*unpriced, *priced(job, found, joining.result if joining else lambda: replay_of(replayed))]
 
 
-def suspects(job: Job, rules: Sequence[Rule] = RULES) -> Iterator[Suspect]:
-    cells = whole_account(job)
+def suspects(job: Job, rules: Sequence[Rule] = RULES) -> list[Suspect]:
+    cells, found = whole_account(job), []
     for rule in (*rules, hotspots.find):
         for suspect in rule(job, cells):
-            yield straggler.if_others_wait(job, suspect) if suspect.kind in NAMED_FAULTS else suspect
+            found.append(straggler.if_others_wait(job, suspect) if suspect.kind in NAMED_FAULTS else suspect)
             if suspect.bound_ns >= max(suspect.least_ns, MIN_SAVING_SHARE * mean_step_ns(job)):
                 cells = without(cells, suspect.claim)
+    return found

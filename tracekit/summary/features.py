@@ -1,5 +1,7 @@
 """Which libraries and settings one file shows to be in use. Layout and advice are drawn from these."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -13,6 +15,8 @@ from tracekit.summary.gpu_formats import gpu_formats
 # events count as filtered only with holes after most of them, in a file that is large enough to tell.
 _FILTERED_HOLE_SHARE = 0.5
 _ENOUGH_OPERATORS = 1000
+_BY_NAME = FEATURES | {framework.value: signs.names for framework, signs in SIGNS.items()}
+_NAMES_REMEMBERED = 8192  # Ranks have the same names.
 
 
 def features(activity: Activity) -> frozenset[str]:
@@ -28,16 +32,17 @@ def features(activity: Activity) -> frozenset[str]:
         "no_launches": activity.mode == Mode.GPU and (activity.work.call < 0).all(),
         "filtered": _operators_were_filtered(activity),
     }
-    for feature, pattern in FEATURES.items():
-        present[feature] = any(map(pattern.search, names))
-    for framework, signs in SIGNS.items():
-        present[framework.value] = any(map(signs.names.search, names))
     for feature, pattern in OPTIMIZER_FEATURES.items():
         present[feature] = any(map(pattern.search, in_optimizer))
     for feature, pattern in PREFETCH_FEATURES.items():
         present[feature] = ((calls.nearest_named(pattern.search) >= 0) & calls.communicates).any()
-    formats = gpu_formats(trace.info.devices, names)
-    return formats | {feature for feature, is_present in present.items() if is_present}
+    by_names = gpu_formats(trace.info.devices, names).union(*map(_shown_by, names))
+    return by_names | {feature for feature, is_present in present.items() if is_present}
+
+
+@lru_cache(_NAMES_REMEMBERED)
+def _shown_by(name: str) -> list[str]:
+    return [feature for feature, pattern in _BY_NAME.items() if pattern.search(name)]
 
 
 def _gathers_in_backward(activity: Activity) -> bool:

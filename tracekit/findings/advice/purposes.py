@@ -9,6 +9,7 @@ from tracekit.job.comm.collective_costs import REDUCTIONS, collective_costs
 from tracekit.job.job import Job, once
 from tracekit.job.layout.layout import layout
 from tracekit.job.layout.recorded import zero_stage
+from tracekit.model.arrays import strings
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.process_groups import is_tensor_parallel
 
@@ -48,10 +49,11 @@ def purposes(job: Job) -> "pd.Series[str]":
         Purpose.ALL_TO_ALL: kind == "all_to_all",
         Purpose.PIPELINE: rows["bubble"],
     }
-    result = np.full(len(rows), Purpose.OTHER.name, object)
-    for purpose, applies in signs.items():
-        result[applies.to_numpy(bool)] = purpose.name
-    return pd.Series(result, rows.index, dtype=object)
+    place = np.zeros(len(rows), int)
+    for number, applies in enumerate(signs.values(), 1):
+        place[applies.to_numpy(bool)] = number
+    names = strings([purpose.name for purpose in (Purpose.OTHER, *signs)])
+    return pd.Series(names[place], rows.index, dtype=object)
 
 
 @once

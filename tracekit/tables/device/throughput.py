@@ -17,6 +17,12 @@ _MOST_UNRATED = 0.001  # of the FLOPs may lack a peak; so few cannot change the 
 
 def flop_totals(job: Job, override: Peaks | None = None) -> pd.DataFrame:
     """By rank, the columns of the `utilisation` table that rest on FLOPs, and `model_tflop`."""
+    return job.remembered(
+        f"flop totals {override or None} {job.shown_ranks}", lambda: _flop_totals(job, override)
+    )
+
+
+def _flop_totals(job: Job, override: Peaks | None) -> pd.DataFrame:
     rows = rated(job, override)
     tflop = rows["flops"] * rows["calls"] / 1e12
     model_tflop = rows["model_flops"] * rows["calls"] / 1e12

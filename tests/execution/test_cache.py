@@ -185,6 +185,13 @@ def test_a_small_trace_is_parsed_again(path, reads, entries, monkeypatch):
     assert not list(entries.iterdir())
 
 
+@pytest.mark.parametrize(("quick_s", "stored"), [(3600, 0), (0, 1)])
+def test_the_first_pass_stores_only_what_was_slow_to_read(path, entries, monkeypatch, quick_s, stored):
+    monkeypatch.setattr(cache, "_QUICK_S_PER_EVENT", quick_s)
+    Cache().traces(TraceFile.at(path), is_first_pass=True)
+    assert len(list(entries.iterdir())) == stored
+
+
 def test_racing_writers(path, entries):
     with ThreadPoolExecutor(6) as pool:
         for trace in pool.map(through, [Cache()] * 18, [path] * 18):

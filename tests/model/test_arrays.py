@@ -1,5 +1,4 @@
 from bisect import bisect_left, bisect_right
-from statistics import median
 
 import numpy as np
 import pytest
@@ -12,8 +11,9 @@ from tracekit.model.arrays import (
     group,
     index_between,
     is_among,
-    median_by,
+    pick,
     position_in,
+    quantiles_by,
 )
 from tracekit.model.sites import Site, SiteKind
 
@@ -75,9 +75,24 @@ def test_being_among_few_or_many(wanted):
     assert is_among(np.arange(100, dtype=np.int8), wanted).tolist() == [one in wanted for one in range(100)]
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(-9, 9)), min_size=1))
-def test_medians_by_code(rows):
-    medians = median_by(*np.array(rows).T)
-    for code, found in enumerate(medians):
-        values = [value for own, value in rows if own == code]
-        assert found == median(values) if values else np.isnan(found)
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(-9, 9))), st.sampled_from([1, 2**58]))
+def test_quantiles_by_code_are_those_of_numpy(rows, scale):
+    codes, values = np.array(rows, np.int64).reshape(-1, 2).T
+    quantiles = [0, 0.5, 0.95, 1]
+    for code, found in enumerate(np.transpose(quantiles_by(codes, values * scale, 6, *quantiles))):
+        own = values[codes == code]
+        expected = np.quantile(own, quantiles) if len(own) else np.full(4, np.nan)
+        assert found / scale == pytest.approx(expected, nan_ok=True, abs=1e-9)
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("value_type", [bool, np.int8, np.int32, np.int64, float])
+@pytest.mark.parametrize("count", [0, 100])
+def test_picking_many_rows(in_c_or_not, value_type, index_type, count):
+    random = np.random.default_rng(0)
+    values = random.integers(-99, 1, count).astype(value_type)
+    index = random.integers(-1, count + 1, 20_000).astype(index_type)[::2]
+    expected = [values[row] if 0 <= row < count else 1 for row in index]
+    assert pick(values, index, 1).tolist() == expected
+    with pytest.raises(IndexError):
+        pick(values, np.append(index, count + 1))

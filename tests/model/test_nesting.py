@@ -42,7 +42,7 @@ def test_parents_and_innermost_spans_even_where_spans_overlap_without_nesting(wa
 
 
 @given(spans)
-def test_a_path_spells_the_names_of_its_ancestors(found):
+def test_a_path_spells_the_names_of_its_ancestors(in_c_or_not, found):
     parent, name = parents(np.array([end for _, end in found], np.int64)), np.arange(len(found)) % 3
 
     def chain(parents_, names, index, root):
@@ -54,7 +54,7 @@ def test_a_path_spells_the_names_of_its_ancestors(found):
     assert len(paths) == len(set(chains)) + 1
 
 
-def test_spans_nested_thousands_deep_still_get_a_path():
+def test_spans_nested_thousands_deep_still_get_a_path(in_c_or_not):
     paths, path = build_paths(np.arange(-1, 4999, dtype=np.int32), np.zeros(5000, int))
     assert path.min() == 1
     assert path[-1] == len(paths) - 1

@@ -1,7 +1,7 @@
 """HTA's conventions, applied to our events in turn. What each changes is its part of a difference."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,6 @@ CAUSES = {
 TYPES = {"COMPUTATION": WorkKind.COMPUTE, "COMMUNICATION": WorkKind.COMMUNICATION, "MEMORY": WorkKind.MEMORY}
 
 
-@dataclass
 class Events(Columns):
     start: Array  # nanoseconds on the file's own clock
     end: Array

@@ -25,8 +25,10 @@ _AMOUNTS = ["share", "time_ns", "work_ns", "host_ns", "profiler_ns", "stall_ns",
 
 def part_of(cells: pd.DataFrame, share: Share) -> pd.DataFrame:
     share = np.broadcast_to(np.clip(np.nan_to_num(share), 0, 1), len(cells))
-    kept = cells[share > 0]
-    return kept.assign(**{name: kept[name].to_numpy() * share[share > 0] for name in _AMOUNTS})
+    rows = np.flatnonzero(share)
+    kept = cells.take(rows)
+    scaled = pd.DataFrame(kept[_AMOUNTS].to_numpy(float) * share[rows, None], kept.index, _AMOUNTS)
+    return pd.concat([kept.drop(columns=_AMOUNTS), scaled], axis=1)
 
 
 def without(cells: pd.DataFrame, claim: pd.DataFrame | None) -> pd.DataFrame:

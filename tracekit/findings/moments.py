@@ -44,7 +44,6 @@ class Moment:
     waited_until: int  # when the others' longest wait for this rank ended, after that; 0 if none waited
 
 
-@dataclass
 class CellSpans(Intervals):
     cell: Array  # among the file's
 

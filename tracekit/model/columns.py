@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import dataclass_transform
 
 Array = NDArray[Any]
 NEVER = 2**62  # a time after all others, to which one can still be added
@@ -13,8 +14,16 @@ _GROWTH = 3
 Same = TypeVar("Same", bound="Columns")
 
 
-@dataclass
+@dataclass_transform(eq_default=False)
+@dataclass(eq=False)
 class Columns:
+    def __init_subclass__(cls) -> None:
+        """Each subclass is a dataclass. It does without the methods that only slow the import."""
+        dataclass(cls, eq=False, repr=False)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
     def arrays(self) -> dict[str, Array]:
         return dict(vars(self))
 

@@ -23,6 +23,11 @@ def frame_of(columns: Mapping[str, Array]) -> pd.DataFrame:
     return pd.DataFrame(kept, copy=len(next(iter(columns.values()))) <= _FEW_ROWS)
 
 
+def values_of(column: "pd.Series[Any]") -> Any:
+    """Its numpy array, or pandas's own where numpy lacks the type."""
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
 def compacted(value: Value) -> Value:
     """A small DataFrame with one block for all columns of a type: picking rows has a cost for each block."""
     if isinstance(value, pd.DataFrame) and len(value) <= _FEW_ROWS:

@@ -1,6 +1,5 @@
 """When the training thread was blocked by the device, and by which piece of work."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -45,7 +44,6 @@ class HostWaitKind(IntEnum):
     COMMUNICATION = 3  # in a CPU trace
 
 
-@dataclass
 class HostWaits(Intervals):
     kind: Array  # HostWaitKind
     call: Array  # -1 if it was not recorded

@@ -1,6 +1,5 @@
 """Arithmetic on sets of half-open time intervals. Overlap, idle and exposed time are all built on it."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from tracekit.model.columns import Array, Columns
 Same = TypeVar("Same", bound="Intervals")
 
 
-@dataclass
 class Intervals(Columns):
     """Sorted intervals that do not overlap."""
 

@@ -4,8 +4,6 @@ A model's layers repeat too. But the outermost loop holds the rarest calls, and 
 pass outside itself.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.arrays import group, is_among, marked, name_passes, pick, sum_by
@@ -24,7 +22,6 @@ _MOST_FOREIGN_SHARE = 0.1
 _MOST_TRAILING_SHARE = 0.25
 
 
-@dataclass
 class _Sequence(Columns):
     """Outermost operators, and launches outside any, in order."""
 

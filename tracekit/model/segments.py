@@ -4,8 +4,6 @@ The trace is cut wherever anything begins or ends, so that each segment has one 
 owner on the host. The account, the timeline and the replay's graph all read these labels.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import LATENCY_NS, Activity
@@ -26,7 +24,6 @@ CAUSE_OF_WORK = np.array([Cause.COMPUTE, Cause.COMM_TRANSFER, Cause.MEMORY], np.
 _BY_PRECEDENCE = (WorkKind.MEMORY, WorkKind.COMMUNICATION, WorkKind.COMPUTE)
 
 
-@dataclass
 class Segments(Intervals):
     step: Array  # the device's step; -1 outside the steps
     host_step: Array  # the host's step, which may be ahead of the device's

@@ -8,7 +8,6 @@ from tracekit.model.intervals import Intervals
 Stack = tuple[int, ...]  # frames, the outermost first
 
 
-@dataclass
 class StackIntervals(Intervals):
     stack: Array  # indexes `Stacks.stacks`
     called_by_backward: Array  # whether autograd called the code: a hook, a custom function, a recomputation

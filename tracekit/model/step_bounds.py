@@ -1,7 +1,5 @@
 """Where steps begin and end: on the host by their markers, on the device by the work that they launched."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.errors import TracekitError
@@ -37,7 +35,6 @@ _LEAST_SPANS = 3  # of one annotation, for them to be taken as steps
 _LEAST_ENCLOSED = 0.98  # of the launches, by those spans; the rest may fetch a result
 
 
-@dataclass
 class Markers(Columns):
     """Steps as the host ran them."""
 
@@ -50,7 +47,6 @@ class Markers(Columns):
         return index_between(self.start[0], self.end, times)
 
 
-@dataclass
 class Steps(Columns):
     """Steps as the device ran them. Each begins where the one before ends."""
 

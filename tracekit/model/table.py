@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from tracekit.model.frames import frame_of, values_of
+
 
 @dataclass(frozen=True)
 class Table:
@@ -21,10 +23,10 @@ class Table:
         frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
         if not len(frame):
             return pd.DataFrame(columns=list(self.columns), dtype=object)
-        frame = frame.reset_index(drop=True)
-        return pd.DataFrame(
-            {
-                name: frame[name] if name in frame else frame[name.removesuffix("_us") + "_ns"] / 1000
-                for name in self.columns
-            }
-        )
+
+        def values(name: str) -> Any:
+            return (
+                values_of(frame[name]).copy() if name in frame else values_of(frame[f"{name[:-3]}_ns"]) / 1000
+            )
+
+        return frame_of({name: values(name) for name in self.columns})

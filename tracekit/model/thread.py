@@ -1,7 +1,5 @@
 """What the training thread was doing at each point in time."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.arrays import count_before, count_until, max_by, pick
@@ -18,7 +16,6 @@ LONG_NS = 2_000_000
 _LONGEST_GLUE_NS = 300_000
 
 
-@dataclass
 class ThreadPieces(Intervals):
     """The self time of every span, and the time outside all spans, from the trace's start to its end."""
 

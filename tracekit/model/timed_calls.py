@@ -5,7 +5,6 @@ or from none, is the same call in each step.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from tracekit.model.step_bounds import Markers
 _MOST_UNEQUAL = 1.5
 
 
-@dataclass
 class PlacedCalls(Intervals):
     place: Array  # in `Dataflow.places`
     is_python: Array  # whether it is no operator, but the time between two of one place

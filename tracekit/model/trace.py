@@ -31,7 +31,6 @@ class DeviceCategory(IntEnum):
     MEMSET = 2
 
 
-@dataclass
 class HostEvents(Columns):
     """Spans on host threads, Python frames aside. Sorted by thread, then start, then longest first."""
 
@@ -46,7 +45,6 @@ class HostEvents(Columns):
     args: Array
 
 
-@dataclass
 class Frames(Columns):
     """Python frames (`python_function`), sorted as host events are."""
 
@@ -56,7 +54,6 @@ class Frames(Columns):
     thread: Array
 
 
-@dataclass
 class DeviceEvents(Columns):
     """Kernels, memcpys and memsets, sorted by start."""
 
@@ -72,7 +69,6 @@ class DeviceEvents(Columns):
     args: Array
 
 
-@dataclass
 class SyncEvents(Columns):
     """`cuda_sync` events, sorted by start."""
 
@@ -85,7 +81,6 @@ class SyncEvents(Columns):
     record_correlation: Array  # of the call that recorded the awaited event
 
 
-@dataclass
 class MemoryEvents(Columns):
     """`[memory]` instants, sorted by time."""
 

@@ -1,7 +1,5 @@
 """Device work, each piece tied to the host call that launched it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.arrays import codes_of, count_before, count_until, find, marked, name_passes, pick
@@ -17,7 +15,6 @@ from tracekit.model.vocabulary.spans import is_launch_call
 _CLOCKS_DIFFER_BY_NS = 1_000_000  # The device's clock can be this far behind the host's.
 
 
-@dataclass
 class Work(Columns):
     """Sorted by start. In a CPU trace, it is the training thread's compute and gloo's operations."""
 

@@ -6,7 +6,6 @@ The bytes on the wire are those of nccl-tests, so the bandwidth is a bus bandwid
 the number of members.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +36,6 @@ _GUESSED_LATENCY_DOUBT = 10  # and the usual one this many, as over Ethernet wit
 _SIZES_APART = 2  # sizes closer than this ratio differ in time by less than the noise
 
 
-@dataclass
 class Costs(Columns):
     """For each row of `waits(job)`: the collective, and what was fitted for its group."""
 

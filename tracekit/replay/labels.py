@@ -17,7 +17,6 @@ from tracekit.model.terms import Cause
 from tracekit.summary.cells import Account
 
 
-@dataclass
 class Labels(Columns):
     step: Array  # -1 outside the steps, where nothing is ever changed
     cell: Array  # among its own file's cells, or -1
@@ -31,7 +30,6 @@ class Labels(Columns):
     unexplained: Array
 
 
-@dataclass
 class HostLabels(Intervals):
     label: Array
 

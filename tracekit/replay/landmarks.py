@@ -32,7 +32,6 @@ _SMALLEST_PASS = 0.1  # of the step's largest; less compute than that is a loss 
 AnyPlaces = TypeVar("AnyPlaces", bound="Places")
 
 
-@dataclass
 class Places(Columns):
     """In the host's order. They are found as times and rows of work, which the graph turns into nodes."""
 
@@ -54,7 +53,6 @@ class Places(Columns):
         )
 
 
-@dataclass
 class Passes(Places):
     """The forward or the backward of one microbatch."""
 
@@ -62,7 +60,6 @@ class Passes(Places):
     action: Array  # a position in ACTIONS
 
 
-@dataclass
 class Gradients(Places):
     """The autograd node that stores one parameter's gradient. DDP may launch a bucket from it."""
 

@@ -29,14 +29,12 @@ _LATENCY_BETWEEN_STREAMS_NS = 3_000
 _NO_PAIRS = np.zeros(0, int), np.zeros(0, int)
 
 
-@dataclass
 class Edges(Columns):
     source: Array
     target: Array
     sync: Array  # the host waits here by the program's choice
 
 
-@dataclass
 class Parts(Columns):
     """An edge weighs the sum of its parts."""
 
@@ -45,7 +43,6 @@ class Parts(Columns):
     time_ns: Array
 
 
-@dataclass
 class CollectiveNodes(Columns):
     """In the order of the summary's collectives. Their edges are drawn once the peers are known."""
 

@@ -1,6 +1,5 @@
 """What a call belongs to: its operator, its Python stack and, in backward, its forward call."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +18,6 @@ from tracekit.summary.flop_counts import FAMILIES, family
 NO_OPERATOR = "(no operator)"
 
 
-@dataclass
 class Origins(Columns):
     """Where in the program some work or time comes from."""
 

@@ -22,7 +22,6 @@ from tracekit.summary.profiler_cost import ProfilerCost, cost_until, profiler_co
 from tracekit.summary.work_sizes import work_sizes
 
 
-@dataclass
 class Keys(Columns):
     """In each of them, -1 is unknown or does not apply."""
 
@@ -38,7 +37,6 @@ class Keys(Columns):
     key: Array  # in the file's KernelKeys
 
 
-@dataclass
 class Cells(Keys):
     time_ns: Array  # its part of the device's step: these add up to the step
     work_ns: Array  # the durations of its kernels, copies and collectives, hidden or not
@@ -67,7 +65,6 @@ class CellNames:
     module_parents: dict[str, str]
 
 
-@dataclass
 class ExposedRows(Intervals):
     """Exposed communication, to be told apart into transfer, wait and bubble once the peers are known."""
 

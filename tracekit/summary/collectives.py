@@ -1,7 +1,7 @@
 """One file's collectives, sends and receives: what each is, and for whom."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from tracekit.summary.sends import NO_PEER_NOTED, resolve_sends
 _SAME_SIZE_ON_ALL = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")
 
 
-@dataclass
 class CollectiveRows(Columns):
     """In order of start."""
 

@@ -1,7 +1,5 @@
 """One file's copies and fills, by direction."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -23,7 +21,6 @@ _DIRECTIONS = {
 }
 
 
-@dataclass
 class CopyRows(Columns):
     step: Array
     direction: Array

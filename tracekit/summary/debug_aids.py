@@ -1,6 +1,5 @@
 """The debugging aids that were on in one file, and the time that each took."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -25,7 +24,6 @@ class DebugAid(IntEnum):
     SEARCH_FOR_UNUSED = 4
 
 
-@dataclass
 class DebugRows(Columns):
     step: Array
     aid: Array

@@ -1,6 +1,5 @@
 """One file's device time as a whole, by stream and by kernel."""
 
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +15,6 @@ from tracekit.model.vocabulary.rules import compute_class
 _STREAMS_PAIRED = 8  # the number of pairs grows with its square, and a job keeps only a few streams busy
 
 
-@dataclass
 class KernelKeys(Columns):
     """The distinct kernels. Every column holds text."""
 
@@ -27,7 +25,6 @@ class KernelKeys(Columns):
     launch_call: Array
 
 
-@dataclass
 class KernelRuns(Columns):
     key: Array  # in KernelKeys
     step: Array

@@ -1,7 +1,5 @@
 """For which kernels one file's GPU stood idle, because the host had not yet launched them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -14,7 +12,6 @@ from tracekit.model.terms import Mode, Owner
 _PIECES_BEFORE_LAUNCH = 2
 
 
-@dataclass
 class LateLaunches(Columns):
     step: Array
     key: Array  # in the file's KernelKeys

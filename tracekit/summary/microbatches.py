@@ -1,7 +1,6 @@
 """When one file's device ran each pipeline stage's forward and backward of each microbatch."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +25,6 @@ from tracekit.summary.collectives import CollectiveRows
 _SMALLEST_ACTIVATION = 64  # bytes; a smaller message holds a loss or a shape
 
 
-@dataclass
 class MicrobatchRows(Columns):
     step: Array
     stage: Array  # -1 where the trace does not name it

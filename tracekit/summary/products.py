@@ -1,7 +1,5 @@
 """One file's matrix products, convolutions and attention, with their FLOPs."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -20,7 +18,6 @@ _FLOAT_PRECISIONS = ("fp32", "tf32", "float")  # the last where the kernels' nam
 _NOT_COUNTED = Count(flops=0, bytes=0, dtype="")
 
 
-@dataclass
 class ProductRows(Columns):
     """A row for each step, operator and inputs. Matrix kernels of unknown FLOPs have a row with 0 of them."""
 

@@ -1,6 +1,5 @@
 """One file's steps, with what makes any of them unfit for statistics."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -19,7 +18,6 @@ from tracekit.summary.flaws import StepFlaws, has_flaw
 _PARTIAL_SHARE = 0.25
 
 
-@dataclass
 class StepRows(Columns):
     step: Array  # its number
     start: Array

@@ -1,7 +1,5 @@
 """The calls in which one file's host was blocked, and the idle time that followed."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -16,7 +14,6 @@ from tracekit.model.terms import Owner
 FULL_QUEUE = "launch queue full"  # stands for the call
 
 
-@dataclass
 class SyncRows(Columns):
     step: Array
     call: Array  # the name of the blocking call

@@ -1,7 +1,5 @@
 """All the times in which an idle-looking device may have been busy, each with its reason."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.arrays import (
@@ -50,7 +48,6 @@ class Flaw(Term):
 LOSSES = (Flaw.LOST_KERNELS, Flaw.LOST_LAUNCHES, Flaw.PAUSE, Flaw.SHORT_REPLAY, Flaw.UNEXPLAINED_SYNC)
 
 
-@dataclass
 class RecordGaps(Columns):
     """Each begins at or after the call that it concerns. They may overlap, and may hold recorded work."""
 

@@ -8,8 +8,6 @@ only if the same call path always launches elsewhere, and only within a run of s
 `switched_off.py` finds the pauses that leave no such step to compare with.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.arrays import count_before, group, group_sizes, marked, max_by, position_in
@@ -28,7 +26,6 @@ _SHORTEST_PAUSE = 3
 _SURE_PAUSE = 50
 
 
-@dataclass
 class _Launchers(Columns):
     """The spans whose call path launches work at least once in the file."""
 

@@ -1,6 +1,6 @@
 """`--bucket-mb`: DDP's buckets formed again, from when each gradient is ready."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,6 @@ _DEFAULT_CAP, _DEFAULT_FIRST_CAP = 25 * MIB, 1 * MIB
 _LEAST_FILL = 0.5  # of its cap, for a full bucket; a hook that compresses to 16 bits sends only half
 
 
-@dataclass
 class _Buckets(Columns):
     """The new buckets of some backward passes, in order."""
 

@@ -4,7 +4,7 @@ A rewrite adds no labels. What it adds borrows the label of recorded work of the
 so that every speed-up, and the critical path, apply to the new graph as they do to the recorded one.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from tracekit.replay.rank_graph import Edges, Parts
 from tracekit.replay.rewrites.configuration import Notes, Outlook
 
 
-@dataclass
 class Members(Columns):
     """Each rank's part in each collective: first the rows of `waits(job)`, then those that were added."""
 

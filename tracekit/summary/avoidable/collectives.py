@@ -1,7 +1,5 @@
 """Collectives that a step could do without, and the work that only serves them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -22,7 +20,6 @@ _SLOWEST_PICKLING_NS_PER_BYTE = 200
 _BYTES_OF_A_SIZE = 8  # each rank sends the length of its pickle as one int64
 
 
-@dataclass
 class RedundantRows(Columns):
     step: Array
     row: Array  # in the file's CollectiveRows
@@ -30,7 +27,6 @@ class RedundantRows(Columns):
     microbatches: Array  # how many the optimizer's step accumulates; 0 for a barrier or an object gather
 
 
-@dataclass
 class _Microbatches(Columns):
     start: Array  # of its backward pass
     update: Array  # a code for the optimizer step that its gradients go into

@@ -1,7 +1,5 @@
 """The rows in which avoidable work is kept. Each names the cell of the account that holds it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model.activity import Activity
@@ -32,7 +30,6 @@ class Reason(Term):
     FLOAT64 = 12
 
 
-@dataclass
 class AvoidableRows(Columns):
     step: Array
     reason: Array

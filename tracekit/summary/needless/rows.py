@@ -31,7 +31,6 @@ class Origin:
     detail: str
 
 
-@dataclass
 class NeedlessRows(Columns):
     cell: Array
     origin: Array  # of Origins

@@ -1,7 +1,5 @@
 """One file's queue depth and copy bandwidth at each point in time."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracekit.model import work
@@ -16,7 +14,6 @@ from tracekit.model.vocabulary.kernel_names import copy_direction
 _DECIMALS = 6  # adding rates and taking them away leaves rounding errors below this
 
 
-@dataclass
 class Level(Columns):
     """A value that holds from each time until the next, and is 0 before the first."""
 

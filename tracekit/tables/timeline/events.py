@@ -26,7 +26,6 @@ _KINDS = strings([*WorkKind.words(), HOST_CALL, LINE])
 _COLLECTIVE_DETAILS = ["collective", "size_bytes", "group", "wait_ns", "last_rank"]
 
 
-@dataclass
 class Events(Columns):
     """In each column, -1 is unknown or does not apply."""
 

@@ -43,7 +43,6 @@ TIMELINE = Table(
 )
 
 
-@dataclass
 class Pieces(Intervals):
     name: Array  # indexes `Track.names`
 

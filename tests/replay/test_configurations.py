@@ -178,7 +178,9 @@ def test_more_ranks_wait_for_a_slower_slowest(recorded):
     job = Job(DDP(4, comm_ms=0.01), model, steps=30, unevenness=0.05, recording=Recording(gpus_per_host=2))
     found = recorded(job).whatif(data_parallel=64).iloc[0]
     assert -found["saving_us"] == pytest.approx((2.34 - 1.03) * 5000, rel=0.2)
-    assert found["scaling_efficiency"] == found["replayed_step_us"] / found["predicted_step_us"]
+    assert found["scaling_efficiency"] == pytest.approx(
+        found["replayed_step_us"] / found["predicted_step_us"]
+    )
     assert found["throughput_ratio"] == pytest.approx(16 * found["scaling_efficiency"])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from tracekit_collectors.protocol.options import Options
 
 ROUTES = """torch_save new_file through_link torchscript numpy as_json make_folder rmtree unlink rename copy
 truncate shell_rm shell_cp shell_mv into_open_file pickled by_descriptor atomically with_notes_first in_thread
-in_child distributed_checkpoint relink""".split()  # noqa: SIM905
+in_child distributed_checkpoint relink rm_by_its_path redirection archive find database""".split()  # noqa: SIM905
 
 
 def contents(folder):
@@ -42,7 +43,7 @@ def out(tmp_path):
 def test_a_job_that_saves_in_every_step_is_ended_before_it_does(bench, out, route):
     (result,) = bench("saving.py", f"{route} 1").results
     assert "after 1 step, as it was about to" in result.problem
-    assert " out/" in result.problem
+    assert re.search(r" out\b", result.problem)
     assert "too few steps" in result.problem
 
 

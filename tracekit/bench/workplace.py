@@ -14,7 +14,6 @@ from tracekit.bench.processes import open_files
 from tracekit.collect.supervise import BOOT_FOLDER
 from tracekit_collectors.protocol import trial
 
-_SHELL_TOOLS = ("rm", "rmdir", "unlink", "mv", "cp", "ln", "rsync", "mkdir")
 _ANNOUNCE = "import sys; from tracekit_collectors.trial.shell_tools import announce; announce(*sys.argv[1:])"
 _REFUSAL = (
     "A trial may not run {}, since what that starts could not be kept from writing checkpoints. "
@@ -32,7 +31,7 @@ class Workplace:
         self.writable = [os.path.realpath(path.expanduser()) for path in writable]
         self._tools = self.folder / "bin"
         self._tools.mkdir()
-        for tool in _SHELL_TOOLS:
+        for tool in trial.SHELL_TOOLS:
             if real := shutil.which(tool):
                 python = shlex.join([sys.executable, "-c", _ANNOUNCE, tool])
                 check = f'PYTHONPATH={shlex.quote(str(BOOT_FOLDER))} {python} "$@" </dev/null'

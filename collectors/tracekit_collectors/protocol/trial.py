@@ -25,6 +25,8 @@ FOLDER = "folder"  # removed if it is empty
 FILE = "file"  # removed
 LOG = "log"  # a text file that stays, unless it turns out to lie beside a checkpoint
 
+SHELL_TOOLS = ("rm", "rmdir", "unlink", "mv", "cp", "ln", "rsync", "mkdir")  # whose words we can read
+
 EARLY_STEP = 2  # Parameters are also sampled after this many steps, before rounding errors have grown.
 LEAST_STEPS = 5  # With fewer, too few are left after warm-up.
 USUAL_STEPS = 30  # After warm-up, they still span a loader's queue and a logging interval.

@@ -8,7 +8,7 @@ from functools import partial
 from tracekit_collectors.protocol.overrides import OVERRIDES_VARIABLE
 from tracekit_collectors.protocol.trial import GUARDED, TRIAL_VARIABLE, Orders
 from tracekit_collectors.runtime.imports import when_imported
-from tracekit_collectors.trial import file_calls, native_writers, trackers
+from tracekit_collectors.trial import databases, file_calls, native_writers, programs, trackers
 from tracekit_collectors.trial.file_guard import FileGuard
 from tracekit_collectors.tuning.install import install
 
@@ -21,6 +21,8 @@ def enter() -> None:
     guard = FileGuard(orders)
     file_calls.watch(guard)
     native_writers.watch(guard)
+    databases.watch(guard)
+    programs.watch(guard)
     trackers.switch_off(orders)
     mark = partial(_mark_as_guarded, orders)
     mark()

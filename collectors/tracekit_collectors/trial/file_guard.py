@@ -6,6 +6,7 @@
 | make a folder or a new text file | it does, and the journal says whether that is undone afterwards |
 | append to a text file that does not lie beside checkpoints | it does |
 | change any other text file | it gets a private copy |
+| hand a path beside checkpoints to another program | the trial ends |
 | write anything else, or remove or rename what was there before | the trial ends |
 """
 
@@ -93,6 +94,17 @@ class FileGuard:
         """Before a write that cannot be diverted."""
         if not self.is_free(path):
             self.end("write", path)
+
+    def redirecting(self, path: str, *, appends: bool) -> None:
+        """Before a shell's `>` or `>>`. Away from checkpoints, the file is taken for a log."""
+        if self._is_sensitive(path):
+            self.opening(path, text=not self.is_training(), appends=appends, can_divert=False)
+
+    def handing_to(self, program: str, path: str) -> None:
+        """Before a program that may do anything is given the path."""
+        is_near = self._is_sensitive(os.path.join(path, "any") if os.path.isdir(path) else path)
+        if is_near and not self.is_free(path):
+            self.end(f"run {program} on", path)
 
     def removing(self, path: str, verb: str = "remove") -> None:
         is_ours = self.is_free(path) or places.is_lock(path) or path in self._journal()

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -77,6 +78,8 @@ def harmless():
             file.write("step\n")
     Path("out/config.json").write_text('{"new": 1}')
     assert json.loads(Path("out/config.json").read_text()) == {"new": 1}
+    os.system("du -s out >/dev/null 2>&1; env best >/dev/null 2>&1")
+    sqlite3.connect("out/state.db").execute("create temp table seen (value)").execute("select * from seen")
     os.makedirs("runs/today", exist_ok=True)
     Path("runs/today/started").touch()
     Path("events.out.tfevents.1.host").write_bytes(b"event")
@@ -98,6 +101,11 @@ ROUTES = {
     "shell_rm": lambda: os.system("rm -rf out/old"),
     "shell_cp": lambda: subprocess.run(["cp", "out/old/model.pt", "out"]),
     "shell_mv": lambda: subprocess.run(["mv", "out/old/model.pt", "out/best.pt"]),
+    "rm_by_its_path": lambda: subprocess.run([shutil.which("rm", path=os.defpath), "model.pt"], cwd="out"),
+    "redirection": lambda: os.system("true && echo 7 >out/model.pt 2>&1"),
+    "archive": lambda: subprocess.run("cd out/old; tar cf ../model.pt *.pt", shell=True),
+    "find": lambda: subprocess.run(["find", "out", "-name", "*.pt", "-delete"]),
+    "database": lambda: sqlite3.connect("out/state.db").execute("create table weights (value)"),
     **{route.__name__: route for route in (into_open_file, pickled, by_descriptor, atomically, harmless)},
     **{
         route.__name__: route

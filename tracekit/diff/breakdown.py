@@ -196,7 +196,7 @@ def _collectives(job: Job, series: _Series) -> list[Part]:
     ]
     phase = Phase.spell(rows["phase"].to_numpy())
     return [
-        *series.parts("collective", rows, "exposed_ns", name, phase),
+        *series.parts("collective", rows, "time_ns", name, phase),
         *series.parts("collective_total", rows, "duration_ns", name, phase),
     ]
 

@@ -6,7 +6,7 @@ import pandas as pd
 from tracekit.diff.breakdown import Breakdown, Part
 from tracekit.diff.counts import COUNTS
 from tracekit.diff.memory import MEMORY_CATEGORIES, MEMORY_LINES, memory_changes
-from tracekit.diff.noise import noise
+from tracekit.job.scatter import noise
 from tracekit.model.table import Table
 
 # Among hundreds of parts some pass any test by chance, and clocks drift by this much between runs.
@@ -58,7 +58,7 @@ OPERATORS = Table(
 )
 COLLECTIVES = Table(
     "collectives",
-    "Exposed time of collectives. Time in which several run at once counts for each of them.",
+    "Exposed time of collectives. Time in which several run at once counts for only one of them.",
     {
         "collective": "Its kind, and its mesh dimension where recorded.",
         "phase": "The phase that launched it.",

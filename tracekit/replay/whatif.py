@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracekit.job.comm.waits import all_peers_seen
-from tracekit.job.counted_steps import job_steps, mean_step_ns
+from tracekit.job.counted_steps import counted_steps, mean_step_ns
 from tracekit.job.job import Job
 from tracekit.job.peak_memory import inspected_devices
+from tracekit.job.scatter import noise
 from tracekit.job.soundness import cannot_tell
 from tracekit.model.table import Table
 from tracekit.model.terms import OWNER_TITLES, Cause
@@ -186,13 +188,10 @@ def _range(replay: Replay, edit: Edit, likely: Outcome, unexplained_ns: float) -
 
 
 def _noise(job: Job) -> float:
-    """Two standard errors of the difference between two such runs' mean steps, as a share of the step."""
-    steps = job_steps(job)
-    durations = steps[steps["counted"]].groupby("key")["duration_ns"].mean().to_numpy(float)
-    if len(durations) < 2:
-        return 0.0
-    standard_error = durations.std(ddof=1) / math.sqrt(len(durations))
-    return float(2 * math.sqrt(2) * standard_error / max(durations.mean(), 1))
+    """By how much `diff` would let the mean steps of two such runs differ, as a share of the step."""
+    durations = counted_steps(job).groupby("key")["duration_ns"].mean()
+    deviation, count = np.array([durations.std()]), len(durations)
+    return float(np.nan_to_num(noise(deviation, count, deviation, count)[0]) / max(durations.mean(), 1))
 
 
 def _bottleneck(path: pd.DataFrame, ranks: int) -> str:

@@ -85,6 +85,7 @@ class Account:
     profiler_cost: ProfilerCost
     work_key: Array  # of each piece of work, its row of `kernel_keys`
     work_cell: Array  # of each piece of work
+    exposed_ns: Array  # of each piece of communication, its part of the device's steps
     gap_cell: Array  # of each piece of work, that of the device's gap before it
     time_cell: Array  # of each segment, the one that has its part of the device's step
     host_entry: Array  # of each segment, equal where the training thread did the same, in a step or not
@@ -123,6 +124,7 @@ def account(activity: Activity) -> Account:
         profiler_cost=cost,
         work_key=key,
         work_cell=cell_of_entry[work_entry],
+        exposed_ns=sum_by(segments.work[communicating], segments.length[communicating], len(activity.work)),
         gap_cell=cell_of_entry[gap_entry],
         time_cell=time_cell,
         host_entry=host_entry,

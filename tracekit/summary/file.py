@@ -52,6 +52,7 @@ class Summary:
     groups: dict[str, ProcessGroup]
     microbatches: MicrobatchRows
     collective_cell: Array  # of each of `collectives`; -1 outside the steps
+    collective_ns: Array  # of each, its part of that cell's time
     copies: CopyRows
     products: ProductRows
     avoidable: AvoidableRows
@@ -90,6 +91,7 @@ def summarise(activity: Activity, account: Account) -> Summary:
         groups=groups,
         microbatches=microbatch_rows(activity, collectives),
         collective_cell=account.work_cell[collectives.work],
+        collective_ns=account.exposed_ns[collectives.work],
         copies=copy_rows(activity),
         products=product_rows(activity, account, recomputed),
         avoidable=avoidable,

@@ -3,8 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tracekit
 from tests.support import simulator as sim
 from tests.support.handmade import AUTOGRAD, Handmade, load, rows
+from tests.support.places import SAMPLES
 from tests.support.sampled import at, sampled
 from tests.support.simulated import run_of
 from tests.support.training import training
@@ -131,3 +133,12 @@ def test_the_table_under_the_verdict_has_the_operator_that_the_verdict_names(tmp
     run = load(tmp_path, trace.op("aten::relu", 900, 1000))
     assert "aten::linear" in run.verdict
     assert "aten::linear" in report_text(run, []).partition("Top operators")[2]
+
+
+def test_collectives_that_run_at_once_add_up_to_the_exposed_time_in_a_diff():
+    run = tracekit.load(SAMPLES / "zero")
+    ledger = run.ledger().mean()
+    exposed_us = ledger["comm_transfer_us"] + ledger["comm_wait_us"]
+    assert run.communication()["exposed_us"].sum() > 1.1 * exposed_us  # which counts that time for each
+    compared = tracekit.compare(run, run).table("collectives")
+    assert compared["before_us"].sum() == pytest.approx(exposed_us, rel=1e-3)

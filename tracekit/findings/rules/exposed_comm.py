@@ -5,14 +5,13 @@ import pandas as pd
 
 from tracekit.findings import advice
 from tracekit.findings.advice import Purpose
-from tracekit.findings.candidate import worst_first
-from tracekit.findings.claims import caused_by, mean_time_ns
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.claims import caused_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, exceeds_noise, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
 from tracekit.findings.suspect import Settings, Suspect
 from tracekit.findings.wording import of_step
-from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
 from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.stages import stage_count
 from tracekit.job.comm.waits import all_peers_seen
@@ -31,12 +30,12 @@ _LEAST_BEHIND_COMPUTE = 0.25  # of the largest part that could be hidden
 
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
-    transfers = caused_by(cells, Cause.COMM_TRANSFER)
-    total_ns = mean_time_ns(job, transfers)
+    transfers = Candidate(job, caused_by(cells, Cause.COMM_TRANSFER))
+    total_ns = transfers.by_rank.mean()
     if not exceeds_noise(job, total_ns):
         return []
     rows = _exposed_transfers(job)
-    parts = per_step(job, rows, ["rank", "kind", "phase", "purpose", "exposure", "can_hide"], ["ns"])
+    parts = per_step(job, rows, ["kind", "phase", "purpose", "exposure", "can_hide"], ["ns"])
     parts["ns"] *= total_ns / max(parts["ns"].sum(), 1)  # collectives that ran at once each counted the time
     hideable = parts[parts["can_hide"]]
     hideable_ns = hideable["ns"].sum()
@@ -61,16 +60,13 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
         first = f"{record} to tell waiting from transfer. The rest of this advice is for transfer."
     facts = sentences(_largest_part(parts), _cannot_hide(job, fixed_ns, total_ns))
     return [
-        Suspect(
-            kind="exposed_comm",
-            ranks=worst_first(parts.groupby("rank")["ns"].sum()),
+        transfers.named(
+            "exposed_comm",
             title=title,
             evidence=sentences(facts, evidence),
             advice=sentences(first, fix),
             least_ns=min_saving_if_moved_ns(job),
-            sites=costliest_lines(job, with_collective_lines(job, rows), "ns"),
             bound_ns=ceiling_ns * max(stage_count(job), 1),
-            claim=transfers,
             repair=lambda replay: replay.scaled_transfers(factor),
             basis=Basis.BOUND,
             named_ns=total_ns,

@@ -5,11 +5,13 @@ import math
 import pandas as pd
 
 from tracekit.findings import advice
+from tracekit.findings.candidate import Candidate
+from tracekit.findings.claims import caused_by
 from tracekit.findings.noise import exceeds_noise
 from tracekit.findings.suspect import Settings, Suspect
-from tracekit.job.account.ledger import ledger
 from tracekit.job.job import Job
 from tracekit.job.layout.pipeline import Schedule, pipeline, schedule
+from tracekit.model.terms import Cause
 from tracekit.model.vocabulary.frameworks import splits_backward
 from tracekit.replay.changes import Change
 from tracekit.replay.standard import values_to_try
@@ -20,9 +22,10 @@ _MICROBATCHES_PER_STAGE = 4  # the GPipe paper's rule of thumb, which leaves a b
 
 def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     stages, plan = pipeline(job), schedule(job)
+    bubbles = Candidate(job, caused_by(cells, Cause.PIPELINE_BUBBLE))
     # The others' bubbles hold their waits for the busiest rank too. Only its own is the schedule's doing.
-    smallest_bubble_ns = 1000 * ledger(job)["pipeline_bubble_us"].min() if len(stages) else 0
-    if not exceeds_noise(job, smallest_bubble_ns):
+    smallest_bubble_ns = bubbles.by_rank.min()
+    if not len(stages) or not exceeds_noise(job, smallest_bubble_ns):
         return []
     low, high = (f"{share:.0%}" for share in (stages["bubble_share"].min(), stages["bubble_share"].max()))
     idlest_first = stages.sort_values("bubble_us", ascending=False)
@@ -35,6 +38,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
             evidence=f"{_in_theory(plan)} The saving is the whole bubble of the busiest rank.",
             advice=_advice(job, plan),
             bound_ns=smallest_bubble_ns,
+            claim=bubbles.cells,
             settings=_settings(job, plan),
         )
     ]

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 
 from tracekit.findings import advice
-from tracekit.findings.candidate import worst_first
+from tracekit.findings.candidate import Candidate, worst_first
 from tracekit.findings.claims import caused_by, part_of, removed, transfers_of
 from tracekit.findings.finding import Basis
 from tracekit.findings.rules.cpu_contention import off_core
 from tracekit.findings.suspect import Settings, Suspect
 from tracekit.findings.wording import of_step
 from tracekit.job.account.cpu_use import time_off_core
-from tracekit.job.account.user_lines import costliest_lines, with_collective_lines
+from tracekit.job.account.user_lines import with_collective_lines
 from tracekit.job.comm.collective_costs import collective_costs
-from tracekit.job.counted_steps import per_rank, per_step, weights
+from tracekit.job.counted_steps import per_rank, weights
 from tracekit.job.job import Job
 from tracekit.model.arrays import first_rows
 from tracekit.model.frames import passing
@@ -32,49 +32,36 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     is_short = rows["size_bytes"].isna() & (rows["transfer_ns"] <= _SHORT_NS)
     is_small = ((rows["size_bytes"] <= _SMALL_BYTES) | is_short) & ~rows["direct"]
     is_small &= rows["phase"] != Phase.CHECKPOINT  # those are part of the save
-    by_rank = per_step(job, rows[is_small].assign(calls=1), ["rank"], ["calls", "exposed_ns"]).set_index(
-        "rank"
-    )
-    if not len(by_rank) or by_rank["calls"].max() < _MANY:
-        return []
     counted = rows[is_small & (weights(job, rows["step_index"]) > 0)]
-    calls, exposed_ns = by_rank["calls"].max(), by_rank["exposed_ns"].mean()
-    share_of_small = is_small[rows["step_index"] >= 0].mean()
-
+    calls_by_rank = per_rank(job, counted.assign(calls=1), "calls")
+    if (calls := calls_by_rank.max()) < _MANY:
+        return []
+    small = Candidate(job, with_collective_lines(job, counted))
+    exposed_ns = small.by_rank[calls_by_rank > 0].mean()
+    on_host = _on_host(job, cells, small.cells, share_of_small=is_small[rows["step_index"] >= 0].mean())
     evidence = f"{_typical(counted)} At that size the time goes to latency, and not to moving data."
-    with_lines = with_collective_lines(job, counted)
-    fix = advice.for_small_collectives(job, with_lines)
-    transfers = transfers_of(job, cells, counted, "exposed_ns")
-    on_host = _on_host(job, cells, with_lines, share_of_small)
+    fix = advice.for_small_collectives(job, small.cells)
+    # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
+    resized = advice.settings_for(job, advice.Purpose.GRADIENTS) if advice.are_buckets(counted) else None
 
     def one_in_place_of_all(replay: Replay) -> Edit:
         return replay.scaled_transfers(np.where(is_small, 1 / calls, 1)) * removed(replay, on_host)
 
-    settings = None
-    if advice.are_buckets(counted):
-        # Buckets of one size cannot show their latency, so a replay that finds no gain does not clear them.
-        settings = Settings(
-            advice.settings_for(job, advice.Purpose.GRADIENTS),
-            evidence,
-            ceiling_ns=exposed_ns,
-            otherwise=fix,
-        )
     return [
-        Suspect(
-            kind="small_collectives",
-            ranks=worst_first(by_rank["calls"]),
+        small.named(
+            "small_collectives",
+            ranks=worst_first(calls_by_rank),
             title=f"{calls:,.0f} small collectives keep the device from computing for "
             f"{of_step(job, exposed_ns)}",
             evidence=evidence,
             advice=fix,
-            sites=costliest_lines(job, with_lines, "exposed_ns"),
-            bound_ns=by_rank["exposed_ns"].max() + per_rank(job, on_host, "time_ns").max(),
-            claim=pd.concat([transfers, on_host]),
+            bound_ns=small.worst_ns + per_rank(job, on_host, "time_ns").max(),
+            claim=pd.concat([transfers_of(job, cells, counted, "time_ns"), on_host]),
             repair=one_in_place_of_all,
             basis=Basis.BOUND,
             named_ns=exposed_ns,
             why_more="the CPU also spends time launching each of them",
-            settings=settings,
+            settings=None if resized is None else Settings(resized, evidence, exposed_ns, otherwise=fix),
         )
     ]
 

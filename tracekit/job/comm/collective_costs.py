@@ -19,7 +19,11 @@ SCALAR_BYTES = 1024  # A smaller collective carries a loss, a norm or a count.
 
 @once
 def collective_costs(job: Job) -> pd.DataFrame:
-    """`waits(job)`, with the group's label, sizes and bandwidths, `in_bucket` and `is_late_reduction`."""
+    """`waits(job)`, with the group's label, sizes and bandwidths, `in_bucket` and `is_late_reduction`.
+
+    Collectives that are exposed at once each have that time as `exposed_ns`. As `time_ns` only one has it,
+    so those add up to the account's communication.
+    """
     rows, groups = waits(job).copy(deep=False), matching(job).groups
     group_id, members, kind = (rows[name].to_numpy() for name in ("group_id", "group_size", "kind"))
     for column, describe in (("group", group_label), ("dimension", dimension)):
@@ -30,6 +34,7 @@ def collective_costs(job: Job) -> pd.DataFrame:
     rows["in_bucket"] = passing(rows["module"], lambda module: module.startswith("bucket "))
     rows["exposed_transfer_ns"] = (rows["exposed_ns"] - rows["lost_ns"]).clip(0, rows["transfer_ns"])
     rows["is_late_reduction"] = _late_reductions(rows)
+    rows["time_ns"] = np.concatenate([file.summary.collective_ns for file in job.files])
     rows["hidden_ns"] = rows["duration_ns"] - rows["exposed_ns"]
 
     # Data moves from the last member's arrival until the last member's end. Some members finish earlier.

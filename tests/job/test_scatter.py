@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tracekit.diff.noise import critical_t, noise
+from tracekit.job.scatter import critical_t, noise
 
 
 @pytest.mark.parametrize("freedom", [1, 1.1, 1.7, 2, 2.2, 3, 5, 8, 20, 200])

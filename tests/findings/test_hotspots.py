@@ -124,3 +124,11 @@ def test_without_rules_a_slow_rank_is_a_hotspot_and_with_them_it_is_claimed_once
     assert (found["kind"], found["ranks"]) == ("hotspot", [2])
     assert found["saving_us"] == pytest.approx(80_000, rel=0.05)
     assert run.findings()["kind"].tolist() == ["straggler"]
+
+
+def test_an_all_clear_names_a_large_layer_whose_flops_are_unknown(tmp_path):
+    trace = Handmade(backend="gloo", tracekit={"samples": sampled((20, at(7)), (90_020, at(9)))})
+    trace.op("aten::lstm", 0, 90_000, **{"Input Dims": [[100, 100]], "Input type": ["float"]})
+    trace.op("aten::mm", 90_000, STEP, **{"Input Dims": [[100, 100]] * 2, "Input type": ["float"] * 2})
+    text = verdict(load(tmp_path, trace.steps(0, STEP)))
+    assert "90% of the step, in `aten::lstm`, has no count of FLOPs" in text

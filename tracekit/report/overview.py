@@ -9,10 +9,10 @@ from tracekit.errors import TracekitError
 from tracekit.findings.finding import WHOLE_JOB_KINDS, Basis
 from tracekit.findings.noise import MIN_SAVING_SHARE, min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
-from tracekit.findings.wording import file_and_line
-from tracekit.job.account.cells import cells
+from tracekit.findings.wording import file_and_line, quoted
+from tracekit.job.account.cells import cells, launched_work
 from tracekit.job.account.ledger import mean_ns
-from tracekit.job.account.places import line_places
+from tracekit.job.account.places import is_layer, line_places
 from tracekit.job.account.unprofiled import Obstacle
 from tracekit.job.account.user_lines import costliest_lines
 from tracekit.job.counted_steps import (
@@ -21,6 +21,7 @@ from tracekit.job.counted_steps import (
     job_steps,
     mean_step_ns,
     only_warm_up,
+    per_step,
     spoiled_steps,
 )
 from tracekit.job.history.wall_time import long_duration
@@ -38,6 +39,7 @@ from tracekit.text import duration, numbered, plural, rank_list
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
 _LINES_NAMED = 3
+_LARGE_UNRATED = 0.5  # of the step
 _FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the faster kind"}
 
 
@@ -88,7 +90,20 @@ def _basis_text(job: Job) -> str:
         return f"That rests on {counted} with no lines of code, which `tracekit collect` records."
     if "shapes" not in job.features:
         return f"That rests on {counted} without shapes, so no operator's speed was checked."
-    return f"That rests on {counted}, with operators held against their FLOPs and bytes."
+    compared = f"That rests on {counted}, in which operators' FLOPs and bytes per second were compared."
+    return sentences(compared, _unrated_text(job))
+
+
+def _unrated_text(job: Job) -> str:
+    """A layer is judged only by its FLOPs, and some have no formula."""
+    work = launched_work(job)
+    unrated = work[is_layer(work) & (work["flops"] == 0) & (work["operator"] != "")]
+    by_operator = per_step(job, unrated, ["operator"], ["time_ns"]).set_index("operator")["time_ns"]
+    shares = by_operator / len(job.ranks) / max(mean_step_ns(job), 1)
+    if not shares.max() >= _LARGE_UNRATED:
+        return ""
+    name = quoted(str(shares.idxmax()))
+    return f"But {shares.max():.0%} of the step, in {name}, has no count of FLOPs and was not judged."
 
 
 def _has_measured_finding(run: Loaded) -> bool:

@@ -19,6 +19,7 @@ from tracekit.text import shorten
 
 # Of the step. All else together could then gain at most a fifth, so only less or faster compute gains more.
 _COMPUTE_BOUND = 0.8
+_LEAST_LEADER = 0.02  # of the compute
 _LEADERS = 2
 _WIDEST_NAME = 50
 _CLASS_WORDS = {
@@ -114,7 +115,9 @@ def compute_bound_text(run: Loaded) -> str:
         times = compute_times(job, "kernel_class")
         leaders = times["share"].rename(lambda name: _CLASS_WORDS.get(name, f"{name} kernels"))
     named = [f"{name} ({part:.0%} of it)" for name, part in leaders.head(1).items()]
-    named += [f"{name} ({part:.0%})" for name, part in leaders.iloc[1:_LEADERS].items()]
+    named += [
+        f"{name} ({part:.0%})" for name, part in leaders.iloc[1:_LEADERS].items() if part >= _LEAST_LEADER
+    ]
     return f"The job is compute-bound: compute takes {share:.0%} of the step, led by {' and '.join(named)}."
 
 

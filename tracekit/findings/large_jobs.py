@@ -1,15 +1,30 @@
-"""Weighs the suspects of a very large job on a replay of its representatives, which takes far less memory."""
+"""The replay that suspects are weighed on. For a very large job it is that of its representatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from threading import Thread
 
 from tracekit.findings.suspect import Suspect
 from tracekit.job.comm.representatives import MOST_RANKS_REPLAYED, representatives
+from tracekit.job.comm.waits import waits
 from tracekit.job.job import Job
 
 
-def is_replayed_whole(job: Job) -> bool:
-    return len(job.ranks) <= MOST_RANKS_REPLAYED
+@contextmanager
+def replay_loading(job: Job, replay_of: Callable[[Job], object]) -> Iterator[None]:
+    """Joins the ranks' graphs on another core during the block. That takes about as long as the rules do."""
+
+    def load() -> None:
+        with suppress(Exception):  # If a suspect needs the replay, its pricing meets the error again.
+            if len(job.ranks) <= MOST_RANKS_REPLAYED:
+                replay_of(job)
+
+    waits(job)  # Both threads need them.
+    thread = Thread(target=load, daemon=True)  # An executor's thread would hold up Ctrl-C.
+    thread.start()
+    yield
+    thread.join()
 
 
 def for_replay(
@@ -19,7 +34,9 @@ def for_replay(
 
     The whole job is replayed after all, unless the representatives show every fault that has a repair.
     """
-    small = None if is_replayed_whole(job) else representatives(job, [suspect.ranks for suspect in suspects])
+    small = None
+    if len(job.ranks) > MOST_RANKS_REPLAYED:
+        small = representatives(job, [suspect.ranks for suspect in suspects])
     if small is None:
         return job, suspects
     unpaired = find(small)

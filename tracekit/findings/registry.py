@@ -1,7 +1,6 @@
 """From the account to the findings. The rules claim what they know; a large rest is a hotspot."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from tracekit.findings import hotspots
 from tracekit.findings.claims import without
 from tracekit.findings.finding import Finding
-from tracekit.findings.large_jobs import for_replay, is_replayed_whole
+from tracekit.findings.large_jobs import for_replay, replay_loading
 from tracekit.findings.noise import MIN_SAVING_SHARE
 from tracekit.findings.price import priced
 from tracekit.findings.rules import (
@@ -90,12 +89,10 @@ def findings(job: Job, replay_of: Callable[[Job], Replay], rules: Sequence[Rule]
     if cannot_tell(job):
         return []
     find = partial(suspects, rules=rules)
-    with ThreadPoolExecutor(1) as beside:
-        # Joining the ranks' graphs takes about as long as the rules do, and can use another core.
-        joining = beside.submit(replay_of, job) if is_replayed_whole(job) else None
+    with replay_loading(job, replay_of):
         replayed, found = for_replay(job, find(job), find)
     unpriced = duplicate_data.find(job) if rules else []
-    return [*unpriced, *priced(job, found, joining.result if joining else lambda: replay_of(replayed))]
+    return [*unpriced, *priced(job, found, lambda: replay_of(replayed))]
 
 
 def suspects(job: Job, rules: Sequence[Rule] = RULES) -> list[Suspect]:

@@ -83,13 +83,14 @@ def test_the_dashboard(failed):
     assert "This run has no trace" in said(pages["timeline"])
 
 
-def test_a_compressed_page_explains_its_peak(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_compressed_page_explains_its_peak(tmp_path, encoding):
     allocator = Allocator()
     allocator.free(allocator.allocate(50, LOSS))
     allocator.allocate(30, FORWARD)
     allocator.free(allocator.allocate(40, LOSS))
     allocator.segments[0]["padding"] = "x" * 2_000_001  # so that the page is several chunks long
-    (tmp_path / "step_200.html.gz").write_bytes(gzip.compress(page_of(allocator.pickled()).encode()))
+    (tmp_path / "step_200.html.gz").write_bytes(gzip.compress(page_of(allocator.pickled()).encode(encoding)))
     run = tracekit.load(tmp_path)
     assert run.verdict.startswith("Rank 0 peaks at 70.0 MiB in `cross_entropy` at job/train.py:21.")
     assert "Another 50.0 MiB was reserved but unused" in run.verdict

@@ -42,14 +42,14 @@ class Watched:
         self.place = job_folder or next((dump.parent for dump in dumps), None)
         self._dumps = dumps
         self._warnings: list[TraceWarning] = []
-        self.ranks = live.live_ranks(job_folder) if job_folder else {}
+        self.ranks = live.live_ranks(job_folder, self._warn_of_file) if job_folder else {}
         self._samples: dict[int, live.LineSamples | None] = {}
         self.dump_count = 0
         manifest_in = job_folder or manifest_in
         exits = read_exits(manifest_in) if manifest_in else None
         if exits is None and job_folder is not None and (job_folder / MANIFEST).exists():
             message = f"{job_folder / MANIFEST} is damaged, so how the job ended is unknown. Look in its log."
-            self.warn("unreadable_file", message)
+            self._warn_of_file(message)
         exits = exits or []
         self._oom_kills = sum(one.oom_kills for one in exits)
         self.watch_is_on = job_folder is not None and watch_is_on(job_folder)
@@ -121,9 +121,9 @@ class Watched:
         for rank, found in self.ranks.items():
             try:
                 if (found.folder / STEP_LOG).exists():
-                    logs[rank] = read_step_log(found.folder / STEP_LOG)
+                    logs[rank] = read_step_log(found.folder / STEP_LOG, self._warn_if_over)
             except TracekitError as error:
-                self.warn("unreadable_file", str(error))
+                self._warn_of_file(str(error))
         return series_of(logs, on_accelerator=any(rank.heartbeat.accelerator for rank in self.ranks.values()))
 
     @cached_property
@@ -132,7 +132,10 @@ class Watched:
 
     @cached_property
     def memory(self) -> JobMemory:
-        by_rank = {rank: read_memory(one.folder, one.heartbeat.host) for rank, one in self.ranks.items()}
+        by_rank = {
+            rank: read_memory(one.folder, one.heartbeat.host, self._warn_of_file, self._warn_if_over)
+            for rank, one in self.ranks.items()
+        }
         # A job that hangs is often killed in the end.
         ending = self.ending if self.hang is None or self.crash is not None else None
         return job_memory(by_rank, ending, self.crash, self._oom_kills)
@@ -147,14 +150,16 @@ class Watched:
 
     def line_samples(self, ranks: Collection[int]) -> dict[int, live.LineSamples]:
         for rank in set(ranks) - self._samples.keys():
-            self._samples[rank] = live.read_record(self.ranks[rank].folder / LINE_LOG, live.LineSamples)
+            path = self.ranks[rank].folder / LINE_LOG
+            self._samples[rank] = live.read_record(path, live.LineSamples, self._warn_of_file)
         return {rank: samples for rank in ranks if (samples := self._samples[rank])}
 
     @cached_property
     def gpu_readings(self) -> dict[int, list[live.GpuReading]]:
-        has_gpu = {number: rank for number, rank in self.ranks.items() if rank.heartbeat.accelerator}
         return {
-            number: found for number, rank in has_gpu.items() if (found := live.gpu_readings(rank.folder))
+            number: found
+            for number, rank in self.ranks.items()
+            if rank.heartbeat.accelerator and (found := live.gpu_readings(rank.folder, self._warn_if_over))
         }
 
     def is_spike(self, step: int) -> bool:
@@ -164,14 +169,24 @@ class Watched:
 
     @property
     def warnings(self) -> list[TraceWarning]:
-        _ = self.series  # Reading the logs may add some.
+        _ = self.history, self.memory, self.gpu_readings  # Reading the logs may add some.
         paused = self.standstill is not None and not self.standstill.is_hang
         pause = [TraceWarning("long_step", pause_text(self.standstill))] if paused and self.standstill else []
         return [*self._warnings, *pause]
 
     def warn(self, code: str, message: str) -> None:
-        if sum(warning.code == code for warning in self._warnings) < _WARNINGS_PER_CODE:
-            self._warnings.append(TraceWarning(code, printable(message)))
+        new = TraceWarning(code, printable(message))
+        alike = [warning for warning in self._warnings if warning.code == code]
+        if len(alike) < _WARNINGS_PER_CODE and new not in alike:
+            self._warnings.append(new)
+
+    def _warn_of_file(self, message: str) -> None:
+        self.warn("unreadable_file", message)
+
+    def _warn_if_over(self, message: str) -> None:
+        """For a file that a running job writes in place."""
+        if self.is_over:
+            self._warn_of_file(message)
 
     def _read_dumps(self, paths: Sequence[Path]) -> dict[int, Snapshot]:
         snapshots: dict[int, Snapshot] = {}
@@ -188,7 +203,7 @@ class Watched:
                     )
                 snapshots[rank] = Snapshot(rank, Condition.STILL, pickles.read_dump(path))
             except TracekitError as error:
-                self.warn("unreadable_file", str(error))
+                self._warn_of_file(str(error))
         self.dump_count = len(snapshots)
         groups = {group for snapshot in snapshots.values() for group in snapshot.dump.groups.values()}
         missing = {rank for group in groups for rank in group.ranks} | set(range(max(snapshots, default=0)))

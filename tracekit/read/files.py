@@ -1,13 +1,19 @@
-"""A file that may hold traces."""
+"""A file that may hold traces, and the text of any file."""
 
+import codecs
 import hashlib
 import io
 import json
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 _SAMPLE_BYTES = 4096  # one page from each end
+_WIDE = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+Warn = Callable[[str], None]  # is told of a file that is left out, whole or in part
 
 
 @dataclass(frozen=True)
@@ -50,3 +56,20 @@ def text_of(path: Path) -> str:
     """A small text file as an editor, PowerShell or a spreadsheet saves it: in UTF-8, UTF-16 or UTF-32."""
     content = path.read_bytes()
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+
+
+def as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without a byte-order mark, which must lie in the first chunk."""
+    first = next(chunks)
+    for mark, encoding in _WIDE.items():
+        if first.startswith(mark):
+            return (text.encode() for text in codecs.iterdecode(chain([first], chunks), encoding, "replace"))
+    return chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
+
+
+def ignore(_message: str) -> None:
+    """A `Warn` for those that follow a running job, and will look again."""
+
+
+def cut_text(path: Path) -> str:
+    return f"{path} ends within a line, so the report lacks whatever came later. Copy it again, whole."

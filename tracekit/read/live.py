@@ -5,8 +5,8 @@ The job may be writing these files as they are read. Each but the step log is re
 
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
@@ -17,7 +17,8 @@ from tracekit.errors import TracekitError
 from tracekit.model.sites import Site, SiteKind
 from tracekit.model.snapshot import Condition, Dump, Group, Operation, Snapshot, Thread
 from tracekit.model.vocabulary.stalls import COLLECTOR_FILE
-from tracekit.read.files import text_of
+from tracekit.read.files import Warn, cut_text, ignore, text_of
+from tracekit.text import shorten
 from tracekit_collectors.protocol import live
 
 LIVE = "live"
@@ -204,21 +205,36 @@ class LiveRank:
         return (now or time.time()) - beat.time > beat.interval_s + LATE_SECONDS
 
 
-def read_record(path: Path, kind: type[Record]) -> Record | None:
+def read_record(path: Path, kind: type[Record], warn: Warn = ignore) -> Record | None:
     """None if the file is missing or damaged."""
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    with _left_out_if_damaged(path, warn):
         return msgspec.json.decode(text_of(path), type=kind)
     return None
 
 
-def gpu_readings(folder: Path) -> list[GpuReading]:
-    """A line that is damaged, or still being written, is left out."""
-    readings = []
-    with suppress(OSError):
-        for line in (folder / live.GPU_LOG).read_bytes().splitlines():
-            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                readings.append(msgspec.json.decode(line, type=GpuReading))
-    return readings
+def gpu_readings(folder: Path, warn: Warn = ignore) -> list[GpuReading]:
+    """A last line that is still being written is left out."""
+    path, decoder = folder / live.GPU_LOG, msgspec.json.Decoder(GpuReading)
+    with _left_out_if_damaged(path, warn):
+        lines, _, last = text_of(path).rpartition("\n")
+        readings = decoder.decode_lines(lines)
+        try:
+            readings += decoder.decode_lines(last)
+        except msgspec.DecodeError:
+            warn(cut_text(path))
+        return readings
+    return []
+
+
+@contextmanager
+def _left_out_if_damaged(path: Path, warn: Warn) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        cause = shorten(getattr(error, "strerror", None) or str(error), 160)
+        warn(f"{path} cannot be read ({cause}), so the report lacks what it held. Copy it again, unchanged.")
 
 
 def rank_folders(job_folder: Path) -> dict[int, Path]:
@@ -226,14 +242,14 @@ def rank_folders(job_folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def live_ranks(job_folder: Path) -> dict[int, LiveRank]:
+def live_ranks(job_folder: Path, warn: Warn = ignore) -> dict[int, LiveRank]:
     """The ranks that have written a heartbeat."""
-    ranks = {rank: live_rank(folder) for rank, folder in rank_folders(job_folder).items()}
+    ranks = {rank: live_rank(folder, warn) for rank, folder in rank_folders(job_folder).items()}
     return {rank: found for rank, found in ranks.items() if found is not None}
 
 
-def live_rank(folder: Path) -> LiveRank | None:
-    heartbeat = read_record(folder / live.STATE, Heartbeat)
+def live_rank(folder: Path, warn: Warn = ignore) -> LiveRank | None:
+    heartbeat = read_record(folder / live.STATE, Heartbeat, warn)
     if heartbeat is None:
         return None
     held_gil = ""
@@ -242,11 +258,11 @@ def live_rank(folder: Path) -> LiveRank | None:
     return LiveRank(
         folder,
         heartbeat,
-        read_record(folder / live.STALL, Stall),
+        read_record(folder / live.STALL, Stall, warn),
         held_gil,
-        read_record(folder / live.PROCESS, ProcessNote),
-        read_record(folder / live.FAILURE, Failure),
-        read_record(folder / live.EXIT, Reaped),
+        read_record(folder / live.PROCESS, ProcessNote, warn),
+        read_record(folder / live.FAILURE, Failure, warn),
+        read_record(folder / live.EXIT, Reaped, warn),
     )
 
 

@@ -11,9 +11,9 @@ import msgspec
 from tracekit.errors import TracekitError
 from tracekit.read.files import text_of
 
-_HEAD_BYTES = 512  # `format` is the first member
+_HEAD_BYTES = 2**20  # `format` is the first member, unless a tool has sorted them
 _LARGEST_BYTES = 2**24
-_FORMAT = re.compile(r'"format":\s*"tracekit-(bench|tune)"')
+_FORMAT = re.compile(r'"format"\s*:\s*"tracekit-(bench|tune)"')
 
 
 class Timed(msgspec.Struct, kw_only=True):

@@ -1,7 +1,5 @@
 """What a rank has noted of its memory: the readings, the censuses, and the moment at which it ran out."""
 
-import io
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -9,20 +7,47 @@ from typing import Annotated
 import msgspec
 import pandas as pd
 
+from tracekit.errors import TracekitError
 from tracekit.model.sites import Site, SiteKind
-from tracekit.read.files import text_of
+from tracekit.read.csv_log import COUNT, COUNT_OR_NONE, CsvLog
+from tracekit.read.files import Warn
 from tracekit.read.live import read_record
 from tracekit.text import printable
 from tracekit_collectors.protocol.live import FAILURE
-from tracekit_collectors.protocol.memory_log import CENSUSES, MEMORY_LOG, NO_LIMIT, Reading
+from tracekit_collectors.protocol.memory_log import (
+    AT_END,
+    CENSUSES,
+    DURING,
+    HOST,
+    MEMORY_LOG,
+    NO_LIMIT,
+    PROFILED,
+    WORKERS,
+    Reading,
+)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Line = tuple[str, int, str, int]  # the file, the line's number, the function and the line's checksum
 
-# The job may be writing the last row.
-_ROW = re.compile(r"^\d{1,15},[a-z]+,[a-z]+\d{0,3},\d{1,18}(?:,(?:-1|\d{1,18})){2}\r?\n", re.MULTILINE)
 _ROOMS = ["room_bytes", "shared_room_bytes"]
 _TYPES = dict(zip(Reading._fields, ("int64", "object", "object", "int64", "float64", "float64"), strict=True))
+
+
+def _is_whole(row: "pd.Series[str]") -> bool:
+    """Linux gives the last column in KiB or in pages, and a number that lacks digits is seldom such."""
+    room = row["shared_room_bytes"]
+    return room == str(NO_LIMIT) or (room.isdecimal() and int(room) % 1024 == 0)
+
+
+_LOG = CsvLog(
+    title="memory log",
+    consequence="its rank's growth in memory is unknown",
+    columns=dict.fromkeys(Reading._fields, COUNT)
+    | dict.fromkeys(_ROOMS, COUNT_OR_NONE)
+    | {"taken": f"{AT_END}|{PROFILED}|{DURING}", "place": f"{HOST}|{WORKERS}|gpu[0-9]{{1,3}}"},
+    landmark="used_bytes",
+    is_whole=_is_whole,
+)
 
 
 def site_of(line: Line) -> Site:
@@ -100,25 +125,16 @@ class RankMemory:
     worker_was_killed: bool = False
 
 
-def read_memory(folder: Path, host: str) -> RankMemory:
+def read_memory(folder: Path, host: str, warn: Warn, warn_of_cut: Warn) -> RankMemory:
     """What is missing or damaged is left out. Older collectors noted none of it."""
-    failure = read_record(folder / FAILURE, _Failure) or _Failure()
-    censuses = read_record(folder / CENSUSES, dict[str, list[Census]]) or {}
-    return RankMemory(
-        host, _readings(folder / MEMORY_LOG), censuses, failure.overrun, failure.worker_was_killed
-    )
-
-
-def _readings(path: Path) -> pd.DataFrame:
+    failure = read_record(folder / FAILURE, _Failure, warn) or _Failure()
+    censuses = read_record(folder / CENSUSES, dict[str, list[Census]], warn) or {}
+    readings = pd.DataFrame(columns=Reading._fields)
     try:
-        rows = "".join(_ROW.findall(text_of(path)))
-    except (OSError, UnicodeDecodeError):
-        rows = ""
-    readings = pd.read_csv(
-        io.StringIO(rows),
-        names=Reading._fields,
-        dtype=_TYPES,
-        keep_default_na=False,
-        na_values={room: [str(NO_LIMIT)] for room in _ROOMS},
-    )
-    return readings.sort_values("step", kind="stable", ignore_index=True)
+        if (folder / MEMORY_LOG).exists():
+            readings = _LOG.read(folder / MEMORY_LOG, warn_of_cut)
+    except TracekitError as error:
+        warn(str(error))
+    readings = readings.astype(_TYPES).sort_values("step", kind="stable", ignore_index=True)
+    readings[_ROOMS] = readings[_ROOMS].mask(readings[_ROOMS] == NO_LIMIT)
+    return RankMemory(host, readings, censuses, failure.overrun, failure.worker_was_killed)

@@ -21,7 +21,7 @@ from tracekit.read.unpack import Unpacker, buffered
 from tracekit.text import shorten
 
 _NAME = re.compile(r"[^.].*\.(?:pickle|pkl|html?)(?:\.(?:gz|bz2|xz|zst))*", re.IGNORECASE)
-_BASE64_FOLLOWS = re.compile(rb'"base64":\s*"')
+_BASE64_FOLLOWS = re.compile(rb'base64"?:\s*"')
 _FAILURES_KEPT = 16  # the last ones
 _MIB = 2**20
 _AGAIN = "Copy it again as torch wrote it."

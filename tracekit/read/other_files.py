@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tracekit.read.files import as_utf8
+
 _USE_PYTORCH = "Record with `tracekit collect` or torch.profiler."
 
 
@@ -71,6 +73,7 @@ _KINDS = (
 
 
 def kind_of(name: str, head: bytes) -> Kind | None:
+    head = b"".join(as_utf8(iter([head])))
     for kind in _KINDS:
         named_so = re.search(rf"(?:{kind.name})(?:\.(?:gz|bz2|xz|zst))?\Z", name, re.IGNORECASE)
         if named_so or re.match(kind.head, head, re.DOTALL):

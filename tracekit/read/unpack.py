@@ -1,6 +1,5 @@
 """A file's contents as chunks, whatever its name says about compression."""
 
-import codecs
 import gzip
 import io
 import zlib
@@ -13,13 +12,13 @@ from typing import Any, BinaryIO, cast
 from xopen import xopen
 
 from tracekit.read import limits
+from tracekit.read.files import as_utf8
 from tracekit.read.limits import Refused
 
 CHUNK_BYTES = 2**20  # large enough to hide Python's cost per chunk, and small enough for the CPU's cache
 _HEAD_BYTES = 4096  # enough to tell any format by
 _PACKED_BYTES = 64 * 1024  # read at a time from compressed data, so that a bomb's ratio shows early
 _MOST_LAYERS = 2  # A download may compress a compressed file again.
-_WIDE = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 Source = Callable[[], Iterator[bytes]]
 
@@ -45,10 +44,7 @@ class Unpacker:
 
     def text(self) -> Iterator[bytes]:
         """The chunks as UTF-8, without a byte-order mark."""
-        for mark, encoding in _WIDE.items():
-            if self.head.startswith(mark):
-                return (text.encode() for text in codecs.iterdecode(self.chunks, encoding, "replace"))
-        return chain([next(self.chunks).removeprefix(codecs.BOM_UTF8)], self.chunks)
+        return as_utf8(self.chunks)
 
     def file(self) -> BinaryIO:
         return buffered(self.chunks)

@@ -99,11 +99,40 @@ def test_the_log_is_bounded_and_even(tmp_path):
     assert steps.diff().max() <= 2 * 20_000 / KEPT_READINGS
 
 
-def test_damaged_rows_are_left_out(tmp_path):
-    job_of(tmp_path, growing("host", 0, steps=2))
-    with (tmp_path / "live/rank0" / MEMORY_LOG).open("a") as log:
-        log.write("x,y\n3,end,host,52")
-    assert tracekit.load(tmp_path).memory_history()["step"].tolist() == [0, 1, 2]
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.rstrip(),
+        lambda text: text.replace(",", ";"),
+        lambda text: "".join('note,"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+    ],
+    ids=["no last newline", "semicolons", "quoted, with notes"],
+)
+def test_a_log_that_was_saved_again_gives_the_same_readings(tmp_path, saved):
+    job_of(tmp_path, growing("host", 2, shared_room_mib=4000, steps=2))
+    log = tmp_path / "live/rank0" / MEMORY_LOG
+    log.write_text(saved(log.read_text()))
+    run = tracekit.load(tmp_path)
+    assert (run.memory_history()["limit_bytes"] / MIB).tolist() == [4500, 4502, 4504]
+    assert not len(run.warnings())
+
+
+@pytest.mark.parametrize(
+    ("name", "end", "words"),
+    [
+        (MEMORY_LOG, "3,end,host,52", "memory.csv ends within a line"),
+        (MEMORY_LOG, "3,end,host,1.000,-1,-1\n", "line 5 has `1.000` under `used_bytes`"),
+        ("state", "}", "state cannot be read"),
+        ("failure", '{"time": 1', "failure cannot be read"),
+        ("censuses", "", "censuses cannot be read"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, name, end, words):
+    job_of(tmp_path, *[growing("host", 0, steps=2)] * 2)
+    with (tmp_path / "live/rank1" / name).open("a") as file:
+        file.write(end)
+    (message,) = tracekit.load(tmp_path).warnings()["message"]
+    assert words in message
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What a rank does outside its windows: logs its steps, shows its state, and takes requests for a window.
 
 The training thread only notes each step's times. A thread of ours does all that touches a file, so a slow
-file system never delays a step.
+file system never blocks a step.
 """
 
 from __future__ import annotations
@@ -37,6 +37,11 @@ SHORTEST_INTERVAL_SECONDS = 0.5
 LONGEST_INTERVAL_SECONDS = 5.0
 # Steps that wait for our thread. The oldest are lost if the file system blocks it for longer than these last.
 MOST_UNWRITTEN = 50_000
+# A step that waits takes 1 kB. So very short steps are written after this many, and not after the interval.
+STEPS_PER_WRITE = 1024
+# Operators that release the GIL and retake it within microseconds can starve our thread, since Python forces
+# a switch only after 5 ms without a release. If ours falls behind, the training thread sleeps now and then.
+STEPS_WHEN_BEHIND, STEPS_PER_YIELD, YIELD_SECONDS = 2 * STEPS_PER_WRITE, 64, 1e-4
 FIRST_PAUSE_SECONDS = 0.1  # The first heartbeats come sooner, so that even a job that fails at once has some.
 STEPS_FOR_RATE = 9  # Their median ignores a spike, and follows a slowdown within five steps.
 CLOSING_SECONDS = 5.0  # for the last write; a file system that hangs must not keep the job from ending
@@ -78,7 +83,8 @@ class Monitor(StepObserver):
         )  # Released at the end. An Event costs several times as much to wait for.
         self._over.acquire()
         interval = (rank.status.fields["world_size"] or 1) / HEARTBEATS_PER_SECOND
-        self._interval = min(max(interval, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
+        self._shortest_pause = min(interval, LONGEST_INTERVAL_SECONDS)
+        self._interval = max(self._shortest_pause, SHORTEST_INTERVAL_SECONDS)
         if not rank.is_leaving:  # From Python 3.12, no thread can be started at exit.
             self._thread = start_thread("monitor", self._run)
 
@@ -97,6 +103,8 @@ class Monitor(StepObserver):
             self._note_start_up()
         if self._request is not None:
             self._answer_request(*self._request, next_step=step.number + 1)
+        if not step.number % STEPS_PER_YIELD and len(self._noted) > STEPS_WHEN_BEHIND:
+            time.sleep(YIELD_SECONDS)
 
     def _read_memory(self, step: EndedStep) -> None:
         """The time of a census is no part of the next step."""
@@ -129,9 +137,11 @@ class Monitor(StepObserver):
         self._tick(ended=False)
         pause = FIRST_PAUSE_SECONDS
         while not self._sample_for(pause):
-            pause = min(2 * pause, self._interval)
             sys.setprofile(None)  # A profiler that records stacks has put itself on every thread.
+            noted = len(self._noted)
             self._tick(ended=False)
+            until_full = pause * STEPS_PER_WRITE / max(noted, 1)
+            pause = min(2 * pause, max(until_full, self._shortest_pause), self._interval)
         self._write_last()
 
     def _write_last(self) -> None:

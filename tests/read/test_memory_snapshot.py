@@ -92,7 +92,7 @@ def test_a_compressed_page_explains_its_peak(tmp_path, encoding):
     allocator.segments[0]["padding"] = "x" * 2_000_001  # so that the page is several chunks long
     (tmp_path / "step_200.html.gz").write_bytes(gzip.compress(page_of(allocator.pickled()).encode(encoding)))
     run = tracekit.load(tmp_path)
-    assert run.verdict.startswith("Rank 0 peaks at 70.0 MiB in `cross_entropy` at job/train.py:21.")
+    assert run.verdict.startswith("Rank 0 peaks at 70.0 MiB in `cross_entropy` at train.py:21.")
     assert "Another 50.0 MiB was reserved but unused" in run.verdict
     assert run.findings().empty
 

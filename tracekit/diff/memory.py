@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 import pandas as pd
 
-from tracekit.findings.memory_wording import line_text
+from tracekit.findings.wording import file_and_line
 from tracekit.job.job import Job
 from tracekit.job.peak_memory import inspected_devices
 from tracekit.model.allocations import Category
@@ -49,7 +49,7 @@ class Line(msgspec.Struct, array_like=True):
     size_bytes: Bytes
 
     def __str__(self) -> str:
-        return line_text(Site(SiteKind.FRAME, self.function, self.file, self.number))
+        return file_and_line(Site(SiteKind.FRAME, self.function, self.file, self.number))
 
 
 class PeakMemory(msgspec.Struct):

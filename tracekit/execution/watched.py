@@ -12,7 +12,7 @@ from tracekit.job.hang.activity import may_be_communicating
 from tracekit.job.hang.roots import Cause, Standstill, standstill
 from tracekit.job.hang.sentences import pause_text, title
 from tracekit.job.history.change import Change
-from tracekit.job.history.crash import Crash, Way, crash_of
+from tracekit.job.history.crash import Crash, Way, crash_of, early_kill
 from tracekit.job.history.ending import Ending, Outcome
 from tracekit.job.history.history import History, history_of
 from tracekit.job.history.series import Series, series_of
@@ -52,6 +52,7 @@ class Watched:
             self._warn_of_file(message)
         exits = exits or []
         self._oom_kills = sum(one.oom_kills for one in exits)
+        self._early_signal = _early_signal(exits)
         self.watch_is_on = job_folder is not None and watch_is_on(job_folder)
         self.is_over = bool(exits) and all(one.exit_status is not None for one in exits)
         self.ending = _ending(exits, list(self.ranks.values()))
@@ -70,6 +71,8 @@ class Watched:
         """Beside a hang, only one that led to it. A job that hangs often ends by a timeout or a kill."""
         status = self.ending.status if self.ending else 0
         crash = crash_of(self.ranks, status)
+        if not self.ranks and self._early_signal:
+            crash = early_kill(self._early_signal)
         if self.hang is None:
             return crash if status else None
         if crash is None or not set(crash.ranks) & set(self.hang.root_ranks):
@@ -102,7 +105,7 @@ class Watched:
         return all(_got_past(self.ranks.get(rank), last_report) for rank in still.root_ranks)
 
     def __bool__(self) -> bool:
-        return bool(self.ranks or self.dump_count)
+        return bool(self.ranks or self.dump_count or self.crash)
 
     @property
     def version(self) -> str:
@@ -215,6 +218,10 @@ class Watched:
         return snapshots | {rank: Snapshot(rank, Condition.NO_DUMP) for rank in missing}
 
 
+def _early_signal(exits: list[Exit] | None) -> int:
+    return next((one.early_signal for one in exits or () if one.early_signal), 0)
+
+
 def _is_only_job(folder: Path) -> bool:
     """Whether its command ran no other, as it does on a restart."""
     return not (folder.match(_FURTHER_JOBS) and (folder.parent / MANIFEST).exists()) and not any(
@@ -292,6 +299,7 @@ def watched(given: Iterable[str | os.PathLike[str]], traces: Sequence[Path]) -> 
             for inner in folder.glob("*/")
             for dump in flight_recorder.dumps_in(inner)
         ]
+        latest = next((folder for folder in folders if _early_signal(read_exits(folder))), None)
     if latest is not None and latest != traced:
         newest = Watched(latest, dumps)
         if newest.hang is not None or not traces:

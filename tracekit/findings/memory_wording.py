@@ -1,8 +1,8 @@
 """Words for what holds a device's memory."""
 
 from collections import Counter
-from pathlib import PurePosixPath
 
+from tracekit.findings.wording import file_and_line
 from tracekit.model.allocations import Category, Origin
 from tracekit.model.sites import Site
 from tracekit.summary.allocations import State
@@ -18,14 +18,10 @@ _WORDS = {
 }
 
 
-def line_text(site: Site) -> str:
-    return f"{'/'.join(PurePosixPath(site.file).parts[-2:]).lstrip('/')}:{site.line}"
-
-
 def place_text(origin: Origin) -> str:
     """` in OPERATOR at FILE:LINE`, as far as they are known."""
     operator = f" in `{origin.operator}`" if origin.operator else ""
-    return operator + (f" at {line_text(origin.line)}" if origin.line.line else "")
+    return operator + (f" at {file_and_line(origin.line)}" if origin.line.line else "")
 
 
 def categories_text(state: State) -> str:
@@ -43,7 +39,7 @@ def lines_text(state: State) -> str:
     for holder in state.holders:
         sizes[holder.origin.line] += holder.size_bytes
     parts = [
-        f"{line_text(site)} ({size(count)})"
+        f"{file_and_line(site)} ({size(count)})"
         for site, count in sizes.most_common()
         if site.line and count >= _SMALLEST_SHARE * state.used_bytes
     ]

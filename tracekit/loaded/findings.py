@@ -72,6 +72,8 @@ def _endings(run: Selection) -> list[Finding]:
         ]
     elif memory.kill is not None:
         ending = [_ran_out.of_kill(memory.kill, crash, memory.by_rank[memory.kill.rank], memory.growths)]
+    elif crash is not None and memory.has_unlogged_kill:
+        ending = [_ran_out.of_unlogged_kill(crash)]
     else:
         ending = [_crash.finding(crash)] if crash else []
     if not run._is_whole_job or run._hang is not None:

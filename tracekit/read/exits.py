@@ -17,6 +17,7 @@ class Exit(msgspec.Struct):
     launched_at: float | None = None  # seconds since the Unix epoch
     exited_at: float | None = None
     oom_kills: int = 0  # processes that the kernel killed for lack of memory meanwhile
+    early_signal: int = 0  # that killed a process before any had joined a process group or run a pass
 
     @property
     def is_unknown(self) -> bool:

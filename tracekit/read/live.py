@@ -18,7 +18,7 @@ from tracekit.model.sites import Site, SiteKind
 from tracekit.model.snapshot import Condition, Dump, Group, Operation, Snapshot, Thread
 from tracekit.model.vocabulary.stalls import COLLECTOR_FILE
 from tracekit.read.files import Warn, cut_text, ignore, text_of
-from tracekit.text import shorten
+from tracekit.text import printable, shorten
 from tracekit_collectors.protocol import live
 
 LIVE = "live"
@@ -142,6 +142,14 @@ class Failure(msgspec.Struct):
     reason: str = ""  # one of those in `protocol.live`, or empty
     status: int = 0  # of that exit
     rank_is_known: bool = True  # It may not be before the process has joined its job.
+    lines: list[tuple[str, int, str, int]] = []  # the user's frames again, as in `LineSamples`
+
+    def named(self, site: Site) -> Site:
+        """A frame's site as all other records name it: from the job's folder, and with its checksum."""
+        for file, line, _, checksum in self.lines:
+            if line == site.line and f"/{site.file}".endswith(f"/{file.removeprefix('/')}"):
+                return replace(site, file=printable(file), checksum=checksum)
+        return site
 
 
 class Reaped(msgspec.Struct):

@@ -1,6 +1,7 @@
 """What a rank has noted of its memory: the readings, the censuses, and the moment at which it ran out."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -123,6 +124,16 @@ class RankMemory:
     censuses: dict[str, list[Census]]  # by AT_END, DURING and WORKERS; the latest last
     overrun: Overrun | None = None
     worker_was_killed: bool = False
+
+    @property
+    def sites(self) -> list[Site]:
+        """All that its censuses name."""
+        final = [self.overrun.census] if self.overrun and self.overrun.census else []
+        censuses = list(chain(final, *self.censuses.values()))
+        running = [site_of(census.line) for census in censuses if census.line]
+        return running + [
+            site for census in censuses for holding in census.holdings for site in holding.sites
+        ]
 
 
 def read_memory(folder: Path, host: str, warn: Warn, warn_of_cut: Warn) -> RankMemory:

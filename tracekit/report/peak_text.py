@@ -1,14 +1,18 @@
 """The peak memory of the inspected steps in a report: each rank's, what holds it, and what is free."""
 
 import math
+from collections.abc import Hashable
+from typing import Any
 
 import pandas as pd
 
-from tracekit.findings.memory_wording import line_text, lines_text
+from tracekit.findings.finding import MEMORY_GROWTH, OUT_OF_MEMORY
+from tracekit.findings.memory_wording import lines_text
 from tracekit.findings.remedy import sentences
+from tracekit.findings.wording import file_and_line
 from tracekit.job.job import Job
 from tracekit.job.peak_memory import fit, inspected_devices
-from tracekit.loaded import Loaded, has_traces, job_of
+from tracekit.loaded import Loaded, has_traces, job_of, snapshots_beside_of, snapshots_of, watched_of
 from tracekit.model.allocations import Category
 from tracekit.model.demand import Demand
 from tracekit.report.markdown_text import grid_markdown, prose
@@ -23,6 +27,7 @@ _LEAST_SHOWN = 0.005  # of the highest peak
 _CLEARLY_HIGHER = 1.1
 _BATCH_SCALES = (8, 4, 2)  # More is further than one run can predict.
 _GRAPHS = "What CUDA graphs keep in their own pools counts as unused, so no change is predicted."
+_OUTGROWN = "That is only the peak of the inspected steps, and the job later needed more."
 _HEADINGS = {
     Category.PARAMETERS: "params",
     Category.GRADIENTS: "grads",
@@ -66,14 +71,23 @@ def peak_text(run: Loaded) -> str:
     rank, memory = max(devices.items(), key=lambda pair: pair[1].peak.used_bytes)
     origin, highest = memory.peak_origin, memory.limits.highest_bytes
     phase = {"optimizer": " in the optimizer", "other": ""}.get(origin.phase, f" in {origin.phase}")
-    line = f" at {line_text(origin.line)}" if origin.line.line else ""
+    line = f" at {file_and_line(origin.line)}" if origin.line.line else ""
     elsewhere = f"Outside the inspected steps, it has had {size(highest)} in use."
     return sentences(
         f"Rank {rank} peaks at {size(memory.peak.used_bytes)}{phase if origin.phase else ''}{line}.",
         lines_text(memory.peak),
         elsewhere if highest > _CLEARLY_HIGHER * memory.peak.used_bytes else "",
-        _room_text(job_of(run)) if memory.parts else _GRAPHS,
+        _OUTGROWN if memory_findings(run) else _room_text(job_of(run)) if memory.parts else _GRAPHS,
     )
+
+
+def memory_findings(run: Loaded) -> list[dict[Hashable, Any]]:
+    """Those that say that the job ran out of memory, or will."""
+    watched = watched_of(run)
+    if not (watched.ending or watched.memory.growths or snapshots_of(run) or snapshots_beside_of(run)):
+        return []  # The other findings take long to work out.
+    findings = run.findings()
+    return findings[findings["kind"].isin([OUT_OF_MEMORY, MEMORY_GROWTH])].to_dict("records")
 
 
 def _shown(run: Loaded) -> dict[int, DeviceMemory]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracekit.loaded import Loaded, has_traces, job_of, watched_of
 from tracekit.model.samples import sampled_lines
+from tracekit.read.memory_log import site_of
 from tracekit.report.source_on_disk import sources_named, whole_file
 from tracekit.text import duration, printable, shorten
 from tracekit_collectors.protocol.source_code import line_checksum, without_literals
@@ -51,7 +52,7 @@ def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
     checksum, or a line from `with_stack` has to define the function that the trace names.
     """
     number = site["line"]
-    if not has_traces(run) or number < 1:
+    if number < 1:
         return ""
     if code := whole_file(run, site["file"])[number - 1 : number]:
         return code[0].strip()
@@ -69,9 +70,13 @@ def source_of(run: Loaded, site: Mapping[str, Any]) -> str:
 
 
 def _checksum(run: Loaded, site: Mapping[str, Any]) -> int | None:
-    traced = (line for file in job_of(run).files for line in sampled_lines(file.summary.info))
-    kept = (site for growth in watched_of(run).memory.growths for one in growth.keepers for site in one.sites)
-    lines = chain(traced, kept, (line.site for change in watched_of(run).changes for line in change.lines))
+    watched, files = watched_of(run), job_of(run).files if has_traces(run) else ()
+    lines = chain(
+        (line for file in files for line in sampled_lines(file.summary.info)),
+        (line.site for change in watched.changes for line in change.lines),
+        (site for memory in watched.memory.by_rank.values() for site in memory.sites),
+        (site_of(line) for rank in watched.ranks.values() if rank.failure for line in rank.failure.lines),
+    )
     return next((one.checksum for one in lines if (one.file, one.line) == (site["file"], site["line"])), None)
 
 

@@ -66,7 +66,7 @@ def _on_ending(run: Loaded) -> list[str]:
     """How the job ended, and the growth that may end it."""
     watched = watched_of(run)
     ran_out, ended = _first_title(run, OUT_OF_MEMORY), []
-    if watched.memory.overrun or watched.memory.kill:
+    if watched.memory.overrun or watched.memory.kill or watched.memory.has_unlogged_kill:
         ended, ran_out = ran_out, []
     elif watched.ending is not None:
         ended = [ending_text(watched.ending, watched.crash)]
@@ -164,11 +164,12 @@ def about(run: Loaded, given: Given = NOTHING_GIVEN) -> str:
     if rests_on_traces(run):
         return overview.about(run, given)
     watched = watched_of(run)
-    source = (
-        f"This rests on the logs that `collect` kept of {plural(len(watched.ranks), 'rank')}."
-        if watched.ranks
-        else f"This rests on the flight-recorder dumps of {plural(watched.dump_count, 'rank')}."
-    )
+    if watched.ranks:
+        source = f"This rests on the logs that `collect` kept of {plural(len(watched.ranks), 'rank')}."
+    elif watched.dump_count:
+        source = f"This rests on the flight-recorder dumps of {plural(watched.dump_count, 'rank')}."
+    else:
+        source = "This rests on how `collect` saw the job end."
     if has_traces(run):
         return f"{source} For the steps that were recorded before the hang, add --window 1."
     return source

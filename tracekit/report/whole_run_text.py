@@ -1,11 +1,15 @@
 """The step history, and the ranks and stacks of a hang, for a terminal and as Markdown."""
 
+from collections.abc import Hashable, Mapping
+from typing import Any
+
 from tracekit.findings.finding import ENDING_KINDS
 from tracekit.job.history.wall_time import shown_rows
 from tracekit.loaded import Loaded, wall_time_of
 from tracekit.report import memory_text, whole_run
 from tracekit.report.markdown_text import escape, prose, table_markdown
 from tracekit.report.plain_text import table_text, wrap
+from tracekit.report.source_text import line_text
 from tracekit.text import printable, rank_list
 
 # On a terminal. Markdown and HTML have room for more.
@@ -27,8 +31,15 @@ def wall_time_table(run: Loaded, width: int) -> str:
 
 def short_text(run: Loaded, width: int) -> str:
     """The verdict and the advice of a report that does not rest on traces."""
-    advice = [wrap(f"Fix: {advice}", width) for advice in run.findings()["advice"]]
-    return "\n".join([wrap(whole_run.verdict(run), width), *advice])
+    lines = [wrap(whole_run.verdict(run), width)]
+    for finding in run.findings().to_dict("records"):
+        lines += [_line_text(run, finding, width, "  "), wrap(f"Fix: {finding['advice']}", width)]
+    return "\n".join(filter(None, lines))
+
+
+def _line_text(run: Loaded, finding: Mapping[Hashable, Any], width: int, indent: str) -> str:
+    """A hang has its stacks instead."""
+    return "" if finding["kind"] == "hang" else line_text(run, finding, width, indent)
 
 
 def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
@@ -42,8 +53,9 @@ def findings_text(run: Loaded, width: int, with_title: bool = True) -> str:
         cause = "" if finding["cause"] == finding["kind"] else f" ({finding['cause']})"
         text = f"{finding['kind']}{cause}: {title}{finding['evidence']}"
         lines.append(wrap(text, width, f"{number}. "))
+        lines.append(_line_text(run, finding, width, "     "))
         lines.append(wrap(finding["advice"], width, "   Fix: ", "   "))
-    return "\n".join(lines)
+    return "\n".join(filter(None, lines))
 
 
 def report_text(run: Loaded, width: int) -> str:

@@ -26,7 +26,8 @@ def polled(staging: str, child: Any) -> None:
     if not child.returncode or child.pid in _ended:
         return
     ranks = reporting_processes(staging)
-    if child.pid in ranks:
+    # Before any rank has joined the job, the first child to fail is taken for one.
+    if child.pid in ranks or not (ranks or _ended):
         _ended.add(child.pid)
         _peers_of_failed.update(ranks)
         path = os.path.join(staging, staged_exit(socket.gethostname(), child.pid))

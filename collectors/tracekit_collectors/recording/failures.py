@@ -18,12 +18,13 @@ from types import FrameType
 from typing import Any
 
 from tracekit_collectors.protocol.live import FAILURE, LOST_PEER, OUT_OF_MEMORY, TIMEOUT, RankFolder
+from tracekit_collectors.recording import user_lines
 from tracekit_collectors.recording.growth import overrun
 from tracekit_collectors.recording.growth.overrun import message_of
 from tracekit_collectors.recording.growth.watch import GrowthWatch
 from tracekit_collectors.runtime.frames import stack_of
 
-MOST_FRAMES = 200
+MOST_FRAMES, MOST_LINES = 200, 8
 
 _BACKEND = re.compile(r"gloo|nccl", re.IGNORECASE)
 _TIMEOUT = re.compile(r"timed out|timeout|monitoredBarrier", re.IGNORECASE)
@@ -69,7 +70,9 @@ class Failures:
         if ran_out is not None:  # The rest takes time and memory, either of which may fail us.
             key = self._growth.step, id(ran_out)
             self._overruns = {key: self._overruns.get(key) or self._growth.overrun(ran_out)}
-            self._save({**failure, "overrun": self._overruns[key]})
+            failure["overrun"] = self._overruns[key]
+            self._save(failure)
+        self._save({**failure, "lines": _users_lines(failure["frames"])})
 
     def exits(self, status: int) -> None:
         if self._saved_at is None:
@@ -154,6 +157,13 @@ def _frames(places: Iterable[tuple[FrameType, int | None]]) -> list[Frame]:
     return [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in places][
         :MOST_FRAMES
     ]
+
+
+def _users_lines(frames: list[Frame]) -> list[list[Any]]:
+    """The innermost frames of the user's code, as traces and censuses name them."""
+    kinds = user_lines.FileKinds()
+    own = [frame for frame in frames if kinds[frame[0]] == user_lines.USER]
+    return [user_lines.described(user_lines.Frame(user_lines.USER, *frame)) for frame in own[:MOST_LINES]]
 
 
 def _workers_frames(message: str) -> list[Frame]:

@@ -1,6 +1,6 @@
 """What a variable that keeps memory is said to do, and how to stop it."""
 
-from tracekit.findings.memory_wording import line_text
+from tracekit.findings.wording import file_and_line
 from tracekit.job.account.user_lines import LineTime
 from tracekit.read.memory_log import Holding
 from tracekit.text import plural, printable, shorten, size
@@ -17,7 +17,7 @@ def name_of(holding: Holding) -> str:
 
 
 def with_line(holding: Holding) -> str:
-    return name_of(holding) + "".join(f" at {line_text(site)}" for site in holding.sites[:1])
+    return name_of(holding) + "".join(f" at {file_and_line(site)}" for site in holding.sites[:1])
 
 
 def lines_of(holdings: tuple[Holding, ...]) -> tuple[LineTime, ...]:

@@ -26,6 +26,10 @@ _LARGE_SHARE = 0.2  # of the memory in use: a variable or a growth that is to bl
 _LEAST_BYTES = 16 * 2**20
 _NAMED_SHARE, _MOST_NAMED = 0.05, 3
 _LEAST_GAINED = 3  # items or passes, for a variable to count as piling up
+_LESS_WHILE_LOADING = (
+    "Each rank on a host loads its own copy of the weights and the data. Map large files, as with "
+    "`torch.load(mmap=True)`, build the model on the `meta` device, or give the job more memory."
+)
 
 
 def of_exception(crash: Crash, live: LiveRank, overrun: Overrun, growths: Sequence[Growth]) -> Finding:
@@ -33,6 +37,7 @@ def of_exception(crash: Crash, live: LiveRank, overrun: Overrun, growths: Sequen
     ranks, place = [*crash.ranks, *crash.alike], overrun.place
     frames = live.failure.frames if live.failure else []
     origin = origin_of([frame_of(*frame) for frame in frames])
+    origin = origin._replace(line=live.failure.named(origin.line)) if live.failure else origin
     state = overruns.state_at(overrun)
     lacking = max((overrun.asked_bytes or 0) - (overrun.free_bytes or 0), 0)
     least_bytes = max(_LARGE_SHARE * state.used_bytes, lacking, _LEAST_BYTES)
@@ -104,6 +109,24 @@ def of_kill(kill: Kill, crash: Crash | None, memory: RankMemory, growths: Sequen
     )
 
 
+def of_unlogged_kill(crash: Crash) -> Finding:
+    is_early = not crash.first.rank_is_known
+    who = "One of the job's processes" if is_early else rank_list(crash.ranks).capitalize()
+    when = ", before any had joined a process group or run a backward pass" if is_early else ""
+    return Finding(
+        kind=OUT_OF_MEMORY,
+        cause="killed",
+        ranks=list(crash.ranks),
+        title=f"{who} was killed by the kernel for lack of host memory{when}",
+        evidence=sentences(
+            "It got SIGKILL, and the kernel counted a kill for memory while the job ran.",
+            "Its memory was not logged, so the size and the line are unknown; `dmesg` has the size.",
+            crash_rule.peers_text(crash),
+        ),
+        advice=_LESS_WHILE_LOADING if is_early else overruns.LESS_ON_HOST,
+    )
+
+
 def _growth_to_blame(
     growths: Sequence[Growth], rank: int, places: set[str], least_bytes: float
 ) -> Growth | None:
@@ -162,5 +185,6 @@ def _growth_text(growth: Growth | None) -> str:
 
 def _sites(keepers: tuple[Holding, ...], *failed_at: Site | None) -> tuple[LineTime, ...]:
     """What piled up is to blame, and the allocation that then failed could have been any."""
+    kept = keeping.lines_of(keepers)
     lines = {(site.line, site.name): site for site in failed_at if site and site.line}
-    return (*keeping.lines_of(keepers), *(LineTime(site, 0) for site in lines.values()))
+    return tuple(dict.fromkeys((*kept, *(LineTime(site, 0) for site in lines.values()))))

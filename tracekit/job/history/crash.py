@@ -67,12 +67,18 @@ def crash_of(ranks: Mapping[int, LiveRank], job_status: int) -> Crash | None:
     return _without_known_cause(ranks, victims) if victims else None
 
 
+def early_kill(signal_number: int) -> Crash:
+    """Of a process that had not joined the job, and so has no log."""
+    return Crash(Departure(0, Way.SIGNAL, 0.0, status=-signal_number, rank_is_known=False), (), (), ())
+
+
 def _departure(number: int, rank: LiveRank, job_status: int) -> Departure | None:
     failure, reaped, beat = rank.failure, rank.reaped, rank.heartbeat
     if failure is not None:
         way = Way.EXCEPTION if failure.exception else Way.EXIT
         way = Way.COMMUNICATION if failure.reason in (LOST_PEER, TIMEOUT) else way
         site = users_site(stack_from(failure.frames))
+        site = site and failure.named(site)
         how = (failure.exception, failure.reason, failure.status)
         return Departure(number, way, failure.time, *how, site, failure.rank_is_known)
     if reaped is not None and not reaped.outlived:

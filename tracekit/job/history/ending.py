@@ -48,10 +48,9 @@ def ending_text(ending: Ending, crash: Crash | None) -> str:
     if ending.outcome == Outcome.VANISHED:
         return f"The job fell silent{when}, and left no exit status. It was probably killed with `collect`."
     if crash is not None and not (crash.is_alone and crash.first.status == ending.status < 0):
-        hides_signal = crash.first.way == Way.SIGNAL and not signal_name(
-            ending.status
-        )  # as torchrun's 1 does
-        how = "crashed" if hides_signal else _failure(ending.status)
+        # torchrun exits with 1 whatever killed a rank.
+        tells_signal = signal_name(ending.status) and crash.first.rank_is_known
+        how = "crashed" if crash.first.way == Way.SIGNAL and not tells_signal else _failure(ending.status)
         return f"The job {how}{when}. {crash_text(crash)}"
     also = ", and in `dmesg` for the OOM killer" if signal_name(ending.status) == "SIGKILL" else ""
     return f"The job {_failure(ending.status)}{when}. Look in its log for the cause{also}."

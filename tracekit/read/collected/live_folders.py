@@ -42,7 +42,7 @@ class LiveFolders:
                 with suppress(OSError):
                     noted.rename(folder / EXIT)
 
-    def are_due(self, *, however_short: bool = False) -> bool:
+    def are_due(self, *, however_short: bool = False, was_killed: bool = False) -> bool:
         """Not before the first step, since the script may want to create the output folder itself."""
         staged = self.staged()
         if staged and (self.home is not None or any(self.job.files.values())):
@@ -50,7 +50,7 @@ class LiveFolders:
         for number, rank in ((number, live_rank(path)) for number, path in staged.items()):
             if rank is not None:
                 has_lasted = rank.heartbeat.time - self.job.ranks[number]["began"] >= SHORTEST_JOB_SECONDS
-                has_failed = however_short and (rank.failure is not None or rank.reaped is not None)
+                has_failed = however_short and (was_killed or rank.failure or rank.reaped)
                 if (
                     rank.has_stalled
                     or has_failed

@@ -75,8 +75,9 @@ class Mover:
             self._move(job, self._staging.final_windows(job))
             self._move_inspected(job)
         has_traces = any(files for job in jobs for files in job.files.values())
+        was_killed = bool(self._staging.fatal_signal) and not interrupted
         for job in jobs:
-            self._place_live(job, however_short=not has_traces and job is jobs[-1])
+            self._place_live(job, however_short=not has_traces and job is jobs[-1], was_killed=was_killed)
         self._manifests.record["exit_status"] = self._staging.exit_status
         self._manifests.record["exited_at"] = self._staging.exited_at
         if self._staging.oom_kills:
@@ -84,6 +85,8 @@ class Mover:
         if interrupted:
             self._manifests.record["interrupted"] = True
         published = Published(kept=len(self._staging.unpublished()))
+        if not interrupted and (early_signal := self._staging.early_signal()):
+            self._manifests.record["early_signal"], published.failed = early_signal, self._output
         for job in jobs:
             live = self._live[job.key]
             if any(job.files.values()) or live.home is not None or job.number is not None:
@@ -91,7 +94,7 @@ class Mover:
                     home, outline = self._manifests.update(job, job.ranks)
                 published.others_running |= outline.running > 0
                 published.stalled = home if live.has_stalled() else None
-                published.failed = home if live.has_failed() else None
+                published.failed = home if live.has_failed() or (was_killed and live.home) else None
             if any(job.files.values()):
                 written = [home / file["path"] for files in job.files.values() for file in files]
                 if left := [path for path in written if path.exists()]:
@@ -121,11 +124,13 @@ class Mover:
                 self._manifests.update(last_job, last_job.ranks)
         return reason
 
-    def _place_live(self, job: StagedJob, *, however_short: bool = False) -> LiveFolders:
+    def _place_live(
+        self, job: StagedJob, *, however_short: bool = False, was_killed: bool = False
+    ) -> LiveFolders:
         """Moves the ranks' live folders to the job's, once they have something to show."""
         live = self._live.setdefault(job.key, LiveFolders(job, self._staging.path, self._tell))
         live.take_exits()
-        if live.are_due(however_short=however_short):
+        if live.are_due(however_short=however_short, was_killed=was_killed):
             with suppress(OSError), folder.locked(self._output):  # The traces' own warning covers this.
                 live.place(self._manifests.update(job, job.ranks)[0])
         return live

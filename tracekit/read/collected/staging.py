@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -16,12 +17,17 @@ from filelock import FileLock
 from tracekit.read.collected.collector import Collector
 from tracekit.read.collected.staging_paths import new_staging_path
 from tracekit.read.exits import KILLED
+from tracekit.read.live import Reaped, read_record
+from tracekit_collectors.protocol.launch import SAW_TORCH
+from tracekit_collectors.protocol.live import EXIT
 from tracekit_collectors.protocol.options import Options
 from tracekit_collectors.protocol.status import STATUS_SUFFIX
 from tracekit_collectors.runtime import host_memory
 
 # A collector shows signs of life at least every two seconds, but NFS caches a file's times for a minute.
 SILENT_SECONDS = 120.0
+_LAUNCHER_SECONDS = 60.0  # A launcher ends within this long after one of its ranks has; torchrun within 30 s.
+_SHELL_SIGNAL_BASE = 128  # A shell exits with this plus the signal that killed its command.
 
 # What reading a staging folder raises if it is damaged, or vanishes meanwhile.
 DAMAGED = (OSError, EOFError, ValueError, KeyError, TypeError)
@@ -136,6 +142,22 @@ class Staging:
         self.oom_kills = max(host_memory.oom_kills() - self._earlier_oom_kills, 0)
         with suppress(OSError):
             (self.path / _EXIT_STATUS).write_text(str(exit_status), encoding="utf-8")
+
+    @property
+    def fatal_signal(self) -> int:
+        """The signal of which the command died, as far as its exit status tells; otherwise 0."""
+        number = -self.exit_status if self.exit_status < 0 else self.exit_status - _SHELL_SIGNAL_BASE
+        return number if self.exited_at is not None and number in list(signal.Signals) else 0
+
+    def early_signal(self) -> int:
+        """The signal of which a job died that had imported torch, but had no rank yet; otherwise 0."""
+        if self.jobs or not (self.exit_status and self.exited_at and (self.path / SAW_TORCH).exists()):
+            return 0
+        notes = filter(None, (read_record(path, Reaped) for path in self.path.glob(f"*.{EXIT}")))
+        killed = [one for one in notes if one.status < 0 and self.exited_at - one.time < _LAUNCHER_SECONDS]
+        # A script sends SIGTERM to its own helpers.
+        numbers = (-one.status for one in killed if one.status != -signal.SIGTERM)
+        return self.fatal_signal or next(numbers, 0)
 
     def name_owner(self) -> None:
         if not (self.path / _OWNER).exists():

@@ -7,18 +7,24 @@ from tracekit.report.empty_tables import why_empty
 from tracekit.report.figures import memory
 from tracekit.report.figures.memory_history import over_the_job
 from tracekit.report.figures.style import FEW_RANKS
-from tracekit.report.peak_text import peak_text
+from tracekit.report.peak_text import memory_findings, peak_text
 from tracekit_app import blocks, url
 from tracekit_app.loading import kept, ranks_shown
 
 _SLIDER_STEPS = 1000
+_FINDINGS = 2  # The Overview has all, with their advice.
 
 
 def show(run: Loaded) -> None:
     is_recorded = has_traces(run) or bool(snapshots_of(run))
+    findings = kept(memory_findings, run)
+    for finding in findings[:_FINDINGS]:
+        st.markdown(blocks.markdown(f"{finding['title']}."))
+    # The peak of an early step says little of a job that ran out of memory, or will.
+    has_history = bool(findings) and blocks.chart(over_the_job, run)
     if is_recorded:
         _peaks(run)
-    if not blocks.chart(over_the_job, run) and not is_recorded:
+    if not (has_history or blocks.chart(over_the_job, run) or is_recorded or findings):
         blocks.note("This run has no trace, no memory snapshot and no log of its memory. See the Overview.")
     if has_traces(run):
         _copies(run)
@@ -41,7 +47,9 @@ def _peaks(run: Loaded) -> None:
     at_ms = _moment(one)
     blocks.chart(memory.at_peak, one, at_ms)
     when = "the peak" if at_ms is None else "that moment"
-    blocks.grid(kept(memory.alive, one, at_ms), TABLES["memory_at_peak"], f"All that is alive at {when}")
+    alive = kept(memory.alive, one, at_ms)
+    size_first = alive[["size_bytes", *alive.columns.drop("size_bytes")]]
+    blocks.grid(size_first, TABLES["memory_at_peak"], f"All that is alive at {when}")
     blocks.table(run, "memory_peaks", "Peaks")
 
 

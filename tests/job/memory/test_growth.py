@@ -148,3 +148,10 @@ def test_a_kill(tmp_path, room_mib, oom_kills, words):
     (finding,) = run.findings().to_dict("records")
     assert words in finding["title"]
     assert finding["kind"] == ("out_of_memory" if "lack" in words else "crash")
+
+
+def test_the_chart_shows_the_rank_that_leaks_and_a_rise_within_a_step(tmp_path):
+    fuller = [reading._replace(used_bytes=5000 * MIB) for reading in growing("host", 0)]
+    within = [Reading(201, "during", "host", mib * MIB, -1, -1) for mib in (910, 2048)]
+    line, rise = over_the_job(job_of(tmp_path, fuller, growing("host", 2) + within)).figure.data
+    assert (line.name, line.x[-1], list(rise.y)) == ("host of rank 1", 200, [2])

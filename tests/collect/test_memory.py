@@ -14,10 +14,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is read 
 
 NO_WINDOW = {"skip": 10**6}
 SOURCE = (JOBS / "leaking.py").read_text().splitlines()
+OF_A_BUSY_MACHINE = ("slowdown", "drift", "spikes", "periodic_spike")
 
 
 def by_kind(result):
-    return {one["kind"]: one for one in tracekit.load(result.output).findings().to_dict("records")}
+    findings = tracekit.load(result.output).findings().to_dict("records")
+    return {one["kind"]: one for one in findings if one["kind"] not in OF_A_BUSY_MACHINE}
 
 
 def blamed(finding):

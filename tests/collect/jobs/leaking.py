@@ -48,7 +48,9 @@ def limit(room_mib):
 
 
 def steps(model, count):
-    """Each step is long enough to have a reading of its own."""
+    """Each step has a reading of its own, however fast or slow the machine is."""
+    if watch := sys.modules.get("tracekit_collectors.recording.growth.watch"):
+        watch.LONGEST_SECONDS = 0.0
     optimizer = sgd(model)
     for step in range(count):
         loss = loss_of(model)
@@ -56,7 +58,6 @@ def steps(model, count):
         optimizer.step()
         optimizer.zero_grad()
         yield step, loss
-        time.sleep(0.021)
 
 
 def block(mib):
@@ -229,19 +230,25 @@ class Caching(torch.utils.data.Dataset):
 
 
 def leaking_in_a_worker():
-    """It waits for the monitor's readings, of which a busy machine takes fewer per second."""
+    """The monitor's thread reads the workers, so the job waits for a reading after every fifth step."""
     from tracekit_collectors.recording import monitor
     from tracekit_collectors.recording.growth import watch
 
-    monitor.SHORTEST_INTERVAL_SECONDS, watch.REST_FACTOR = 0.05, 0
+    monitor.SHORTEST_INTERVAL_SECONDS, watch.REST_FACTOR, watch.QUIET_SECONDS = 0.05, 0, 0
     loader = torch.utils.data.DataLoader(Caching(), num_workers=1)
-    for _ in zip(loader, steps(network(), 60), strict=False):
-        pass
+    for _, (step, _) in zip(loader, steps(network(), 60), strict=False):
+        if step % 5 == 4:
+            wait_for(live_folder() / "memory.csv", rf"\n{step + 1},[a-z]*,workers,")
+
+
+def live_folder():
+    from tracekit_collectors import process
+
+    return Path(process.current().status.stem + ".live")
 
 
 def control_group(room_mib):
     """Its files are made up. Returns a function that says how much of it is taken, and the live folder."""
-    from tracekit_collectors import process
     from tracekit_collectors.recording import monitor
     from tracekit_collectors.runtime import control_groups
 
@@ -255,7 +262,7 @@ def control_group(room_mib):
         (group / "next").write_text(f"anon {mib * MIB}")
         (group / "next").replace(group / "memory.stat")
 
-    return take, Path(process.current().status.stem + ".live")
+    return take, live_folder()
 
 
 def wait_for(path, pattern):

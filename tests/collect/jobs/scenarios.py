@@ -11,6 +11,12 @@ import parallel
 import peaks
 import profiling
 import stopped
+
+# Every scenario would import the first anew as it builds its optimizer, and many would import the others.
+import torch._dynamo
+import torch.distributed.fsdp
+import torch.distributed.optim
+import torch.distributed.pipelining  # noqa: F401
 import trouble
 import watched
 from forkserver import serve

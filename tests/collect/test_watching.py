@@ -73,14 +73,19 @@ def test_watch_records_a_periodic_spike_when_it_is_due(job, tmp_path):
     def spikes_in(windows):
         return [steps[0] for steps in windows if len(steps) == 1 and steps[0] % 20 == 0]
 
-    # A busy machine may cause a slowdown or other spikes too, and each takes a window.
+    def names_evaluation(report):
+        return any(
+            one["period"] == 20 and "evaluation" in one["description"] for one in report["step_changes"]
+        )
+
+    # A busy machine may cause a slowdown or other spikes too. Each takes a window, and delays the proof.
     with running(job, tmp_path, {"watch": 5}, size=2, work="steady", evaluate_every=20) as watched:
         watched.wait_until_told("Every 20 steps from step 20")
         wait_for(has_spike)
+        report_when(watched.output, names_evaluation)
     (spike,) = {step for windows in windows_of(watched.output) for step in spikes_in(windows)}
     run = tracekit.load(watched.output, steps=[spike])
     assert run.typical_step_us >= 1_000_000
-    assert "evaluation" in run.step_changes().query("period == 20")["description"].item()
     # Each evaluation sleeps for a second, less what the usual step varies by.
     assert run.wall_time().set_index("part")["time_us"]["evaluation"] >= 800_000 * (spike // 20 - 1)
 

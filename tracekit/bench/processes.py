@@ -73,7 +73,8 @@ def has_unguarded_torch(first: Started, folder: Path) -> bool:
     with suppress(psutil.Error):
         top = psutil.Process(first.pid)
         for process in (top, *top.children(recursive=True)):
-            if not is_guarded(process.pid) and _has_loaded_torch(process.pid):
+            # A process leaves its mark before it loads torch, and may do both while we look.
+            if not is_guarded(process.pid) and _has_loaded_torch(process.pid) and not is_guarded(process.pid):
                 parent = process.ppid()  # A child that was just forked has yet to leave its mark.
                 if not (is_guarded(parent) and _has_loaded_torch(parent)):
                     return True

@@ -134,7 +134,8 @@ def test_a_short_range_shows_whole_events_and_downloads(tab):
     tab.open("timeline", "hostile", ms="0.5_0.6")
     hovers = [text for trace in tab.traces() for text in trace["hovertext"] or []]
     assert any(text.startswith("rank 0, wait for a peer: 300 us") for text in hovers)
-    tab.chart(1).locator(".bartext", has_text="nccl").click(force=True)
+    with tab.redrawn():
+        tab.chart(1).locator(".bartext", has_text="nccl").click(force=True)
     tab.shows(
         re.compile(r"Duration +500 us.*all_reduce of 4.0 KiB.*rank 1; this rank waited 300 us", re.DOTALL)
     )
@@ -157,9 +158,8 @@ def test_kernels_too_thin_to_draw_show_as_their_density(tab):
 
 def test_dragging_the_lanes_loads_a_range_and_dragging_the_axis_does_nothing(tab):
     tab.open("timeline", "hostile")
-    tab.drag(0.25, 0.5)
-    expect(tab.page.get_by_role("button", name="Show all")).to_be_enabled()
-    tab.drawn()
+    with tab.redrawn():
+        tab.drag(0.25, 0.5)
     assert list(map(float, tab.query["ms"].split("_"))) == pytest.approx([0.5, 1], abs=0.02)
     tab.drag(0.8, 0.2, handle=".xaxislayer-above")
     assert tab.x_range() == pytest.approx([0.5, 1], abs=0.02)
@@ -195,7 +195,8 @@ def test_a_filter_that_is_typed_just_before_a_click_is_kept(tab):
         tab.page.wait_for_url(re.compile(f"steps={steps}"))
         expect(tab.box("Steps")).to_have_value(steps)
     tab.box("Ranks").fill("1")
-    tab.enter("Steps", "1")
+    tab.box("Steps").fill("1")
+    tab.page.keyboard.press("Enter")
     expect(tab.page.get_by_test_id("stCode")).to_contain_text("--steps 1")
     tab.shows("The filter hides ranks 0, 2.")
     assert (tab.query["steps"], tab.query["ranks"]) == ("1", "1")
@@ -349,7 +350,6 @@ def test_the_command_that_what_if_prints_gives_its_number(tab):
         "predicted_step_us"
     ]
     expect(tab.page.get_by_test_id("stMetricValue").nth(1)).to_have_text(duration(predicted_us))
-    tab.drawn()
     assert tab.cut_off_texts() == []
 
 
@@ -399,21 +399,21 @@ def test_a_page_waits_for_the_job_keeps_its_zoom_and_follows_the_next_one(tab):
     tab.shows("This page fills once a job writes its first steps")
     job = LiveJob(tab.folder / "later")
     job.run_steps(40, us=100_000)
-    tab.shows("Every step of the job")
-    tab.drag(0.25, 0.5)
+    tab.comes_to_show("Every step of the job")
+    with tab.redrawn():
+        tab.drag(0.25, 0.5)
     expect(tab.page.get_by_role("button", name="Show all")).to_be_enabled()
-    tab.drawn()
     zoomed = tab.x_range()
     assert zoomed == pytest.approx([10, 21], abs=1.5)
     job.run_steps(30, us=500_000)
-    tab.shows("Steps became 5.0x slower")
+    tab.comes_to_show("Steps became 5.0x slower")
     assert tab.x_range() == zoomed
     job.end()
 
     tab.go_to("Overview")
     tab.shows("500 ms")
     collect_again(tab.folder / "later", steps=40, us=77_000)
-    tab.shows("77.0 ms")
+    tab.comes_to_show("77.0 ms")
     assert "500 ms" not in tab.text
 
 

@@ -9,6 +9,8 @@ from operator import attrgetter
 from typing import Any
 
 from tracekit_collectors.runtime.imports import when_imported
+from tracekit_collectors.trial.file_calls import unwatched
+from tracekit_collectors.trial.file_guard import FileGuard
 
 
 def override(target: str, call: Callable[..., Any]) -> None:
@@ -27,3 +29,17 @@ def override(target: str, call: Callable[..., Any]) -> None:
             setattr(owner, name, wrapper)
 
     when_imported(module_name, install)
+
+
+def before(guard: FileGuard, target: str, check: Callable[[Any, Any], None]) -> None:
+    """`check` gets the args and kwargs of each call of `target`, before that call is made."""
+
+    def call(function: Any, args: Any, kwargs: Any) -> Any:
+        unwatched(guard, check, args, kwargs)
+        return function(*args, **kwargs)
+
+    override(target, call)
+
+
+def is_for_writing(mode: Any) -> bool:
+    return bool(str(mode or "r").strip("rbt"))

@@ -13,16 +13,19 @@ from typing import Any
 from tracekit_collectors.protocol.trial import SCRATCH, Orders
 from tracekit_collectors.trial.overrides import override
 
-# These would have a tracker look for a run that the trial's own folder does not hold.
-_RESUMING_VARIABLES = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "COMET_EXPERIMENT_KEY", "CLEARML_TASK_ID")
+# These name a server, or a run that the trial's own folder does not hold.
+_REMOVED_VARIABLES = (
+    *("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "COMET_EXPERIMENT_KEY", "CLEARML_TASK_ID"),
+    *(f"TRACKIO_{name}" for name in ("SPACE_ID", "SERVER_URL", "DATASET_ID", "BUCKET_ID", "WEBHOOK_URL")),
+)
+_TRACKIO_REMOTES = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
 
 
 def switch_off(orders: Orders) -> None:
     folder = partial(os.path.join, orders.folder, SCRATCH)
     mlflow_store = "file://" + folder("mlflow")
-    for name in _RESUMING_VARIABLES:
-        os.environ.pop(name, None)
-    os.environ.update(
+    _remove_variables()
+    _hold_variables(
         WANDB_MODE="disabled",
         WANDB_DIR=folder(),
         MLFLOW_TRACKING_URI=mlflow_store,
@@ -42,6 +45,7 @@ def switch_off(orders: Orders) -> None:
         "wandb:init": {"mode": "disabled"},
         "mlflow.tracking._tracking_service.utils:set_tracking_uri": {"uri": mlflow_store},
         "mlflow.tracking._tracking_service.utils:_resolve_tracking_uri": {"tracking_uri": mlflow_store},
+        "mlflow.tracking.fluent:start_run": {"run_id": None},
         "tensorboard.summary.writer.event_file_writer:EventFileWriter.__init__": {"logdir": folder("events")},
         "tensorboardX.event_file_writer:EventFileWriter.__init__": {"logdir": folder("events")},
         "comet_ml:Experiment.__init__": {"disabled": True},
@@ -50,13 +54,31 @@ def switch_off(orders: Orders) -> None:
         "neptune_scale:Run.__init__": {"mode": "disabled"},
         "aim:Run.__init__": {"repo": folder("aim"), "run_hash": None},
         "swanlab:init": {"mode": "disabled"},
-        "trackio:init": {"space_id": None},
+        "trackio:init": {**dict.fromkeys(_TRACKIO_REMOTES), "resume": "never"},
+        "trackio.run:Run.alert": {"webhook_url": None},
     }
     for target, values in arguments.items():
         override(target, partial(_call_with, values))
 
 
+def _remove_variables() -> None:
+    for name in _REMOVED_VARIABLES:
+        os.environ.pop(name, None)
+
+
+def _hold_variables(**values: str) -> None:
+    """Sets them, and keeps them so when the script sets its own."""
+    store = type(os.environ).__setitem__
+
+    def store_unless_held(environment: Any, name: str, given: str) -> None:
+        store(environment, name, values.get(name, given) if environment is os.environ else given)
+
+    os.environ.update(values)
+    type(os.environ).__setitem__ = store_unless_held  # type: ignore[method-assign]
+
+
 def _call_with(values: dict[str, Any], function: Any, args: Any, kwargs: Any) -> Any:
+    _remove_variables()  # The script may have set them since.
     parameters = inspect.signature(function).parameters
     names, args = list(parameters), list(args)
     takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())

@@ -3,6 +3,7 @@
 It takes a folder and the JSON of the requests. A comment `# at: NAME` marks an edit's line.
 """
 
+import copy
 import gc
 import json
 import os
@@ -99,6 +100,35 @@ def computes():
 
     train(model, forward=forward)
     return types
+
+
+def copies():
+    model = blocks()
+    train(model)
+    average = copy.deepcopy(model)
+    for parameter in average.parameters():
+        nn.init.zeros_(parameter)
+    return average(torch.ones(4)).tolist()
+
+
+def compiles(by_itself):
+    """Returns the options with which each graph reaches Inductor, whose own work is left out."""
+    options = []
+
+    def generate_code(inductor, graph, *_, **__):
+        options.append(inductor.config)
+        return graph.forward
+
+    torch._TorchCompileInductorWrapper.__call__ = generate_code
+    model = torch.compile(blocks()) if by_itself else blocks()  # at: compile
+    train(model, forward=lambda model, batch: model(batch))  # at: compiled call
+    return options
+
+
+def allows_tf32():
+    torch.cuda.is_initialized = lambda: True
+    torch.backends.fp32_precision = "tf32"  # From now on, reading `allow_tf32` raises.
+    train(blocks())
 
 
 def ddp():

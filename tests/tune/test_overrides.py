@@ -34,6 +34,10 @@ REQUESTS = {
     "interval": ("garbage", [], {"gc_interval": 100}, False),
     "fused": ("optimizes", [], {"fused": True}, False),
     "compute": ("computes", [], {"activation_checkpointing": False, "autocast": "bfloat16"}, False),
+    "copy": ("copies", [], {"autocast": "bfloat16"}, False),
+    "eager": ("compiles", [False], {"compile": "reduce-overhead"}, False),
+    "compiled": ("compiles", [True], {"compile": "reduce-overhead"}, False),
+    "tf32": ("allows_tf32", [], {"tf32": True}, False),
     "ddp": ("ddp", [], OF_DDP | {"sync_each_microbatch": False}, False),
     "unsharded": ("fsdp2", [], {"reshard_after_forward": False, "prefetch_units": 2}, False),
     "microbatches": ("fsdp2", [], {"reshard_after_backward": False, "requires_gradient_sync": False}, False),
@@ -101,6 +105,21 @@ def test_nothing_is_recomputed_and_autocast_begins_after_the_first_step(ran):
     assert lines == {"activation_checkpointing": ["forward"], "autocast": ["forward"]}
 
 
+def test_a_copy_of_a_model_under_autocast_runs_its_own_weights(ran):
+    assert ran("copy")[0] == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("name", "line"), [("eager", "compiled call"), ("compiled", "compile")])
+def test_the_mode_reaches_inductor_whoever_compiles_the_model(ran, name, line):
+    options, lines = ran(name)
+    assert options and all(one == {"triton.cudagraphs": True} for one in options)
+    assert lines == {"compile": [line]}
+
+
+def test_tf32_that_is_already_allowed_needs_no_edit(ran):
+    assert ran("tf32") == (None, {})
+
+
 def test_ddp_reduces_once_in_each_step_after_the_first(ran):
     seen, lines = ran("ddp")
     assert seen == [False, 2 * 2**20, True, 3 + 1 + 1]
@@ -117,9 +136,9 @@ def test_fsdp_keeps_parameters_whole(ran):
 
 
 def test_every_setting_of_the_advice_can_be_applied():
-    from tracekit_collectors.tuning import compute, host, loading, parallel
+    from tracekit_collectors.tuning import compute, host, loading, models, parallel
 
-    appliers = {name for module in (compute, host, loading, parallel) for name in module.APPLIERS}
+    appliers = {name for module in (compute, host, loading, models, parallel) for name in module.APPLIERS}
     assert {name for name in SETTINGS if not name.isupper()} <= appliers <= SETTINGS.keys()
 
 
@@ -130,4 +149,4 @@ def test_what_a_trainer_built_is_edited_in_its_own_settings():
     (edit,) = edits_for(
         [by_trainer, by_trainer._replace(place=Place(str(SCRIPT), 6))], {Framework.HF_TRAINER}
     )
-    assert (edit.line, edit.source) == (6, "import gc")
+    assert (edit.line, edit.source) == (6, "import copy")

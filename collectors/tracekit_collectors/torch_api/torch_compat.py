@@ -57,7 +57,26 @@ def compile_seconds() -> float:
     return float(spent_ns.get("entire_frame_compile", 0) + spent_ns.get("entire_backward_compile", 0)) / 1e9
 
 
+def is_compiled(module: Any) -> bool:
+    """By `module.compile()`, `torch.compile(module)`, or `torch.compile` of its `forward`."""
+    by_method = getattr(module, "_compiled_call_impl", None) is not None
+    return by_method or hasattr(module, "_orig_mod") or hasattr(module.forward, "_torchdynamo_orig_callable")
+
+
+def wrap_calls(module: Any, wrap: Callable[[Any], Any]) -> None:
+    """Puts `wrap(call)` where `module.compile()` puts its result, which copies and pickles leave out."""
+    module._compiled_call_impl = wrap(module._compiled_call_impl or module._call_impl)
+
+
 # CUDA
+
+
+def tf32_is_allowed() -> tuple[bool, bool]:
+    """In matrix products, and in convolutions. `allow_tf32` raises once a job has set `fp32_precision`."""
+    products, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(torch.backends, "fp32_precision"):  # from torch 2.9
+        return products.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+    return products.allow_tf32, cudnn.allow_tf32
 
 
 def has_cuda_context(gpu: int) -> bool:

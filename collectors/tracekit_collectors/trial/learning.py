@@ -103,7 +103,7 @@ class Learning:
         with torch_compat.outside_modes():
             losses = [sum(map(float, step)) if step else None for step in self._losses[:-1]]
             checksum = _digest([_checksum(one) for one in parameters]) if with_parameters else None
-        uses_tf32 = bool(gpus_in_use()) and torch.backends.cuda.matmul.allow_tf32
+        uses_tf32 = bool(gpus_in_use()) and torch_compat.tf32_is_allowed()[0]
         return {
             "losses": losses,
             "learning_rates": [sorted({one for one in step if _is_plain(one)}) for step in self._rates],

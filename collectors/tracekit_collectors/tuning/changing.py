@@ -33,6 +33,11 @@ def here() -> Place:
     return Place(through_library=True)
 
 
+def training_loop() -> Place:
+    """The user's line around the step, be that a trainer's."""
+    return here()._replace(through_library=False)
+
+
 def replace(owner: Any, name: str, call: Callable[..., Any]) -> None:
     """`call` takes the original function, and then its arguments."""
     function = getattr(owner, name)

@@ -1,4 +1,4 @@
-"""The optimizer's kernels, activation checkpointing, precision and compilation."""
+"""The optimizer's kernels, activation checkpointing and TF32."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from tracekit_collectors.protocol.overrides import Place
 from tracekit_collectors.runtime.imports import when_imported
 from tracekit_collectors.torch_api import torch_compat
 from tracekit_collectors.tuning import effects
@@ -22,6 +20,7 @@ from tracekit_collectors.tuning.changing import (
     hook,
     passing,
     replace,
+    training_loop,
 )
 
 
@@ -66,81 +65,24 @@ def _activation_checkpointing(name: str, value: bool) -> None:
 
 def _tf32(name: str, value: bool) -> None:
     def stepped(steps: int) -> None:
-        if steps == 1 and torch.cuda.is_initialized():
+        if steps != 1:
+            return
+        if not torch.cuda.is_initialized():
+            effects.refused(name, "the job uses no CUDA GPU")
+            return
+        in_products, in_convolutions = torch_compat.tf32_is_allowed()
+        edits = []
+        if not in_products:
             torch.set_float32_matmul_precision("high")
+            edits.append('call torch.set_float32_matmul_precision("high")')
+        if not in_convolutions:
             torch.backends.cudnn.allow_tf32 = True
-            edit = 'call torch.set_float32_matmul_precision("high") before the training loop that runs here'
-            effects.applied(name, value, f"{edit}, and leave torch.backends.cudnn.allow_tf32 on", here())
+            edits.append("set torch.backends.cudnn.allow_tf32 = True")
+        if edits:
+            edit = f"{' and '.join(edits)} just before the training loop that runs here"
+            effects.applied(name, value, edit, training_loop())
 
     after_each_step(stepped)
-
-
-def _with_models(change: Callable[[Any, Place], None]) -> None:
-    """After the first step, `change` gets each outermost module with parameters that the step called."""
-    running: list[Any] = []
-    models: dict[Any, Place] = {}
-
-    def entered(module: Any, _: Any) -> None:
-        is_outermost = not running and not torch_compat.inside_backward()
-        if is_outermost and torch.is_grad_enabled() and next(module.parameters(), None) is not None:
-            models.setdefault(module, here())
-        running.append(module)
-
-    def left(*_: Any) -> None:
-        running.pop()
-
-    handles = [
-        register_module_forward_pre_hook(hook(entered)),
-        register_module_forward_hook(hook(left), always_call=True),
-    ]
-
-    def stepped(steps: int) -> None:
-        if steps == 1:
-            for handle in handles:
-                handle.remove()
-            for model, place in models.items():
-                change(model, place)
-
-    after_each_step(stepped)
-
-
-def _autocast(name: str, value: str) -> None:
-    dtype = getattr(torch, value)
-
-    def widened(tensor: Any) -> Any:
-        return tensor.float() if tensor.dtype == dtype else tensor
-
-    def change(model: Any, place: Place) -> None:
-        device = next(model.parameters()).device.type
-
-        def forward(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            with torch.autocast(device, dtype=dtype):
-                return torch_compat.map_tensors(widened, function(*args, **kwargs))
-
-        replace(model, "forward", forward)
-        edit = (
-            f'make this call under torch.autocast("{device}", dtype={dtype}), and take .float() of its result'
-        )
-        effects.applied(name, value, edit, place)
-
-    _with_models(change)
-
-
-def _compile(name: str, value: str) -> None:
-    edit = f'call .compile(mode="{value}") on the model that runs here, before the loop'
-    waiting: list[tuple[int, Place]] = []
-
-    def change(model: Any, place: Place) -> None:
-        waiting.append((torch_compat.compilations(), place))
-        model.compile(mode=value)
-
-    def confirm(_: int) -> None:
-        for graphs_before, place in waiting:
-            if torch_compat.compilations() > graphs_before:
-                effects.applied(name, value, edit, place)
-
-    _with_models(change)
-    after_each_step(confirm)
 
 
 APPLIERS: dict[str, Applier] = {
@@ -148,6 +90,4 @@ APPLIERS: dict[str, Applier] = {
     "fused": _optimizer_option,
     "activation_checkpointing": _activation_checkpointing,
     "tf32": _tf32,
-    "autocast": _autocast,
-    "compile": _compile,
 }

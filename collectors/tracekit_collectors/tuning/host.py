@@ -7,16 +7,10 @@ from typing import Any
 
 import torch
 
-from tracekit_collectors.protocol.overrides import Place
 from tracekit_collectors.tuning import effects
-from tracekit_collectors.tuning.changing import Applier, after_each_step, here, replace
+from tracekit_collectors.tuning.changing import Applier, after_each_step, here, replace, training_loop
 
 _BEFORE_THE_LOOP = "once, just before the training loop that runs here"
-
-
-def _loop() -> Place:
-    """The user's line around the step, be that a trainer's."""
-    return here()._replace(through_library=False)
 
 
 def _threads(name: str, value: int) -> None:
@@ -41,7 +35,7 @@ def _gc_freeze(name: str, value: bool) -> None:
     def stepped(steps: int) -> None:
         if steps == 1:
             gc.freeze()
-            effects.applied(name, value, f"call gc.freeze() {_BEFORE_THE_LOOP}", _loop())
+            effects.applied(name, value, f"call gc.freeze() {_BEFORE_THE_LOOP}", training_loop())
 
     after_each_step(stepped)
 
@@ -58,7 +52,7 @@ def _gc_interval(name: str, value: int) -> None:
             gc.disable()
             replace(gc, "collect", skip)
             edit = f"call gc.disable() {_BEFORE_THE_LOOP}, and gc.collect() in every {value}th step"
-            effects.applied(name, value, edit, _loop())
+            effects.applied(name, value, edit, training_loop())
         if steps % value == 0:
             collect()
 

@@ -15,9 +15,10 @@ def install(text: str) -> None:
 
 
 def _install_in_torch(overrides: Overrides) -> None:
-    from tracekit_collectors.tuning import compute, host, loading, parallel
+    from tracekit_collectors.tuning import compute, host, loading, models, parallel
 
-    appliers = {**compute.APPLIERS, **host.APPLIERS, **loading.APPLIERS, **parallel.APPLIERS}
+    subjects = (compute, models, host, loading, parallel)
+    appliers = {name: apply for subject in subjects for name, apply in subject.APPLIERS.items()}
     # In the order of that table, in which a later wrapper goes around an earlier one, and so acts first.
     for name, apply in appliers.items():
         if name in overrides.values:

@@ -79,7 +79,13 @@ def _persistent_workers(name: str, value: bool) -> None:
 
 
 def _pin_memory(name: str, value: bool) -> None:
-    _override(name, value, lambda arguments: value if torch.cuda.is_available() else arguments[name])
+    def choose(arguments: Arguments) -> Any:
+        if torch.cuda.is_available():
+            return value
+        effects.refused(name, "there is no CUDA GPU for which to pin memory")
+        return arguments[name]
+
+    _override(name, value, choose)
 
 
 APPLIERS: dict[str, Applier] = {

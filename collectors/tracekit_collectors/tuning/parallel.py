@@ -26,6 +26,7 @@ from tracekit_collectors.tuning.changing import (
 )
 
 _FSDP = "torch.distributed.fsdp"
+_HYBRID = {"SHARD_GRAD_OP": "_HYBRID_SHARD_ZERO2"}
 _ALL_BUT_LAST = "all but the last microbatch of a step"
 
 
@@ -50,9 +51,11 @@ def _in_fsdp2(change: Callable[[Arguments], Callable[[], Any] | None]) -> None:
 def _sharding_strategy(name: str, value: str) -> None:
     def change(arguments: Arguments) -> None:
         strategies = torch.distributed.fsdp.ShardingStrategy
-        if arguments[name] in (None, strategies.FULL_SHARD):  # Others also say which ranks share a shard.
-            arguments[name] = strategies[value]
-            effects.applied(name, value, f"pass {name}=ShardingStrategy.{value}", here())
+        # The hybrid strategies also say which ranks share a shard, so each has its own counterpart.
+        counterparts = {None: value, strategies.FULL_SHARD: value, strategies.HYBRID_SHARD: _HYBRID[value]}
+        if chosen := counterparts.get(arguments[name]):
+            arguments[name] = strategies[chosen]
+            effects.applied(name, chosen, f"pass {name}=ShardingStrategy.{chosen}", here())
 
     _in_fsdp1(change)
 

@@ -14,6 +14,7 @@ FAULTY = {
     "teacher_with_gradients": "STRAY_GRADIENTS",
     "unread_head": "UNREAD_RESULT",
     "beside_a_compiled_graph": "UNREAD_RESULT",
+    "input_gradient": "INPUT_GRADIENT",
     "last_position": "UNREAD_ROWS",
     "masked_positions": "UNREAD_ROWS",
     "second_pass_for_a_metric": "SAME_IN_STEP",

@@ -109,6 +109,7 @@ def test_the_report_gives_it(recorded):
     ("before", "change", "after"),
     [
         ({}, {"batch_scale": 2}, {"batch": 2 * BATCH}),
+        ({"closure": True}, {"batch_scale": 2}, {"batch": 2 * BATCH}),
         ({}, {"recompute": "on"}, {"recompute": True}),
         ({"recompute": True}, {"recompute": "off", "batch_scale": 2}, {"batch": 2 * BATCH}),
         (

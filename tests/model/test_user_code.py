@@ -148,3 +148,12 @@ def test_a_call_that_holds_the_gil_between_two_operators_of_a_line_has_that_line
     flow = inspected(("aten::empty", (5,)), ("aten::to", (5,)))
     assert lines_at(tmp_path, trace, 400) == [0]
     assert lines_at(tmp_path, trace, 400, dataflow=flow) == [5]
+
+
+def test_a_loops_other_line_between_two_calls_of_one_line_keeps_its_time(tmp_path):
+    """Line 4 decodes an image and line 5 makes a tensor of it, four times. Only one decoding is sampled."""
+    trace = with_samples((105, at(5)), (200, at(4)), (950, at(6))).steps(0, 1000)
+    for start in (100, 300, 500, 700):
+        trace.op("aten::to", start, start + 10)
+    flow = inspected(*[("aten::to", (5,))] * 4)
+    assert 5 not in lines_at(tmp_path, trace, 200, 400, 600, dataflow=flow)

@@ -53,6 +53,10 @@ app = _InOrderOfUse(
 )
 
 
+for _command in app.commands.values():  # click would cut a long first sentence off.
+    _command.short_help = (_command.help or "").partition(". ")[0].removesuffix(".") + "."
+
+
 def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
         click.echo(f"tracekit {__version__} ({reader_in_use()} reader)")

@@ -10,7 +10,7 @@ from tracekit.findings.claims import part_of
 from tracekit.findings.remedy import Remedy
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import of_step
-from tracekit.job.account.needless import needless_for
+from tracekit.job.account.needless import led_by_switch, needless_for
 from tracekit.job.account.user_lines import LineTime, leading_lines
 from tracekit.job.counted_steps import mean_step_ns, weights
 from tracekit.job.job import Job
@@ -23,6 +23,7 @@ class Words(NamedTuple):
     evidence: str  # with `{detail}`, such as a module's name
     remedy: Remedy
     least_share: float = 0  # of the step
+    switch: str = ""  # the kind of setup line that causes the work, if there is one
 
 
 def suspects(job: Job, cells: pd.DataFrame, kind: str, words_by_why: Mapping[Why, Words]) -> list[Suspect]:
@@ -37,7 +38,7 @@ def suspects(job: Job, cells: pd.DataFrame, kind: str, words_by_why: Mapping[Why
                 title=words.title.format(time=of_step(job, found.time_ns)),
                 evidence=words.evidence.format(detail=_main_detail(job, rows) or "this code"),
                 advice=words.remedy.for_job(job),
-                sites=causing_lines(found, rows),
+                sites=led_by_switch(job, words.switch, found.time_ns, causing_lines(found, rows)),
                 least_ns=words.least_share * mean_step_ns(job),
             )
             named.append(suspect)

@@ -10,7 +10,7 @@ from tracekit.job.account.cpu_use import cpu_use, ranks_sharing_cores, time_off_
 from tracekit.job.account.loader_workers import WorkerUse, worker_use
 from tracekit.job.account.user_lines import LineTime, leading_lines
 from tracekit.job.counted_steps import mean_step_ns, per_rank
-from tracekit.job.job import Job
+from tracekit.job.job import File, Job
 from tracekit.text import plural
 
 _MOSTLY = 0.5
@@ -55,13 +55,31 @@ def slow_workers(job: Job, ranks: list[int], wait_ns: float) -> SlowWorkers | No
     return SlowWorkers(sites, evidence, _given_the_cores(job, use, wait_ns))
 
 
+def short_of_cores(job: Job, rank: int, wait_ns: float) -> str:
+    """For a loader without workers: says so if the rank's cores would not let workers remove all the wait."""
+    cores = _cores_per_rank(job, next(file for file in job.files if file.rank == rank))
+    needed = per_rank(job, time_off_core(job), "process_ns")[rank] / max(mean_step_ns(job) - wait_ns, 1)
+    if not cores or needed <= cores:
+        return ""
+    return f"To keep up, training and its workers need {needed:.1f} cores, but {_has_cores(cores)}."
+
+
+def _cores_per_rank(job: Job, file: File) -> float:
+    """0 if that was not recorded."""
+    cpu = cpu_use(file)
+    return min(cpu.cores, cpu.quota_cores or cpu.cores) / len(ranks_sharing_cores(job, file)) if cpu else 0
+
+
+def _has_cores(cores: float) -> str:
+    return f"each rank has {cores:.3g} {'core' if cores == 1 else 'cores'}"
+
+
 def _given_the_cores(job: Job, use: WorkerUse, wait_ns: float) -> str:
     """However many workers there are, a step takes as long as its CPU time does on the rank's cores."""
-    cpu, step_ns = cpu_use(use.file), mean_step_ns(job)
-    if cpu is None or not cpu.cores:
+    cores, step_ns = _cores_per_rank(job, use.file), mean_step_ns(job)
+    if not cores:
         return sentences(advice.for_loader(job), _CHEAPER)
-    cores = min(cpu.cores, cpu.quota_cores or cpu.cores) / len(ranks_sharing_cores(job, use.file))
-    has_cores = f"each rank has {cores:.3g} {'core' if cores == 1 else 'cores'}"
+    has_cores = _has_cores(cores)
     if use.delay_share >= _SHORT_OF_CORES:
         queued = f"they already wait for a core {use.delay_share:.0%} of the time, and {has_cores}"
         return f"{_CHEAPER} More workers would not help without more cores: {queued}."

@@ -1,6 +1,7 @@
 """The list of a run's tables. Each is a method of `Loaded`."""
 
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
@@ -331,5 +332,6 @@ def whole_critical_path(run: Loaded) -> pd.DataFrame:
 
 def table_named(name: str) -> Table:
     if name not in TABLES:
-        raise TracekitError(f"There is no table `{name}`. Choose among {', '.join(sorted(TABLES))}.")
+        guess = "".join(f" Did you mean `{one}`?" for one in get_close_matches(name, TABLES, 1))
+        raise TracekitError(f"There is no table `{name}`.{guess} Choose among {', '.join(sorted(TABLES))}.")
     return TABLES[name]

@@ -45,8 +45,10 @@ def with_inspected_lines(found: Stacks, sample_times: Array, calls: PlacedCalls,
     is_check = is_sampled & ~is_python
     if agrees[is_check].sum() < _LEAST_AGREEING * is_check.sum():
         return found
-    votes = np.bincount(place, np.where(agrees, 1, -1) * is_check, len(flow.places))
-    corrected = ~agrees & ~is_sampled & (votes[place] >= 0)
+    # A loop runs its other lines between two calls of one line. So the Python there has votes of its own.
+    ballot = 2 * place + is_python
+    votes = np.bincount(ballot, np.where(agrees, 1, -1) * is_sampled)
+    corrected = ~agrees & ~is_sampled & (votes[ballot] >= 0)
 
     # A sampled stack also has modules and libraries' lines. They hold as far as its lines agree.
     outer_frames: dict[Stack, Stack] = {(): ()}

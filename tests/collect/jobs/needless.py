@@ -62,6 +62,13 @@ def unread_head():
         yield hidden.square().mean()
 
 
+def input_gradient():
+    frozen, head = layer(train=False), layer()
+    while True:
+        hidden = frozen(batch().requires_grad_())  # cause: INPUT_GRADIENT
+        yield (hidden + head.bias).square().mean()
+
+
 def last_position():
     head = layer(out=20)
     while True:

@@ -31,7 +31,7 @@ class Net(nn.Module):
         return x
 
 
-def train(batch, recompute=False, parallel=""):
+def train(batch, recompute=False, parallel="", closure=False):
     model = Net(recompute)
     if parallel == "fsdp2":
         from torch.distributed.fsdp import fully_shard
@@ -41,10 +41,13 @@ def train(batch, recompute=False, parallel=""):
     elif parallel:
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters())
-    for _ in range(9):
+
+    def passes():
         optimizer.zero_grad()
         model(torch.randn(batch, WIDTH)).sum().backward()
-        optimizer.step()
+
+    for _ in range(9):
+        optimizer.step(passes if closure else passes())
 
 
 def on_two_ranks(**arguments):

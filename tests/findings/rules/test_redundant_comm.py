@@ -101,3 +101,24 @@ def test_a_barrier_in_every_step_is_weighed_and_one_in_a_single_step_is_not(tmp_
     # Without it the CPU runs ahead, and a step is the GPU's 740 us of work.
     assert finding["saving_us"] == pytest.approx(1000 - 740, abs=25)
     assert not findings_of(load(tmp_path, *ranks({2})), "redundant_comm")
+
+
+@pytest.mark.parametrize(
+    ("what", "when", "repeated"), [("all", "before", 2), ("the weight's", "before", 0), ("all", "after", 0)]
+)
+def test_gradients_that_are_reduced_again_by_hand(tmp_path, process_group, what, when, repeated):
+    """After the update, as many bytes are the parameters, as in local SGD."""
+    model = DistributedDataParallel(nn.Linear(64, 64))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def reduce(moment):
+        for parameter in list(model.parameters())[: 2 if what == "all" else 1] if moment == when else ():
+            dist.all_reduce(parameter.grad)
+
+    def step():
+        model(torch.ones(64)).sum().backward()
+        reduce("before")
+        optimizer.step()
+        reduce("after")
+
+    assert reasons_in(tmp_path, step) == [Reason.SECOND_REDUCTION] * repeated

@@ -33,6 +33,10 @@ LIMIT_BACKWARD = Remedy(
         "`self.untoggle_optimizer(opt)`."
     },
 )
+NO_INPUT_GRADIENT = Remedy(
+    "Drop the `requires_grad_()` of that input, or the model's `enable_input_require_grads()`.",
+    caution="Reentrant activation checkpointing needs it, but these steps used none.",
+)
 REUSE_RESULT = Remedy(
     "Compute it once and pass the result on. For a metric, use the output of the training pass, with "
     "`.detach()`. Build a mask or a table of positions before the layers, or keep it with `register_buffer`."

@@ -48,8 +48,8 @@ def for_owner(job: Job, owner: str) -> str:
         return _for_allocator(job)
     if owner == "python":
         return (
-            "Make that code cheaper, as by computing once what does not change, or move it off the training "
-            "thread. If it only logs or saves, run it less often."
+            "Make that code cheaper: work on whole arrays and not on lists, or compute once what does not "
+            "change. Or move it off the training thread. If it only logs or saves, run it less often."
         )
     return fewer_launches(job)
 

@@ -40,9 +40,13 @@ def purposes(job: Job) -> "pd.Series[str]":
     # If the step ends at the inner optimizer, or the gather is overlapped, it falls in the next forward pass.
     opens_step = (phase == Phase.FORWARD) & ("ddp" not in job.features)
     shares_updates = (kind.isin(("all_gather", "broadcast")) & after_backward) | (is_gather & opens_step)
+    # DDP's gradients are in its buckets. Its settings do nothing for the script's own reductions.
+    is_scripts_own = rows["in_bucket"].any() & ~rows["in_bucket"] & after_backward
     # A later line overrules an earlier one.
     signs = {
-        Purpose.GRADIENTS: kind.isin(REDUCTIONS) & ((phase != Phase.FORWARD) | rows["is_late_reduction"]),
+        Purpose.GRADIENTS: kind.isin(REDUCTIONS)
+        & ~is_scripts_own
+        & ((phase != Phase.FORWARD) | rows["is_late_reduction"]),
         Purpose.UPDATED_PARAMETERS: shares_updates & has_sharded_optimizer,
         Purpose.SHARDED_PARAMETERS: is_gather & (~after_backward | (zero_stage(job) == 3)) & is_sharded,
         Purpose.TENSOR_PARALLEL: inside_layers(job) & ("TP" in layout(job)) & (zero_stage(job) != 3),

@@ -50,6 +50,15 @@ GATHER_NUMBERS = Remedy(
     "Move `all_gather_object` or `gather_object` out of the loop, and gather once per epoch. To share "
     "numbers in every step, put them in one tensor and `all_reduce` it."
 )
+REDUCE_ONCE = Remedy(
+    "If these are the gradients, delete this all-reduce and its division by the world size. DDP does both "
+    "during backward."
+)
+_FOR_ANY_WRAPPER = {
+    Reason.BARRIER: DROP_BARRIER,
+    Reason.OBJECT_GATHER: GATHER_NUMBERS,
+    Reason.SECOND_REDUCTION: REDUCE_ONCE,
+}
 
 
 def for_redundant(job: Job, reason: Reason, rows: pd.DataFrame) -> str:
@@ -78,4 +87,4 @@ def _remedy(job: Job, reason: Reason) -> str:
     if reason == Reason.REPEATED_GATHER:
         text = (GATHER_ONCE_FSDP2 if is_fsdp2 else GATHER_ONCE_FSDP1).for_job(job)
         return sentences(text, _HOLDS_WHOLE.format("parameters"))
-    return (DROP_BARRIER if reason == Reason.BARRIER else GATHER_NUMBERS).for_job(job)
+    return _FOR_ANY_WRAPPER[reason].for_job(job)

@@ -8,7 +8,7 @@ from tracekit.findings.claims import owned_by
 from tracekit.findings.finding import Basis
 from tracekit.findings.noise import min_saving_if_moved_ns
 from tracekit.findings.remedy import sentences
-from tracekit.findings.slow_workers import slow_workers
+from tracekit.findings.slow_workers import short_of_cores, slow_workers
 from tracekit.findings.suspect import Suspect
 from tracekit.findings.wording import at_site, of_step
 from tracekit.job.job import Job
@@ -33,6 +33,7 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     workers = slow_workers(job, loading.ranks, loading.time_ns) if "loader_workers" in job.features else None
     if workers:
         place, sites, fix = workers.place, workers.sites or sites, workers.advice
+    too_few_cores = short_of_cores(job, loading.ranks[0], idle_ns) if in_process and not workers else ""
     return [
         loading.named(
             "data_loading",
@@ -40,13 +41,13 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
             evidence=sentences(
                 "Batches are loaded without workers." if in_process else "",
                 f"Training stands still for {duration(idle_ns / 1000)} of that time.",
-                workers.evidence if workers else "",
+                workers.evidence if workers else too_few_cores,
                 loading.profiler_note,
             ),
             advice=fix,
             sites=sites,
-            # Workers take all the loading off the thread. More of them may be too few still.
-            basis=Basis.BOUND if "loader_workers" in job.features else Basis.REPLAY,
+            # Workers take all the loading off the thread. They, or their cores, may be too few still.
+            basis=Basis.BOUND if "loader_workers" in job.features or too_few_cores else Basis.REPLAY,
             why_more="all ranks wait for whichever loader is slowest in a step",
             least_ns=min_saving_if_moved_ns(job),
         )

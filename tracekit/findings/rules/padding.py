@@ -34,7 +34,8 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     empty = 1 - sum(one.rows * one.real for one in paddings) / sum(one.rows * one.length for one in paddings)
     longest = sum(one.longest for one in alike) / len(alike)
     packed = candidate(job, cells, all_rows)
-    evidence = _batch_text(largest, longest, real=sum(one.real for one in alike) / len(alike))
+    which = "A batch" if len(alike) == len(paddings) else "The tensor with the most padding"
+    evidence = _batch_text(which, largest, longest, real=sum(one.real for one in alike) / len(alike))
 
     if longest <= (1 - _LEAST_BEYOND_LONGEST) * largest.length:
         rows, remedy, basis = needless_for(job, Why.PADDING), advice.PAD_TO_LONGEST, Basis.REPLAY
@@ -61,8 +62,8 @@ def find(job: Job, cells: pd.DataFrame) -> list[Suspect]:
     ]
 
 
-def _batch_text(padding: Padding, longest: float, real: float) -> str:
+def _batch_text(which: str, padding: Padding, longest: float, real: float) -> str:
     return (
-        f"A batch has {padding.rows} rows of {padding.length} positions. By {_RULED_OUT_BY[padding.source]}, "
+        f"{which} has {padding.rows} rows of {padding.length} positions. By {_RULED_OUT_BY[padding.source]}, "
         f"the mean row needs {real:.0f} and the longest {longest:.0f}."
     )

@@ -1,4 +1,4 @@
-"""Collectives that the step does not need: those repeated for each microbatch, barriers, gathered objects."""
+"""Collectives that the step does not need: repeated ones, barriers and gathered objects."""
 
 from dataclasses import replace
 
@@ -28,6 +28,7 @@ _TITLES = {
     Reason.REPEATED_GATHER: "FSDP gathers the same parameters again for each of {} microbatches",
     Reason.BARRIER: "The ranks meet at a barrier in every step",
     Reason.OBJECT_GATHER: "Python objects are gathered from all ranks in every step",
+    Reason.SECOND_REDUCTION: "After DDP has averaged the gradients, as many bytes are all-reduced again",
 }
 _OTHER_COSTS = {
     Reason.REPEATED_REDUCTION: "Packing and unpacking the gradients takes",
@@ -39,6 +40,7 @@ _REMOVALS = {
     Reason.REPEATED_GATHER: Configuration(gather_once=True),
     Reason.BARRIER: Configuration(no_barriers=True),
     Reason.OBJECT_GATHER: Configuration(no_object_gathers=True),
+    Reason.SECOND_REDUCTION: Configuration(no_second_reductions=True),
 }
 
 

@@ -26,6 +26,13 @@ _WORDS = {
         # Nearly every GAN and actor-critic loop does this, and the fix is worth its trouble only if large.
         least_share=0.12,
     ),
+    Why.INPUT_GRADIENT: Words(
+        "Backward runs on to an input whose gradient nothing reads, for {time}",
+        "Part of the backward pass through {detail} leads to no parameter that is trained.",
+        advice.NO_INPUT_GRADIENT,
+        least_share=0.1,  # A first layer's share is not worth the risk of the change.
+        switch="input_gradient",
+    ),
     Why.UNREAD_RESULT: Words(
         "Results that nothing reads take {time}",
         "What {detail} computes there reaches no update, no collective, no Python value and no file, in the "

@@ -55,6 +55,7 @@ class Configuration:
     gather_once: bool = False
     no_barriers: bool = False
     no_object_gathers: bool = False
+    no_second_reductions: bool = False
 
     def settings(self) -> dict[str, object]:
         """Those that are given, by name."""

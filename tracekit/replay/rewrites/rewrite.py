@@ -28,6 +28,8 @@ def rewrite(
         repeats.remove(draft, Reason.BARRIER)
     if wanted.no_object_gathers:
         repeats.remove(draft, Reason.OBJECT_GATHER)
+    if wanted.no_second_reductions:
+        repeats.remove(draft, Reason.SECOND_REDUCTION)
     if wanted.prefetch is not None:
         prefetch.prefetch(draft, wanted.prefetch)
     if wanted.bucket_mb:

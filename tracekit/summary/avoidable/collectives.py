@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.model.activity import Activity
-from tracekit.model.arrays import count_until, first_rows, group, group_sizes, max_by, pick, previous
+from tracekit.model.arrays import count_until, first_rows, group, group_sizes, max_by, pick, previous, sum_by
 from tracekit.model.columns import NEVER, Array, Columns
 from tracekit.model.intervals import Intervals, union
 from tracekit.model.segments import Segments
@@ -17,6 +17,7 @@ from tracekit.summary.collectives import CollectiveRows
 # Pickling many small Python objects runs at some 20 MB/s. Python that takes four times as long for the
 # bytes that were sent is doing something else.
 _SLOWEST_PICKLING_NS_PER_BYTE = 200
+_BYTES_OF_METRICS = 64  # A loss and a few counts may be reduced beside the gradients.
 _BYTES_OF_A_SIZE = 8  # each rank sends the length of its pickle as one int64
 
 
@@ -24,7 +25,7 @@ class RedundantRows(Columns):
     step: Array
     row: Array  # in the file's CollectiveRows
     reason: Array
-    microbatches: Array  # how many the optimizer's step accumulates; 0 for a barrier or an object gather
+    microbatches: Array  # how many the optimizer's step accumulates; 0 where that does not matter
 
 
 class _Microbatches(Columns):
@@ -47,7 +48,10 @@ def redundant_collectives(
     serving: list[AvoidableRows] = []
     if len(collectives):
         batches = _microbatches(activity)
-        for why, candidates in _wrappers_collectives(activity, collectives).items():
+        of_wrappers = _wrappers_collectives(activity, collectives)
+        by_hand = _second_reductions(activity, collectives, batches, of_wrappers[Reason.REPEATED_REDUCTION])
+        reason[by_hand] = Reason.SECOND_REDUCTION
+        for why, candidates in of_wrappers.items():
             batch = np.where(candidates, batches.at(collectives.launch, why), -1)
             spared, alike = _repeats(batches, batch, collectives.bytes, why)
             repeats = pick(spared, batch, False)
@@ -92,6 +96,23 @@ def _wrappers_collectives(activity: Activity, collectives: CollectiveRows) -> di
         Reason.REPEATED_REDUCTION: reduces & (by_fsdp | by_ddp),
         Reason.REPEATED_GATHER: gathers & by_fsdp,
     }
+
+
+def _second_reductions(
+    activity: Activity, collectives: CollectiveRows, batches: _Microbatches, by_wrapper: Array
+) -> Array:
+    """The all-reduces between a backward pass and its update that carry as much as DDP's, in its group."""
+    batch, size = batches.at(collectives.launch, Reason.REPEATED_REDUCTION), collectives.bytes
+    reduces = (collectives.kind == "all_reduce") & (batch >= 0) & (size > 0)
+    groups = set(collectives.group[reduces & by_wrapper])
+    if len(groups) != 1 or (groups == {""} and len(activity.trace.info.groups) > 1):
+        return np.zeros(len(collectives), bool)
+    in_optimizer = activity.calls.scope[activity.work_path[collectives.work]] == Owner.OPTIMIZER
+    by_hand = reduces & ~by_wrapper & (collectives.group == groups.pop())
+    by_hand &= (collectives.phase == Phase.OPTIMIZER) & ~in_optimizer
+    first, second = (sum_by(batch[own], size[own], len(batches)) for own in (reduces & by_wrapper, by_hand))
+    is_repeat = (first > 0) & (first <= second) & (second <= first + _BYTES_OF_METRICS)
+    return np.asarray(by_hand & pick(is_repeat, batch, False))
 
 
 def _repeats(batches: _Microbatches, batch: Array, size: Array, reason: Reason) -> tuple[Array, Array]:

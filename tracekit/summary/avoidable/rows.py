@@ -28,6 +28,7 @@ class Reason(Term):
     LAYOUT = 10
     CPU_UPDATE = 11  # an optimizer's compute, much of which fusing it would remove
     FLOAT64 = 12
+    SECOND_REDUCTION = 13  # by hand, of the gradients that DDP has reduced
 
 
 class AvoidableRows(Columns):

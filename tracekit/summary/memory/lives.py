@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tracekit.model.allocations import Category
-from tracekit.model.arrays import marked, pick, strings
+from tracekit.model.arrays import marked, max_by, pick, strings
 from tracekit.model.columns import Array
 from tracekit.model.dataflow import GLOO_THREAD, Dataflow, Memory, Operator, Place, Role
 from tracekit.model.terms import Phase
@@ -119,6 +119,7 @@ class Lives:
         )
         self.owner: Array = np.array([_BY_OWNER.get(one.owner, -1) for one in blocks], int)
         self.span: Array = strings([one.span for one in blocks])
+        self.span[self._in_closure()] = ""
         self.phase: Array = np.select(
             [self.in_span(r"Optimizer\."), self.made_by(flow.in_node), self.made_by(~flow.follows_backward)],
             [Phase.OPTIMIZER, Phase.BACKWARD, Phase.FORWARD],
@@ -130,6 +131,13 @@ class Lives:
         self.grows_with_batch: Array = np.where(
             self.owner >= 0, self.is_a(Category.ACTIVATIONS), in_a_pass & may_grow
         )
+
+    def _in_closure(self) -> Array:
+        """Lightning and L-BFGS run forward and backward inside `optimizer.step`, ahead of the update."""
+        in_optimizer, in_node = self.in_span(r"Optimizer\."), self.made_by(self.flow.in_node)
+        call = np.cumsum((self.span == "") & ~in_node)  # equal within a call: blocks are in order of making
+        closure_end = max_by(call[in_optimizer & in_node], self.made[in_optimizer & in_node], len(call) + 1)
+        return np.asarray(in_optimizer & (self.made <= closure_end[call]))
 
     def made_by(self, operators: Array) -> Array:
         return pick(operators, self.operator, False)

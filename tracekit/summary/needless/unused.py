@@ -16,7 +16,7 @@ def unused(flow: Dataflow, live: Liveness) -> Wastes:
         for index, operator in enumerate(flow.operators)
         if is_judged(operator) and not live.needed[index] and not operator.node and not operator.role
     }
-    found |= _unused_backward(flow, live)
+    found |= _to_unread_inputs(flow, live) | _unused_backward(flow, live)
     lines = causing_lines(flow, found)
     by_why = defaultdict(list)
     for index, waste in found.items():
@@ -36,8 +36,23 @@ def unused(flow: Dataflow, live: Liveness) -> Wastes:
     return found | _stray_reductions(flow, live)
 
 
+def _to_unread_inputs(flow: Dataflow, live: Liveness) -> Wastes:
+    """The backward operators that nothing needs, where no input has another reason to require a gradient.
+
+    A reentrant checkpoint trains nothing without one, and a gradient penalty is made of one. Both have
+    autograd record operators during backward.
+    """
+    if any(operator.node and operator.records for operator in flow.operators):
+        return {}
+    return {
+        index: Waste(Why.INPUT_GRADIENT)
+        for index, operator in enumerate(flow.operators)
+        if operator.node and is_judged(operator) and not live.needed[index] and not operator.role
+    }
+
+
 def _unused_backward(flow: Dataflow, live: Liveness) -> Wastes:
-    """Only what leads to a parameter's gradient. An input's often serves only to keep the graph whole."""
+    """What leads to a parameter's gradient."""
     gradients = {region(flow.tensors[tensor]) for tensor in flow.gradients}
     busy_nodes = {one.node_run for index, one in enumerate(flow.operators) if live.needed[index]}
     leads_to: dict[int, Why] = {}  # by storage

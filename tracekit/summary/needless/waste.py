@@ -22,6 +22,7 @@ class Why(Term):
     NO_CACHE = 7  # generation that runs each earlier position again
     PADDING = 8  # beyond the batch's longest row
     UNEVEN_ROWS = 9  # the padding that is left, which only packing removes
+    INPUT_GRADIENT = 10  # through frozen layers, to an input whose gradient nothing reads
 
 
 KINDS = {
@@ -31,6 +32,7 @@ KINDS = {
         Why.STRAY_GRADIENTS,
         Why.DISCARDED_BACKWARD,
         Why.DISCARDED_GRADIENTS,
+        Why.INPUT_GRADIENT,
     ),
     "repeated_compute": (Why.SAME_IN_STEP, Why.SAME_EVERY_STEP, Why.NO_CACHE),
     "padding": (Why.PADDING, Why.UNEVEN_ROWS),

@@ -19,6 +19,7 @@ _PATTERNS = {
     "detect_anomaly": r"detect_anomaly\b(?!\s*[(=]\s*False)",
     "find_unused_parameters": r"find_unused_parameters(_true|\s*=(?!\s*False))",
     "checkpointing": r"\bcheckpoint(_sequential|_wrapper)?\(|_checkpointing(_enable\(|\(|\s*=(?!\s*False))",
+    "input_gradient": r"enable_input_require_grads\(",
     "float64": r"\.double\(\)|torch\.(float64|double)\b",
 }
 _DEFINITION = re.compile(r"(\s*)(?:async )?def (\w+)")

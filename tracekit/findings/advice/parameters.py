@@ -5,6 +5,7 @@ from tracekit.findings.remedy import Remedy
 from tracekit.job.comm.redundancy import redundancy
 from tracekit.job.frameworks import frameworks
 from tracekit.job.job import Job
+from tracekit.job.layout.layout import layout
 from tracekit.model.demand import Demand
 from tracekit.model.terms import Phase
 from tracekit.model.vocabulary.trainers import Framework
@@ -117,7 +118,8 @@ def keep_unsharded(job: Job) -> str:
         return ""
     if "fsdp1" in job.features:
         strategy = "SHARD_GRAD_OP"
-        text = KEEP_UNSHARDED.for_job(job, how=f"`ShardingStrategy.{strategy}`", sharding_strategy=strategy)
+        named = "_HYBRID_SHARD_ZERO2" if "HSDP" in layout(job) else strategy  # which keeps the groups
+        text = KEEP_UNSHARDED.for_job(job, how=f"`ShardingStrategy.{named}`", sharding_strategy=strategy)
     else:
         text = KEEP_UNSHARDED.for_job(job, how="`reshard_after_forward=False`", reshard_after_forward=False)
     return if_it_fits(job, text, whole_parameters(job))

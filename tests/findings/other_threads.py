@@ -33,7 +33,7 @@ def idle(done):
     done.wait()
 
 
-def train(name, *targets):
+def train(name, *targets, pieces):
     """The training thread itself both holds the GIL and sleeps, which is no other thread's fault."""
     done = threading.Event()
     threads = [threading.Thread(target=target, args=[done], name=target.__name__) for target in targets]
@@ -41,7 +41,7 @@ def train(name, *targets):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     with tracekit.profile(Path(sys.argv[1], name), wait=0, active=4, inspect=False):
         for step in range(6):
-            for _ in range(4):
+            for _ in range(pieces):
                 sum(range(200_000))
                 time.sleep(0.004)
             model(torch.ones(4, 8)).mean().backward()
@@ -55,5 +55,6 @@ def train(name, *targets):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    train("holding", idle, write_logs)
-    train("harmless", idle, hash_files)
+    train("holding", idle, write_logs, pieces=4)
+    # A pause of the whole machine can pass for a wait of some milliseconds. In long steps that is no finding.
+    train("harmless", idle, hash_files, pieces=40)

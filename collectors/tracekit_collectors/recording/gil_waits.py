@@ -29,6 +29,9 @@ _REST_AFTER_WAIT_SECONDS = 0.001
 # Where the training thread was awake for part of the time, it may have held the GIL itself. Such waits count
 # only against a thread of whose waits this share is proved.
 _PROVED_SHARE = 0.15
+# A holder runs, or waits for a core, for at least this share of the time between two samples. If the whole
+# process is paused, as by a debugger or a hypervisor, the sampler is late too, but no thread is awake.
+_HOLDERS_SHARE = 1 / 3
 _RIVAL_SHARE = 0.25  # of the busiest thread's CPU time; a thread with less is not taken for the holder
 
 Instruction = tuple[CodeType, int]
@@ -57,6 +60,7 @@ class GilWaits:
         self._began_ns = time.perf_counter_ns()
         self._cpu_ns = {thread: cpu_ns(thread.native_id or 0) for thread in self._other_threads()}
         self._others_ns = 0
+        self._delay_ns: dict[threading.Thread, int] = {}
         self._ran_at_ns: dict[threading.Thread, int] = {}  # until the thread is seen asleep
         self._sleeps_at: set[Instruction] = set()
         self._last: _Look | None = None
@@ -72,6 +76,7 @@ class GilWaits:
     def look(self, rested_seconds: float, training_stack: list[FrameType]) -> None:
         now_ns, before = time.perf_counter_ns(), self._last
         ran_ns = self._cpu_since_last_look(now_ns)
+        queued_ns = sum(map(self._delay_since_last_look, ran_ns))
         self._others_ns += sum(ran_ns.values())
         are_busy = self._others_ns > _BUSY_SHARE * (now_ns - self._began_ns)
         self.longest_rest = _REST_IF_BUSY_SECONDS if are_busy else float("inf")
@@ -92,7 +97,8 @@ class GilWaits:
         asking_ns = int((trainer.wake_ups + 1) * sys.getswitchinterval() * 1e9)
         wait_ns = min(elapsed_ns - awake_ns, asking_ns)
         if wait_ns >= _LEAST_WAIT_NS and trainer.wake_ups and not waits_for_a_thread:
-            is_proved = sampler_waited_ns - awake_ns >= _LEAST_WAIT_NS
+            has_holder = sum(ran_ns.values()) + queued_ns >= _HOLDERS_SHARE * elapsed_ns
+            is_proved = has_holder and sampler_waited_ns - awake_ns >= _LEAST_WAIT_NS
             self._add(wait_ns, is_proved, _holder(ran_ns), training_stack)
 
     def _other_threads(self) -> list[threading.Thread]:
@@ -112,6 +118,12 @@ class GilWaits:
                 if thread in self._cpu_ns and (stack := stack_of(thread.ident or 0)):
                     self._sleeps_at.add(_instruction(stack))
         return ran_ns
+
+    def _delay_since_last_look(self, thread: threading.Thread) -> int:
+        if (times := thread_times(thread.native_id or 0)) is None:
+            return 0
+        before, self._delay_ns[thread] = self._delay_ns.get(thread, times.delay_ns), times.delay_ns
+        return times.delay_ns - before
 
     def _add(
         self, wait_ns: int, is_proved: bool, holder: threading.Thread | None, training_stack: list[FrameType]

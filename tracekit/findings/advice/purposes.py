@@ -41,7 +41,7 @@ def purposes(job: Job) -> "pd.Series[str]":
     opens_step = (phase == Phase.FORWARD) & ("ddp" not in job.features)
     shares_updates = (kind.isin(("all_gather", "broadcast")) & after_backward) | (is_gather & opens_step)
     # DDP's gradients are in its buckets. Its settings do nothing for the script's own reductions.
-    is_scripts_own = rows["in_bucket"].any() & ~rows["in_bucket"] & after_backward
+    is_scripts_own = ~rows["in_bucket"] & after_backward & bool(rows["in_bucket"].any())
     # A later line overrules an earlier one.
     signs = {
         Purpose.GRADIENTS: kind.isin(REDUCTIONS)

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from tracekit.api import Run
-from tracekit.cli.main import app
+from tracekit.cli.main import COMMANDS, command_named
 from tracekit.loaded import TABLES
 from tracekit.report.json_report import KEYS
 
@@ -50,7 +50,8 @@ def reference():
         text += f" If it is empty: {table.needs}" * bool(table.needs)
         blocks += [f"\n### {name}\n\n{text}\n", rows("column", table.columns)]
     blocks.append("\n## Options of the commands")
-    for name, command in app.commands.items():
+    for name in COMMANDS:
+        command = command_named(name)
         flags = {" ".join(one.opts): one.help for one in command.params if one.opts[0].startswith("-")}
         blocks += [f"\n### tracekit {name}\n", rows("option", flags)]
     return "\n".join(blocks) + "\n"

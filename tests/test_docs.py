@@ -16,7 +16,7 @@ import pytest
 from tests.support.command import cli, output_of
 from tests.support.places import ROOT
 from tests.support.simulator import DDP, Job, Model, SlowLoader, simulate
-from tracekit.cli.main import app
+from tracekit.cli.main import COMMANDS, command_named
 from tracekit.text import duration
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("sample_traces/*.md")])
@@ -157,8 +157,8 @@ def test_the_export_page_writes_the_files_that_it_names(clone):
 def test_every_option_in_an_example_exists():
     """Also in the examples that need a GPU, or another program, to run."""
     known = {
-        name: {flag for parameter in command.params for flag in parameter.opts}
-        for name, command in app.commands.items()
+        name: {flag for parameter in command_named(name).params for flag in parameter.opts}
+        for name in COMMANDS
     }
     shown = set()
     for page in PAGES:

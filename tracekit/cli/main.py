@@ -3,25 +3,12 @@
 import io
 import os
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from tracekit import __version__
-from tracekit.cli import (
-    analyze,
-    bench,
-    capture,
-    collect,
-    crosscheck,
-    dashboard,
-    diff,
-    export,
-    mcp,
-    status,
-    tune,
-    whatif,
-)
 from tracekit.errors import TracekitError
 from tracekit.read import reader_in_use
 from tracekit.text import printable
@@ -29,32 +16,30 @@ from tracekit.text import printable
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
 
-class _InOrderOfUse(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-app = _InOrderOfUse(
-    help="Why is my training step slow, which rank is to blame, and what would I gain by fixing it?",
-    commands=[
-        collect.collect,
-        capture.capture,
-        status.status,
-        analyze.analyze,
-        whatif.whatif,
-        diff.diff,
-        bench.bench,
-        tune.tune,
-        crosscheck.crosscheck,
-        dashboard.dashboard,
-        export.export,
-        mcp.mcp,
-    ],
+# In the order of their use. `NAME` is the function of that name in `tracekit/cli/NAME.py`.
+COMMANDS = (
+    *("collect", "capture", "status", "analyze", "whatif", "diff"),
+    *("bench", "tune", "crosscheck", "dashboard", "export", "mcp"),
 )
 
 
-for _command in app.commands.values():  # click would cut a long first sentence off.
-    _command.short_help = (_command.help or "").partition(". ")[0].removesuffix(".") + "."
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            return command_named(cmd_name)
+        self.commands = {name: command_named(name) for name in COMMANDS}  # for click to suggest one
+        return None
+
+
+def command_named(name: str) -> click.Command:
+    command: click.Command = getattr(import_module(f"tracekit.cli.{name}"), name)
+    command.short_help = (command.help or "").partition(". ")[0].removesuffix(".") + "."  # not cut off
+    return command
 
 
 def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -63,11 +48,10 @@ def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> N
         context.exit()
 
 
-app.params.append(
-    click.Option(
-        ["--version"], is_flag=True, expose_value=False, callback=_show_version, help="Show the version."
-    )
-)
+@click.group(cls=_Commands)
+@click.option("--version", is_flag=True, expose_value=False, callback=_show_version, help="Show the version.")
+def app() -> None:
+    """Why is my training step slow, which rank is to blame, and what would I gain by fixing it?"""
 
 
 def main() -> None:

@@ -113,7 +113,7 @@ def breakdown(run: Loaded) -> Breakdown:
 def _core_wait_us(job: Job) -> float:
     """As `collect` measured it; in other traces, the stalls that look like it."""
     measured = any(cpu_use(file) for file in job.files)
-    rows = time_off_core(job) if measured else host_rows(job).query(f"owner == {Owner.DESCHEDULED:d}")
+    rows = time_off_core(job) if measured else host_rows(job)[host_rows(job)["owner"] == Owner.DESCHEDULED]
     by_rank = per_step(job, job.shown(rows), ["rank"], ["lost_ns" if measured else "host_ns"])
     return round(float(by_rank.iloc[:, 1].sum()) / len(job.shown_ranks) / 1000, _DECIMALS)
 

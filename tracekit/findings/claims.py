@@ -27,15 +27,17 @@ def part_of(cells: pd.DataFrame, share: Share) -> pd.DataFrame:
     share = np.broadcast_to(np.clip(np.nan_to_num(share), 0, 1), len(cells))
     rows = np.flatnonzero(share)
     kept = cells.take(rows)
+    if (share[rows] == 1).all():
+        return kept
     scaled = pd.DataFrame(kept[_AMOUNTS].to_numpy(float) * share[rows, None], kept.index, _AMOUNTS)
     return pd.concat([kept.drop(columns=_AMOUNTS), scaled], axis=1)
 
 
 def without(cells: pd.DataFrame, claim: pd.DataFrame | None) -> pd.DataFrame:
     """What the claim leaves of the cells."""
-    if claim is None:
+    if claim is None or not len(claim) or not len(cells):
         return cells
-    claimed = claim["share"].groupby(level=0).sum().reindex(cells.index, fill_value=0)
+    claimed = np.bincount(claim.index, claim["share"], cells.index.max() + 1)[cells.index]
     return part_of(cells, 1 - claimed).assign(share=1.0)
 
 
@@ -89,6 +91,7 @@ def mean_time_ns(job: Job, cells: pd.DataFrame) -> float:
 
 def removed(replay: Replay, claim: pd.DataFrame) -> Edit:
     """The edit that takes a part out of the step. The profiler's own cost stays, since no fix removes it."""
-    own_share = 1 - claim["profiler_ns"] / claim["host_ns"].clip(lower=1)
-    gone = (claim["share"] * own_share).groupby(level=0).sum().clip(0, 1)
-    return scaled_cells(replay, gone.to_frame(), 1 - gone.to_numpy())
+    own_share = 1 - claim["profiler_ns"].to_numpy() / np.maximum(claim["host_ns"].to_numpy(), 1)
+    gone = np.bincount(claim.index, claim["share"].to_numpy() * own_share)
+    rows = np.flatnonzero(gone)
+    return scaled_cells(replay, pd.DataFrame(index=rows), 1 - gone[rows].clip(0, 1))

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from tracekit.job.counted_steps import job_steps, spoiled_steps
 from tracekit.job.job import Job
-from tracekit.model.arrays import marked, pick
+from tracekit.model.arrays import codes_of, marked, pick
 from tracekit.model.columns import Array
 from tracekit.replay.graph import UNREACHED, Graph
 from tracekit.replay.rewrites.configuration import Configuration, Notes, Outlook
@@ -138,4 +137,6 @@ class Replay:
 
     def _slowest(self, lengths: Array) -> float:
         steps = job_steps(self.job)
-        return float(pd.Series(lengths * steps["weight"].to_numpy()).groupby(steps["rank"]).sum().max())
+        return float(
+            np.bincount(codes_of(steps["rank"].to_numpy()), lengths * steps["weight"].to_numpy()).max()
+        )

@@ -7,7 +7,7 @@ from tracekit.job.comm.collective_costs import collective_costs
 from tracekit.job.comm.groups import DIMENSION_MEANING, GROUP_MEANING
 from tracekit.job.counted_steps import job_steps, per_step, weights
 from tracekit.job.job import Job
-from tracekit.model.arrays import pick
+from tracekit.model.arrays import first_rows, group, pick
 from tracekit.model.columns import Array
 from tracekit.model.table import Table
 from tracekit.model.terms import Phase
@@ -114,14 +114,15 @@ def collectives(job: Job) -> pd.DataFrame:
 def communication(job: Job) -> pd.DataFrame:
     rows = job.shown(collective_costs(job))
     weight = weights(job, rows["step_index"])
-    rows, weight = rows[weight > 0], weight[weight > 0]
-    times = ["duration_ns", "wait_ns", "transfer_ns", "exposed_ns"]
-    rows = rows.assign(calls=weight, **{name: rows[name] * weight for name in times})
+    counted = np.flatnonzero(weight)
     keys = ["kind", "group", "dimension", "group_size", "size_bytes", "algorithm"]
-    alike = rows.groupby(keys, dropna=False, sort=False)
-    per_member = alike[["calls", *times]].sum().div(alike["rank"].nunique(), axis=0)
-    bandwidths = alike[["algorithm_gb_per_s", "bus_gb_per_s"]].median()
-    result = pd.concat([per_member, bandwidths], axis=1).reset_index()
+    alike, first = group(*(rows[key].to_numpy()[counted] for key in keys))
+    members = np.bincount(alike[first_rows(alike, rows["rank"].to_numpy()[counted])])
+    weight = weight[counted] / members[alike]
+    result = rows[keys].take(counted[first]).reset_index(drop=True).assign(calls=np.bincount(alike, weight))
+    for name in ("duration_ns", "wait_ns", "transfer_ns", "exposed_ns"):
+        result[name] = np.bincount(alike, weight * rows[name].to_numpy()[counted])
+    result = result.join(rows[["algorithm_gb_per_s", "bus_gb_per_s"]].take(counted).groupby(alike).median())
     result["group_size"] = result["group_size"].where(result["group_size"] > 0).astype("Int64")
     return COMMUNICATION.frame(result.sort_values("duration_ns", ascending=False, kind="stable"))
 

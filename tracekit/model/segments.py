@@ -62,14 +62,14 @@ def label_segments(activity: Activity) -> Segments:
 
     opens_piece = marked(count_before(time, thread.start), len(time))
     piece = np.cumsum(opens_piece) - 1
-    wait = count_until(waits.start, time) - 1
+    wait = count_until(waits.start, time).astype(np.int32) - 1
     blocked = time < pick(waits.end, wait, 0)
     host_cause = _host_causes(activity)[piece]
     segments = Segments(
         start=time,
         end=bounds.end,
-        step=_device_steps(activity, time),
-        host_step=activity.markers.index_at(time),
+        step=_device_steps(activity, time).astype(np.int32),
+        host_step=activity.markers.index_at(time).astype(np.int32),
         cause=host_cause.copy(),
         host_cause=host_cause,
         phase=thread.phase[piece],

@@ -121,8 +121,10 @@ class Attribution:
     @cached_property
     def _maker(self) -> Array:
         """The profiler's id of the thread that made each backward node; 0 for other calls."""
-        ids = per_args(self.activity, self.args, number_in(Argument.FORWARD_THREAD), float)
-        return np.nan_to_num(ids).astype(np.int64)
+        thread_in = number_in(Argument.FORWARD_THREAD)
+        return per_args(
+            self.activity, self.args, lambda args: np.nan_to_num(thread_in(args)) % 2**31, np.int32
+        )
 
     @cached_property
     def node(self) -> Array:
@@ -140,7 +142,7 @@ class Attribution:
         numbered = (number >= 0) & ~calls.by_path("communicates")[calls.path]
         makers = np.flatnonzero(numbered & (maker == 0))
         threads = {int(one): makers[self.thread[makers] == one] for one in np.unique(self.thread[makers])}
-        made_by = np.full(len(number), -1)
+        made_by = np.full(len(number), -1, np.int32)
         for one in np.unique(maker[numbered & (maker > 0)]).tolist():
             nodes = np.flatnonzero(numbered & (maker == one))
             found = {thread: self._last_with(number, own, nodes) for thread, own in threads.items()}

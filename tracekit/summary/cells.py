@@ -142,7 +142,8 @@ class _Book:
     def enter(self, entries: Keys) -> int:
         """Returns the number of the first of them."""
         first = len(self._entries)
-        self._entries = Keys.concat([self._entries, entries])
+        for name, values in entries.arrays().items():  # one at a time, since there can be millions
+            setattr(self._entries, name, np.append(getattr(self._entries, name), values.astype(np.int32)))
         return first
 
     def vary(self, entry: Array, **changes: Array | int) -> Array:
@@ -157,11 +158,16 @@ class _Book:
     def close(self) -> tuple[Cells, Array]:
         """The cells that lie in a step and hold something, and the cell of each entry."""
         code, first = group(*self._entries.arrays().values())
-        sums = {name: _sums(code[: len(values)], values, len(first)) for name, values in self._amounts}
-        keys = {name: values[first].astype(np.int32) for name, values in self._entries.arrays().items()}
-        cells = Cells(**keys, **sums)
-        kept = (cells.step >= 0) & np.any(list(sums.values()), axis=0)
-        return cells.take(kept), np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)[code]
+        sums, kept = {}, np.zeros(len(first), bool)
+        while self._amounts:
+            name, values = self._amounts.pop()
+            sums[name] = _sums(code[: len(values)], values, len(first))
+            kept |= sums[name] != 0
+        kept &= self._entries.step[first] >= 0
+        cells = Cells(
+            **self._entries.take(first[kept]).arrays(), **{name: sums.pop(name)[kept] for name in AMOUNTS}
+        )
+        return cells, np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)[code]
 
 
 def _sums(codes: Array, values: Array, size: int) -> Array:
@@ -232,7 +238,7 @@ def _enter_host_time(
     if activity.mode == Mode.CPU:
         computing = np.flatnonzero(segments.cause == Cause.COMPUTE)
         entry[computing] = work_entry[segments.work[computing]]
-    return entry
+    return entry.astype(np.int32)
 
 
 def _add_host_amounts(

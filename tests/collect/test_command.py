@@ -33,13 +33,14 @@ import os, signal, subprocess, sys, time
 def start():
     both = [subprocess.Popen(["sleep", "60"], start_new_session=detached) for detached in (True, False)]
     os.write(1, b"%d %d\\n" % (both[0].pid, both[1].pid))
-def leave(*_):
-    start()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    sys.exit(0) if sys.argv[1] == "exit" else os.kill(os.getpid(), signal.SIGTERM)
-signal.signal(signal.SIGTERM, leave)
+got, deadline = [], time.monotonic() + 60
+signal.signal(signal.SIGTERM, lambda *_: got.append(True))  # A finaliser would swallow an exit.
 start()
-time.sleep(60)
+while not got and time.monotonic() < deadline:
+    time.sleep(0.01)
+start()
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+sys.exit(0) if sys.argv[1] == "exit" else os.kill(os.getpid(), signal.SIGTERM)
 """
 SLEEPER = "import os, time; print(os.getpid(), flush=True); time.sleep(300)"
 

@@ -39,6 +39,7 @@ from tracekit.text import duration, numbered, plural, rank_list
 _LEAST_SHOWN = 0.0005  # of the step; a cause with less would be printed as zero
 _LEAST_SLOWDOWN = 0.01  # Less would be printed as 0% or 1%.
 _LINES_NAMED = 3
+_CHEAPER_WAY = "A trace does not show whether the same result could be had with less work."
 _LARGE_UNRATED = 0.5  # of the step
 _FLAG_WORDS = {"warm_up": "warm-up", "one_off": "one-off", "fast_kind": "the faster kind"}
 
@@ -91,7 +92,7 @@ def _basis_text(job: Job) -> str:
     if "shapes" not in job.features:
         return f"That rests on {counted} without shapes, so no operator's speed was checked."
     compared = f"That rests on {counted}, in which operators' FLOPs and bytes per second were compared."
-    return sentences(compared, _unrated_text(job))
+    return sentences(compared, _unrated_text(job), _CHEAPER_WAY)
 
 
 def _unrated_text(job: Job) -> str:
